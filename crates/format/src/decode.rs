@@ -1,0 +1,113 @@
+//! Turns one frame's bytes into a [`Frame`].
+//!
+//! Old writers left reserved bytes uninitialised, so nothing here looks at them.
+
+use crate::bytes::Bytes;
+use crate::layout::{
+    COUNTER, COUNTER_GROUP, FILE_PATH, LOG_DOMAIN, MARK_GROUP, MARK_NAME, METADATA_ID,
+};
+use crate::{
+    Body, Bus, CounterValues, Counters, Frame, FrameKind, JitNames, Nanos, Pid, Severity, Stack,
+    Stamp, Tid,
+};
+
+/// Linux gives no thread a higher id.
+const MAX_TID: i32 = 1 << 22;
+
+/// Whether a timestamp frame is a link in Sysprof's index, which is about file offsets.
+pub(crate) fn is_index(frame: Bytes<'_>) -> bool {
+    frame.data.len() == 32 && frame.u32(20) == Some(0x5350_4958)
+}
+
+/// `None` if the frame is too short for what it says that it holds.
+#[inline(always)]
+pub(crate) fn frame(kind: FrameKind, bytes: Bytes<'_>, has_tids: bool) -> Option<Frame<'_>> {
+    let stamp = Stamp { cpu: bytes.i16(2)?, pid: Pid(bytes.i32(4)?), time: Nanos(bytes.i64(8)?) };
+    let count = |at| bytes.u16(at).map(usize::from);
+    let stack = |count_at, at| Some(Stack(bytes.slice(at, 8 * count(count_at)?)?));
+    let body = match kind {
+        FrameKind::Timestamp => Body::Timestamp,
+        FrameKind::Sample => Body::Sample {
+            tid: bytes.i32(28).filter(|tid| has_tids && (-1..=MAX_TID).contains(tid)).map(Tid),
+            stack: stack(24, 32)?,
+        },
+        FrameKind::Map => {
+            let path = bytes.text(56)?;
+            Body::Map {
+                start: bytes.u64(24)?,
+                end: bytes.u64(32)?,
+                offset: bytes.u64(40)?,
+                inode: bytes.u64(48)?,
+                path,
+                build_id: bytes.rest(56 + path.0.len() + 1).and_then(build_id),
+            }
+        }
+        FrameKind::Process => Body::Process { command_line: bytes.text(24)? },
+        FrameKind::Fork => Body::Fork { child: Pid(bytes.i32(24)?) },
+        FrameKind::Exit => Body::Exit,
+        FrameKind::Jitmap => {
+            Body::Jitmap { names: JitNames::new(bytes.rest(28)?, bytes.u32(24)?)? }
+        }
+        FrameKind::CounterDefinitions => {
+            Body::CounterDefinitions { counters: Counters(bytes.slice(32, COUNTER * count(24)?)?) }
+        }
+        FrameKind::CounterValues => Body::CounterValues {
+            values: CounterValues::new(bytes.slice(32, COUNTER_GROUP * count(24)?)?),
+        },
+        FrameKind::Mark => Body::Mark {
+            duration: Nanos(bytes.i64(24)?),
+            group: bytes.field(32, MARK_GROUP)?,
+            name: bytes.field(56, MARK_NAME)?,
+            message: bytes.text(96)?,
+        },
+        FrameKind::Metadata => {
+            Body::Metadata { id: bytes.field(24, METADATA_ID)?, value: bytes.text(64)? }
+        }
+        FrameKind::Log => Body::Log {
+            severity: Severity(bytes.u16(24)?),
+            domain: bytes.field(32, LOG_DOMAIN)?,
+            message: bytes.text(64)?,
+        },
+        FrameKind::FileChunk => Body::FileChunk {
+            path: bytes.field(28, FILE_PATH)?,
+            is_last: bytes.flag(24)?,
+            data: bytes.slice(284, count(26)?)?.data,
+        },
+        FrameKind::Allocation => Body::Allocation {
+            address: bytes.u64(24)?,
+            size: bytes.i64(32)?,
+            tid: Tid(bytes.i32(40)?),
+            stack: stack(44, 48)?,
+        },
+        FrameKind::Overlay => Body::Overlay {
+            layer: bytes.u8(24)?,
+            source: bytes.field(32, count(28)?)?,
+            destination: bytes.field(32 + count(28)? + 1, count(30)?)?,
+        },
+        FrameKind::Trace => Body::Trace {
+            tid: Tid(bytes.i32(28)?),
+            entering: bytes.flag(26)?,
+            stack: stack(24, 32)?,
+        },
+        FrameKind::DbusMessage => {
+            let (bus, flags) = bytes.bit_fields(bytes.u16(24)?.into(), 16, 2);
+            Body::DbusMessage {
+                bus: [Bus::System, Bus::Session, Bus::Accessibility, Bus::Other][bus as usize],
+                too_large: flags & 1 != 0,
+                data: bytes.slice(28, count(26)?)?.data,
+            }
+        }
+    };
+    Some(Frame { stamp, body })
+}
+
+/// `@`, hexadecimal digits and a NUL. Anything else after a path is padding.
+fn build_id(after_path: Bytes<'_>) -> Option<&str> {
+    let text = after_path.text(0)?.0;
+    let digits = text.strip_prefix(b"@").filter(|digits| is_build_id(digits))?;
+    (text.len() < after_path.data.len()).then(|| str::from_utf8(digits).ok())?
+}
+
+pub(crate) fn is_build_id(digits: &[u8]) -> bool {
+    !digits.is_empty() && digits.len().is_multiple_of(2) && digits.iter().all(u8::is_ascii_hexdigit)
+}

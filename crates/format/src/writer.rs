@@ -1,0 +1,250 @@
+//! A writer's life: its destination, its buffer and the ids that it hands out.
+
+use std::collections::HashMap;
+use std::fs::{self, File, OpenOptions};
+use std::io::{self, Read, Seek, Write};
+use std::path::Path;
+use std::{env, fmt};
+
+use crate::layout::{ALIGN, FRAME_HEADER, MAX_COUNTER_ID, MAX_FRAME, NAMED_ADDRESS};
+use crate::sink::{Sink, Storage};
+use crate::span::Span;
+use crate::text::until_nul;
+use crate::{
+    CounterId, Error, ErrorKind, FrameCounts, FrameKind, Header, Nanos, Pid, Reader, Result, Stamp,
+};
+
+const BUFFER: usize = 256 << 10;
+const TRACE_FD: &str = "SYSPROF_TRACE_FD";
+
+/// Writes a capture, little-endian.
+///
+/// Frames wait in a buffer until it fills, [`flush`](Self::flush) is called or the writer is
+/// dropped. Dropping ignores errors, so flush first.
+///
+/// A string ends at its first NUL. One that is too long for a fixed-size field is cut between
+/// characters. A frame that would pass the format's 65,528 bytes is refused with
+/// [`ErrorKind::TooLarge`]. A call that fails adds no part of its frame.
+pub struct Writer {
+    sink: Sink,
+    buffer: Vec<u8>,
+    header: Header,
+    pub(crate) span: Span,
+    counts: FrameCounts,
+    names: HashMap<Box<[u8]>, u64>,
+    pub(crate) last_counter: u32,
+}
+
+impl Writer {
+    fn new(header: Header, sink: Sink) -> Self {
+        Self {
+            sink,
+            buffer: Vec::with_capacity(BUFFER),
+            header,
+            span: Span::default(),
+            counts: FrameCounts::default(),
+            names: HashMap::new(),
+            last_counter: 0,
+        }
+    }
+
+    /// Creates or replaces the file at `path`. Only its owner can read it.
+    pub fn create(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        Self::from_file(create_private(path).map_err(|error| create_failed(path, error))?)
+    }
+
+    /// Writes to an open file or descriptor, which is emptied first. A pipe, a socket or a file in
+    /// append mode is treated as by [`from_stream`](Self::from_stream).
+    pub fn from_file(file: impl Into<File>) -> Result<Self> {
+        let header = Header::now();
+        let sink = Sink::file(file.into(), &header.encode()).map_err(write_failed)?;
+        Ok(Self::new(header, sink))
+    }
+
+    /// Writes to the descriptor that a recorder passed in `SYSPROF_TRACE_FD`, or returns `None` if
+    /// that is not set. The file is opened anew through `/dev/fd`; the descriptor stays open.
+    pub fn from_env() -> Result<Option<Self>> {
+        let Some(value) = env::var_os(TRACE_FD).filter(|value| !value.is_empty()) else {
+            return Ok(None);
+        };
+        let Some(fd) = value.to_str().and_then(|fd| fd.parse::<u32>().ok()).filter(|&fd| fd > 2)
+        else {
+            let message = format!("{TRACE_FD} is {value:?}, which is not a descriptor above 2");
+            return Err(Error::new(ErrorKind::InvalidInput, message));
+        };
+        let file = OpenOptions::new().read(true).write(true).open(format!("/dev/fd/{fd}"));
+        let failed = |error| Error::io(format!("cannot open descriptor {fd} ({TRACE_FD})"), error);
+        Self::from_file(file.map_err(failed)?).map(Some)
+    }
+
+    /// Keeps the capture in memory. Get it with [`to_bytes`](Self::to_bytes),
+    /// [`save_as`](Self::save_as) or [`reader`](Self::reader).
+    pub fn in_memory() -> Self {
+        Self::new(Header::now(), Sink::memory())
+    }
+
+    /// Writes to a destination that cannot seek, such as a compressor. The header then has no end
+    /// time, and what was written cannot be read back through this writer.
+    pub fn from_stream(stream: impl Write + Send + 'static) -> Self {
+        Self::new(Header::now(), Sink::stream(stream))
+    }
+
+    /// The address that stands for `name` in this capture's stacks. The first call with a name
+    /// writes a jitmap frame; later ones return the same address.
+    pub fn intern_name(&mut self, name: impl AsRef<[u8]>) -> Result<u64> {
+        let name = until_nul(name.as_ref());
+        if let Some(&address) = self.names.get(name) {
+            return Ok(address);
+        }
+        let address = NAMED_ADDRESS | (self.names.len() as u64 + 1);
+        let now = self.span.range().map_or(Nanos(0), |(_, last)| last);
+        self.jitmap(Stamp::new(now, Pid::NONE), address, name)?;
+        self.names.insert(name.into(), address);
+        Ok(address)
+    }
+
+    /// An id that no counter of this capture has yet.
+    pub fn new_counter_id(&mut self) -> Result<CounterId> {
+        if self.last_counter == MAX_COUNTER_ID {
+            return Err(Error::new(ErrorKind::TooLarge, "the capture has no counter id left"));
+        }
+        self.last_counter += 1;
+        Ok(CounterId(self.last_counter))
+    }
+
+    /// The frames written so far.
+    pub fn counts(&self) -> &FrameCounts {
+        &self.counts
+    }
+
+    /// Writes out the buffer, and sets the header's times to the first and last of the frames.
+    pub fn flush(&mut self) -> Result<()> {
+        self.write_buffer()?;
+        self.sink.flush().map_err(write_failed)
+    }
+
+    /// A reader over what is written so far.
+    pub fn reader(&mut self) -> Result<Reader<impl Read + Seek + '_>> {
+        Reader::new(self.contents()?)
+    }
+
+    /// A copy of what is written so far.
+    pub fn to_bytes(&mut self) -> Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        self.contents()?.read_to_end(&mut bytes).map_err(read_back_failed)?;
+        Ok(bytes)
+    }
+
+    /// Copies what is written so far to `path`, which only its owner can read. The copy replaces an
+    /// existing file once it is whole. Later frames still go to the first destination.
+    pub fn save_as(&mut self, path: impl AsRef<Path>) -> Result<()> {
+        let path = path.as_ref();
+        let mut partial = path.as_os_str().to_owned();
+        partial.push(format!(".{}.partial", std::process::id()));
+        let mut contents = self.contents()?;
+        let mut file = private()
+            .create_new(true)
+            .open(&partial)
+            .map_err(|error| create_failed(path, error))?;
+        io::copy(&mut contents, &mut file).and_then(|_| fs::rename(&partial, path)).map_err(
+            |error| {
+                // The error that matters is the first one.
+                let _ = fs::remove_file(&partial);
+                create_failed(path, error)
+            },
+        )
+    }
+
+    fn contents(&mut self) -> Result<&mut dyn Storage> {
+        self.flush()?;
+        let no_storage = || Error::new(ErrorKind::Unsupported, "a stream cannot be read back");
+        let storage = self.sink.storage().ok_or_else(no_storage)?;
+        storage.rewind().map_err(read_back_failed)?;
+        Ok(storage)
+    }
+
+    fn write_buffer(&mut self) -> Result<()> {
+        (self.header.start, self.header.end) = self.span.range().unzip();
+        if self.sink.storage().is_none() {
+            self.header.end = None;
+        }
+        self.sink.write(&self.header.encode(), &mut self.buffer).map_err(write_failed)
+    }
+
+    /// Adds a frame of at least `len` bytes, zeroed but for its header, for the caller to fill in.
+    #[inline]
+    pub(crate) fn add(&mut self, kind: FrameKind, stamp: Stamp, len: usize) -> Result<&mut [u8]> {
+        if len > MAX_FRAME {
+            return Err(too_large(kind, len));
+        }
+        let len = len.next_multiple_of(ALIGN);
+        if self.buffer.len() + len > BUFFER {
+            self.write_buffer()?;
+        }
+        self.counts.add(kind);
+        self.span.cover(stamp.time, Nanos(0));
+        let start = self.buffer.len();
+        self.buffer.resize(start + len, 0);
+        let frame = &mut self.buffer[start..];
+        let header = &mut frame[..FRAME_HEADER];
+        header[..2].copy_from_slice(&(len as u16).to_le_bytes());
+        header[2..4].copy_from_slice(&stamp.cpu.to_le_bytes());
+        header[4..8].copy_from_slice(&stamp.pid.0.to_le_bytes());
+        header[8..16].copy_from_slice(&stamp.time.0.to_le_bytes());
+        header[16] = kind as u8;
+        Ok(frame)
+    }
+}
+
+impl Drop for Writer {
+    fn drop(&mut self) {
+        let _ = self.flush();
+    }
+}
+
+impl fmt::Debug for Writer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Writer").field("counts", &self.counts).finish_non_exhaustive()
+    }
+}
+
+fn private() -> OpenOptions {
+    let mut options = OpenOptions::new();
+    options.read(true).write(true);
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    options
+}
+
+fn create_private(path: &Path) -> io::Result<File> {
+    let file = private().create(true).truncate(false).open(path)?;
+    // A file that was already there has kept its mode.
+    #[cfg(unix)]
+    if file.metadata()?.is_file() {
+        use std::os::unix::fs::PermissionsExt;
+        if file.metadata()?.permissions().mode() & 0o077 != 0 {
+            // File systems without modes refuse this, and have nothing to protect.
+            let _ = file.set_permissions(fs::Permissions::from_mode(0o600));
+        }
+    }
+    Ok(file)
+}
+
+#[cold]
+fn too_large(kind: FrameKind, len: usize) -> Error {
+    let message = format!("a {} frame of {len} bytes passes the limit of {MAX_FRAME}", kind.name());
+    Error::new(ErrorKind::TooLarge, message)
+}
+
+fn create_failed(path: &Path, error: io::Error) -> Error {
+    Error::io(format!("cannot create {}", path.display()), error)
+}
+
+fn write_failed(error: io::Error) -> Error {
+    Error::io("cannot write the capture", error)
+}
+
+fn read_back_failed(error: io::Error) -> Error {
+    Error::io("cannot read the capture back", error)
+}
