@@ -1,0 +1,10 @@
+//! The part of syscap that may run in a signal handler or inside `malloc`.
+//!
+//! It has no `std` and no `alloc`, so it cannot lock or allocate. It is an internal crate: any
+//! release may change any of it.
+
+#![no_std]
+#![deny(clippy::panic, clippy::unwrap_used, clippy::expect_used, clippy::indexing_slicing)]
+
+#[cfg(target_arch = "x86_64")]
+pub mod unwind;

@@ -1,0 +1,176 @@
+//! Walks a native stack.
+//!
+//! Each step from a function to its caller takes the first of three ways that applies: a compact
+//! rule from the cache, the full DWARF evaluator, or, for code without unwind tables, a checked
+//! guess from the frame pointer. Stack memory comes through the caller's closure and code through
+//! [`AddressSpace`], so one unwinder serves a copied stack and a live one, without `unsafe`.
+
+mod evaluate;
+mod rule;
+mod tables;
+mod x86_64;
+
+use core::ops::Range;
+
+use evaluate::Scratch;
+use rule::Rule;
+pub use tables::{Entry, FrameSection, Kind};
+use x86_64 as arch;
+pub use x86_64::Registers;
+
+/// The code of the process whose stack is walked.
+pub trait AddressSpace {
+    /// Not zero, and different whenever an address may hold other code than before, or than in
+    /// another process that shares the [`Unwinder`].
+    fn version(&self) -> u32;
+
+    /// What is known about the code at `address`.
+    fn place(&self, address: u64) -> Place<'_>;
+
+    /// The machine code in `range`, if it can be read.
+    fn code(&self, range: Range<u64>) -> Option<&[u8]>;
+
+    /// Where the function around `address` starts. Asked only of code without unwind tables.
+    fn function_start(&self, address: u64) -> Option<u64>;
+}
+
+/// What is at an address.
+pub enum Place<'a> {
+    /// No code.
+    Unmapped,
+    /// A function with an unwind entry, and the address as its binary numbers it.
+    Described(Entry<'a>, u64),
+    /// A linker's stub, which keeps no frame.
+    Stub,
+    /// The first instructions of a program or of its loader, which nothing called.
+    EntryPoint,
+    /// Code about which nothing else is known.
+    Bare,
+}
+
+/// Why a walk ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum End {
+    /// It reached the function that the thread started in.
+    Root,
+    /// It needed stack memory that could not be read.
+    OutOfStack,
+    /// The buffer for addresses was full.
+    OutOfRoom,
+    /// Code had neither unwind tables nor a frame pointer that could be trusted.
+    NoTables,
+    /// Unwind tables could not be evaluated, or led to no code.
+    BadTables,
+}
+
+/// The result of a walk.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Walk {
+    /// How many addresses were stored.
+    pub len: usize,
+    /// Why no more were.
+    pub end: End,
+    /// The innermost address whose caller was found without unwind tables.
+    pub guessed_at: Option<u64>,
+}
+
+#[derive(Clone, Copy)]
+struct Slot {
+    address: u64,
+    version: u32,
+    rule: Rule,
+}
+
+/// Unwinds stacks, and remembers the rules of up to `SLOTS` addresses, a power of two.
+pub struct Unwinder<const SLOTS: usize> {
+    cache: [Slot; SLOTS],
+    scratch: Scratch,
+}
+
+impl<const SLOTS: usize> Default for Unwinder<SLOTS> {
+    fn default() -> Self {
+        let empty = Slot { address: 0, version: 0, rule: Rule::Root };
+        Self { cache: [empty; SLOTS], scratch: Scratch::new_in() }
+    }
+}
+
+impl<const SLOTS: usize> Unwinder<SLOTS> {
+    /// Stores in `addresses` the stack of a thread that was interrupted with `registers`, leaf first.
+    ///
+    /// Every address but the first is one past an instruction of its function, as a return address
+    /// is. That holds for code that a signal interrupted too, whose address is stored plus one.
+    pub fn walk(
+        &mut self,
+        mut registers: Registers,
+        space: &impl AddressSpace,
+        read: impl Fn(u64) -> Option<u64>,
+        addresses: &mut [u64],
+    ) -> Walk {
+        let version = space.version();
+        let mut walk = Walk { len: 0, end: End::OutOfRoom, guessed_at: None };
+        let mut interrupted = true;
+        for stored in addresses {
+            let (pc, sp) = (registers.pc(), registers.sp());
+            let address = pc.wrapping_sub(u64::from(!interrupted));
+            let rule = match self.rule(space, version, address) {
+                Some(rule) => rule,
+                None if walk.len == 0 => Rule::Guess,
+                None => return Walk { end: End::BadTables, ..walk },
+            };
+            *stored = address.wrapping_add(u64::from(walk.len > 0));
+            walk.len += 1;
+
+            let was_interrupted = core::mem::replace(&mut interrupted, false);
+            let stepped = match rule {
+                Rule::Root => Err(End::Root),
+                Rule::Offsets(offsets) => offsets.apply(&mut registers, &read),
+                Rule::Evaluate => self
+                    .evaluate(space, address, &mut registers, &read)
+                    .map(|left_signal_frame| interrupted = left_signal_frame),
+                Rule::Stub => arch::leave_stub(&mut registers, space, &read),
+                Rule::Guess => arch::guess(&mut registers, was_interrupted, space, &read)
+                    .map(|()| walk.guessed_at = walk.guessed_at.or(Some(address))),
+            };
+            // A signal handler may run on another stack; anything else must move up this one.
+            let advanced = registers.sp() > sp || (registers.sp() == sp && registers.pc() != pc);
+            match stepped {
+                Err(end) => return Walk { end, ..walk },
+                Ok(()) if registers.pc() == 0 => return Walk { end: End::Root, ..walk },
+                Ok(()) if !advanced && !interrupted => return Walk { end: End::BadTables, ..walk },
+                Ok(()) => {}
+            }
+        }
+        walk
+    }
+
+    /// Whether the code at `address` is where threads start.
+    pub fn is_root(&mut self, space: &impl AddressSpace, address: u64) -> bool {
+        matches!(self.rule(space, space.version(), address), Some(Rule::Root))
+    }
+
+    /// `None` where there is no code. That is not cached, since code may be mapped there later.
+    #[inline]
+    fn rule(&mut self, space: &impl AddressSpace, version: u32, address: u64) -> Option<Rule> {
+        let hash = (address ^ u64::from(version) << 40).wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 40;
+        let slot = self.cache.get_mut(hash as usize % SLOTS)?;
+        if slot.address != address || slot.version != version {
+            *slot = Slot { address, version, rule: Rule::at(space, address, &mut self.scratch)? };
+        }
+        Some(slot.rule)
+    }
+
+    #[cold]
+    fn evaluate(
+        &mut self,
+        space: &impl AddressSpace,
+        address: u64,
+        registers: &mut Registers,
+        read: &impl Fn(u64) -> Option<u64>,
+    ) -> Result<bool, End> {
+        let Place::Described(entry, address) = space.place(address) else {
+            return Err(End::BadTables);
+        };
+        evaluate::step(&entry, address, &mut self.scratch, registers, read)?;
+        Ok(entry.is_signal_frame())
+    }
+}

@@ -1,0 +1,93 @@
+//! The compact form that nearly every row of an unwind table fits.
+
+use gimli::{CfaRule, RegisterRule};
+
+use super::evaluate::{Row, Scratch};
+use super::{AddressSpace, End, Place, Registers, arch};
+
+/// How to get from one address to its caller.
+#[derive(Clone, Copy)]
+pub(super) enum Rule {
+    Root,
+    Offsets(Offsets),
+    /// The row needs the full evaluator.
+    Evaluate,
+    Stub,
+    Guess,
+}
+
+/// The frame ends at a register plus an offset, and each saved register lies at a distance from
+/// there. Distances are in words; 0 stands for a register that is not saved.
+#[derive(Clone, Copy)]
+pub(super) struct Offsets {
+    offset: i32,
+    base: u8,
+    return_address: i8,
+    saved: [i8; arch::CALLEE_SAVED.len()],
+}
+
+impl Rule {
+    #[cold]
+    pub(super) fn at(
+        space: &impl AddressSpace,
+        address: u64,
+        scratch: &mut Scratch,
+    ) -> Option<Self> {
+        Some(match space.place(address) {
+            Place::Unmapped => return None,
+            Place::Stub => Self::Stub,
+            Place::EntryPoint => Self::Root,
+            Place::Bare => Self::Guess,
+            Place::Described(entry, _) if entry.is_signal_frame() => Self::Evaluate,
+            Place::Described(entry, address) => match entry.row(address, scratch) {
+                None => Self::Guess,
+                Some(row) => match row.register(arch::RETURN_ADDRESS) {
+                    None | Some(RegisterRule::Undefined) => Self::Root,
+                    Some(_) => Offsets::of(row).map_or(Self::Evaluate, Self::Offsets),
+                },
+            },
+        })
+    }
+}
+
+impl Offsets {
+    fn of(row: &Row) -> Option<Self> {
+        let &CfaRule::RegisterAndOffset { register, offset } = row.cfa() else { return None };
+        let distance = |register| match row.register(register) {
+            None | Some(RegisterRule::SameValue | RegisterRule::Undefined) => Some(0),
+            Some(RegisterRule::Offset(bytes)) if bytes != 0 && bytes % 8 == 0 => {
+                i8::try_from(bytes / 8).ok()
+            }
+            Some(_) => None,
+        };
+        let mut saved = [0; arch::CALLEE_SAVED.len()];
+        for (slot, register) in saved.iter_mut().zip(arch::CALLEE_SAVED) {
+            *slot = distance(register)?;
+        }
+        row.register(arch::SP).is_none().then_some(Self {
+            offset: offset.try_into().ok()?,
+            base: register.0.try_into().ok()?,
+            return_address: distance(arch::RETURN_ADDRESS).filter(|&words| words != 0)?,
+            saved,
+        })
+    }
+
+    #[inline]
+    pub(super) fn apply(
+        self,
+        registers: &mut Registers,
+        read: &impl Fn(u64) -> Option<u64>,
+    ) -> Result<(), End> {
+        let base = registers.get(gimli::Register(self.base.into())).ok_or(End::BadTables)?;
+        let frame_end = base.wrapping_add_signed(self.offset.into());
+        let slot = |words: i8| frame_end.wrapping_add_signed(8 * i64::from(words));
+        let return_address = read(slot(self.return_address)).ok_or(End::OutOfStack)?;
+        for (words, register) in self.saved.into_iter().zip(arch::CALLEE_SAVED) {
+            if words != 0 && registers.still_holds(slot(words)) {
+                registers.set(register, read(slot(words)).ok_or(End::OutOfStack)?);
+            }
+        }
+        registers.return_to(return_address, frame_end);
+        Ok(())
+    }
+}

@@ -1,0 +1,151 @@
+//! x86-64: its registers, and what its machine code gives away where unwind tables are missing.
+
+use gimli::{Register, X86_64};
+
+use super::{AddressSpace, End};
+
+pub(super) const SP: Register = X86_64::RSP;
+pub(super) const RETURN_ADDRESS: Register = X86_64::RA;
+pub(super) const CALLEE_SAVED: [Register; 6] =
+    [X86_64::RBX, X86_64::RBP, X86_64::R12, X86_64::R13, X86_64::R14, X86_64::R15];
+
+/// The general registers in DWARF's order: rax, rdx, rcx, rbx, rsi, rdi, rbp, rsp, r8 to r15, rip.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Registers(pub [u64; 17]);
+
+impl Registers {
+    /// The instruction pointer.
+    #[inline]
+    pub fn pc(&self) -> u64 {
+        self.0[16]
+    }
+
+    /// The stack pointer.
+    #[inline]
+    pub fn sp(&self) -> u64 {
+        self.0[7]
+    }
+
+    fn frame_pointer(&self) -> u64 {
+        self.0[6]
+    }
+
+    #[inline]
+    pub(super) fn get(&self, register: Register) -> Option<u64> {
+        self.0.get(usize::from(register.0)).copied()
+    }
+
+    #[inline]
+    pub(super) fn set(&mut self, register: Register, value: u64) {
+        if let Some(slot) = self.0.get_mut(usize::from(register.0)) {
+            *slot = value;
+        }
+    }
+
+    #[inline]
+    pub(super) fn return_to(&mut self, pc: u64, sp: u64) {
+        (self.0[16], self.0[7]) = (pc, sp);
+    }
+
+    /// Compilers do not tell the tables when an epilogue pops a register. A slot below the stack
+    /// pointer has been popped, and the register itself has the caller's value again.
+    #[inline]
+    pub(super) fn still_holds(&self, slot: u64) -> bool {
+        slot >= self.sp()
+    }
+}
+
+/// Steps out of a PLT stub, which has pushed up to two words that are not code addresses.
+#[cold]
+pub(super) fn leave_stub(
+    registers: &mut Registers,
+    space: &impl AddressSpace,
+    read: &impl Fn(u64) -> Option<u64>,
+) -> Result<(), End> {
+    (0..3).find_map(|pushed| pop_return(registers, pushed, space, read)).ok_or(End::NoTables)
+}
+
+/// Steps out of a function that has no unwind entry. Following a frame pointer that the function
+/// did not set would skip its caller, so its code is checked where its start is known.
+#[cold]
+pub(super) fn guess(
+    registers: &mut Registers,
+    interrupted: bool,
+    space: &impl AddressSpace,
+    read: &impl Fn(u64) -> Option<u64>,
+) -> Result<(), End> {
+    const PUSH_RBP_OR_RET: [&[u8]; 3] = [b"\x55\x48\x89\xE5", b"\xF3\x0F\x1E\xFA\x55", b"\xC3"];
+    // `mov %rsp,%rbp` in its two encodings, and the `lea` that Go uses.
+    const SETS_RBP: [&[u8]; 4] =
+        [b"\x48\x89\xE5", b"\x48\x8B\xEC", b"\x48\x8D\x6C\x24", b"\x48\x8D\xAC\x24"];
+    const LOWERS_RSP: [&[u8]; 2] = [b"\x48\x83\xEC", b"\x48\x81\xEC"];
+    const LONGEST_PROLOGUE: u64 = 4096;
+
+    let pc = registers.pc();
+    let next_is = |code: &&[u8]| space.code(pc..pc.wrapping_add(code.len() as u64)) == Some(code);
+    if interrupted && PUSH_RBP_OR_RET.iter().any(next_is) {
+        return pop_return(registers, 0, space, read).ok_or(End::NoTables);
+    }
+    let start = space.function_start(pc.wrapping_sub(u64::from(!interrupted)));
+    let so_far =
+        start.and_then(|start| space.code(start..pc.min(start.saturating_add(LONGEST_PROLOGUE))));
+    let has = |code: &[u8], any: &[&[u8]]| {
+        any.iter().any(|wanted| code.windows(wanted.len()).any(|window| window == *wanted))
+    };
+    match so_far {
+        Some(code) if !has(code, &SETS_RBP) => {
+            // Locals may hold stale return addresses, so only a function without any is safe.
+            if !interrupted || has(code, &LOWERS_RSP) {
+                return Err(End::NoTables);
+            }
+            let pushed_rbp = read(registers.sp()) == Some(registers.frame_pointer());
+            pop_return(registers, pushed_rbp.into(), space, read).ok_or(End::NoTables)
+        }
+        _ => follow_frame_pointer(registers, space, read),
+    }
+}
+
+fn follow_frame_pointer(
+    registers: &mut Registers,
+    space: &impl AddressSpace,
+    read: &impl Fn(u64) -> Option<u64>,
+) -> Result<(), End> {
+    let frame = registers.frame_pointer();
+    if frame < registers.sp() || !frame.is_multiple_of(8) {
+        return Err(End::NoTables);
+    }
+    let (Some(callers_frame), Some(pc)) = (read(frame), read(frame.wrapping_add(8))) else {
+        return Err(End::NoTables);
+    };
+    // Generated code cannot be read, and the kernel and runtimes plant return addresses that follow
+    // no call. A saved frame pointer that continues the chain vouches for those.
+    let chained = callers_frame == 0 || (callers_frame > frame && read(callers_frame).is_some());
+    if pc == 0 || !(chained || follows_call(space, pc)) {
+        return Err(End::NoTables);
+    }
+    registers.set(X86_64::RBP, callers_frame);
+    registers.return_to(pc, frame.wrapping_add(16));
+    Ok(())
+}
+
+/// Returns to the address `pushed` words above the stack pointer, if a call could have left it.
+fn pop_return(
+    registers: &mut Registers,
+    pushed: u64,
+    space: &impl AddressSpace,
+    read: &impl Fn(u64) -> Option<u64>,
+) -> Option<()> {
+    let slot = registers.sp().wrapping_add(8 * pushed);
+    let pc = read(slot).filter(|&pc| follows_call(space, pc))?;
+    registers.return_to(pc, slot.wrapping_add(8));
+    Some(())
+}
+
+fn follows_call(space: &impl AddressSpace, address: u64) -> bool {
+    let Some(&[a, b, c, d, e, f, g]) = space.code(address.wrapping_sub(7)..address) else {
+        return false;
+    };
+    // An indirect call is 0xFF, a byte with 2 in its middle three bits, and up to five more.
+    let indirect = |(opcode, mode): (u8, u8)| opcode == 0xFF && mode & 0x38 == 0x10;
+    c == 0xE8 || [(a, b), (b, c), (d, e), (e, f), (f, g)].into_iter().any(indirect)
+}
