@@ -1,0 +1,192 @@
+//! The facts that Sysprof's frames have no room for, as JSON in metadata frames.
+//!
+//! An id ends in a version. A new key keeps the version, since readers pass over keys that they do
+//! not know and default those that are missing. A change of meaning takes a new one.
+
+use serde::{Deserialize, Serialize};
+use syscap_format::{Stamp, Writer};
+
+const PREFIX: &str = "syscap.";
+
+/// How the frames that follow were recorded.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Recording {
+    /// The version of syscap.
+    pub recorder: String,
+    /// `perf` or `none`.
+    pub sampler: String,
+    pub event: String,
+    /// How many of the event one sample stands for.
+    pub period: u64,
+    /// Whether the event counts nanoseconds of CPU time.
+    pub is_cpu_time: bool,
+    /// `dwarf` or `fp`.
+    pub unwind: String,
+    /// Whether code in the kernel was sampled.
+    pub kernel: bool,
+    /// What was recorded, in words.
+    pub target: String,
+    pub host: String,
+    pub kernel_release: String,
+    pub architecture: String,
+    /// Tells one boot of one machine from all others.
+    pub boot_id: String,
+    /// The inode of the PID namespace that numbered the processes.
+    pub pid_namespace: u64,
+    /// Where the recorder had to settle for less, for the user.
+    pub notes: Vec<String>,
+}
+
+impl Recording {
+    /// The method, in words that follow "recording" or "recorded".
+    pub fn method(&self) -> String {
+        if self.period == 0 {
+            return "without samples".into();
+        }
+        let rate = match self.period {
+            period if self.is_cpu_time => format!("at {:.0} Hz", 1e9 / period as f64),
+            1 => format!("at every one of {}", self.event),
+            period => format!("every {} {}", crate::text::count(period), self.event),
+        };
+        let stacks = if self.kernel { "user and kernel stacks" } else { "user stacks" };
+        let by = if self.unwind == "fp" { " by frame pointers" } else { "" };
+        format!("with {} {rate}, {stacks}{by}", self.sampler)
+    }
+}
+
+/// The stamp's process runs a program from now on.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Program {
+    pub name: String,
+    /// Whether it came by `exec`, which ends all earlier mappings.
+    pub exec: bool,
+    /// Given for a process that was there before the recording.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parent: Option<i32>,
+}
+
+/// The name of a thread of the stamp's process.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Thread {
+    pub tid: i32,
+    pub name: String,
+}
+
+/// What went missing since the last such frame.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Loss {
+    pub samples: u64,
+    /// Records other than samples, such as maps and forks.
+    pub events: u64,
+    /// How often the kernel paused sampling because it took too long.
+    pub throttles: u64,
+    /// Samples of processes that have no id in the recorder's PID namespace.
+    pub outside: u64,
+}
+
+impl Loss {
+    pub fn add(&mut self, more: Self) {
+        self.samples = self.samples.saturating_add(more.samples);
+        self.events = self.events.saturating_add(more.events);
+        self.throttles = self.throttles.saturating_add(more.throttles);
+        self.outside = self.outside.saturating_add(more.outside);
+    }
+}
+
+/// Why a stack may not be whole.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Flaw {
+    /// Cut: the stack went on past what was copied, or past the most addresses that are kept.
+    TooDeep,
+    /// Cut: no unwind tables and no frame pointer.
+    NoTables,
+    /// Cut: the unwind tables led nowhere.
+    BadTables,
+    /// Cut: the chain of frame pointers ended, under `--unwind fp`.
+    NoFramePointer,
+    /// Cut: the program is not 64-bit.
+    OtherAbi,
+    /// Not cut, but a caller was found without unwind tables.
+    Guessed,
+    #[serde(other)]
+    Other,
+}
+
+/// How many stacks had a flaw in a library since the last such frame.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Stacks {
+    pub flaw: Flaw,
+    pub library: String,
+    pub count: u64,
+}
+
+/// The recording ended in order.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct End {
+    /// The CPU time that the kernel counted for what was recorded.
+    pub cpu_ns: Option<u64>,
+    /// The part of it that was spent in the kernel.
+    pub system_ns: Option<u64>,
+    /// The command's, as a shell gives it.
+    pub exit_status: Option<u8>,
+}
+
+/// Another capture was merged in from here on. No name or setting carries over from before.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Part {
+    /// What was wrong with that capture.
+    pub warnings: Vec<String>,
+}
+
+macro_rules! extensions {
+    ($($name:ident = $id:literal,)*) => {
+        #[expect(clippy::large_enum_variant, reason = "each is matched at once, and never stored")]
+        pub enum Extension {
+            $($name($name),)*
+        }
+
+        impl Extension {
+            /// `None` for metadata that is not syscap's; a warning for what cannot be understood.
+            pub fn parse(id: &[u8], value: &[u8]) -> Option<Result<Self, String>> {
+                let id = str::from_utf8(id).ok().filter(|id| id.starts_with(PREFIX))?;
+                let parsed = match id {
+                    $($id => serde_json::from_slice(value).map(Self::$name),)*
+                    _ => return Some(Err(unknown(id))),
+                };
+                Some(parsed.map_err(|_| format!("a damaged {id} frame was passed over")))
+            }
+        }
+
+        $(impl $name {
+            pub fn write(&self, writer: &mut Writer, stamp: Stamp) -> anyhow::Result<()> {
+                Ok(writer.metadata(stamp, $id, serde_json::to_vec(self)?)?)
+            }
+        })*
+    };
+}
+
+extensions! {
+    Recording = "syscap.recording/1",
+    Program = "syscap.program/1",
+    Thread = "syscap.thread/1",
+    Loss = "syscap.loss/1",
+    Stacks = "syscap.stacks/1",
+    End = "syscap.end/1",
+    Part = "syscap.part/1",
+}
+
+/// Whether an embedded file or a metadata id belongs to syscap.
+pub fn is_ours(name: &str) -> bool {
+    name.starts_with(PREFIX)
+}
+
+pub fn unknown(name: &str) -> String {
+    format!("{name} was passed over; a newer syscap may read it")
+}

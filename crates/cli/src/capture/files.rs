@@ -1,0 +1,53 @@
+//! Puts embedded files together from their chunks.
+
+use std::io::Read;
+
+use foldhash::HashMap;
+
+use super::compress::Compression;
+
+/// The most that one embedded file may hold, also once it is decompressed.
+const MAX_SIZE: usize = 1 << 30;
+
+#[derive(Default)]
+pub struct EmbeddedFiles {
+    unfinished: HashMap<String, Vec<u8>>,
+}
+
+impl EmbeddedFiles {
+    /// Takes a chunk, and returns the whole file after its last one. A compressed file comes back
+    /// decompressed.
+    pub fn add(
+        &mut self,
+        path: &str,
+        is_last: bool,
+        data: &[u8],
+    ) -> Option<Result<Vec<u8>, String>> {
+        let mut bytes = self.unfinished.remove(path).unwrap_or_default();
+        if bytes.len() <= MAX_SIZE {
+            bytes.extend_from_slice(data);
+        }
+        if !is_last {
+            self.unfinished.insert(path.to_owned(), bytes);
+            return None;
+        }
+        // `__symbols__` starts with an address, which may look like anything.
+        let may_be_compressed = path.ends_with(".gz") || path.ends_with(".zst");
+        let whole = unpack(bytes, may_be_compressed);
+        Some(whole.map_err(|cause| format!("the embedded file {path} was passed over: {cause}")))
+    }
+}
+
+fn unpack(stored: Vec<u8>, may_be_compressed: bool) -> Result<Vec<u8>, String> {
+    let bytes = match Compression::of_content(&stored).filter(|_| may_be_compressed) {
+        None => stored,
+        Some(compression) => {
+            let mut bytes = Vec::new();
+            let decoder = compression.decoder(&stored[..]);
+            let read = decoder.and_then(|it| it.take(MAX_SIZE as u64 + 1).read_to_end(&mut bytes));
+            read.map_err(|error| error.to_string())?;
+            bytes
+        }
+    };
+    if bytes.len() > MAX_SIZE { Err("it is larger than 1 GiB".into()) } else { Ok(bytes) }
+}

@@ -1,0 +1,123 @@
+//! Opens a capture for reading, by its content and not its name.
+
+use std::fs::File;
+use std::io::{self, BufReader, IsTerminal, Read, Seek};
+use std::os::fd::AsFd;
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
+use syscap_format::{Header, Reader};
+
+use super::compress::Compression;
+
+/// `x.syscap.zst.gz` happens; much deeper nesting is not a capture.
+const MAX_LAYERS: usize = 3;
+
+pub struct Input {
+    /// What to call it in messages.
+    pub name: String,
+    file: File,
+}
+
+impl Input {
+    /// `-` is standard input.
+    pub fn open(path: &Path) -> Result<Self> {
+        if path == Path::new("-") {
+            if io::stdin().is_terminal() {
+                bail!("standard input is a terminal, not a capture");
+            }
+            let file = io::stdin().as_fd().try_clone_to_owned()?.into();
+            return Ok(Self::from_file(file, "standard input".into()));
+        }
+        let name = path.display().to_string();
+        match File::open(path) {
+            Ok(file) => Ok(Self::from_file(file, name)),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                bail!("there is no file {name}; `syscap record -- COMMAND` makes a capture")
+            }
+            Err(error) => Err(error).with_context(|| format!("cannot open {name}")),
+        }
+    }
+
+    pub fn from_file(file: File, name: String) -> Self {
+        Self { name, file }
+    }
+
+    pub fn reader(&self) -> Result<Reader<Box<dyn Read + '_>>> {
+        let open = || Ok(Reader::new(self.contents()?)?);
+        open().map_err(|error: anyhow::Error| error.context(self.cannot_read()))
+    }
+
+    /// A reader that can go back. Compressed or piped input is first copied to a temporary file.
+    pub fn rewindable_reader(&self) -> Result<(Reader<File>, Option<String>)> {
+        let open = || {
+            let (mut file, mut damage) = (self.file.try_clone()?, None);
+            let mut magic = [0; 4];
+            let is_plain = std::os::unix::fs::FileExt::read_exact_at(&file, &mut magic, 0).is_ok()
+                && magic == Header::MAGIC;
+            if !is_plain {
+                file = tempfile::tempfile().context("cannot make a temporary file")?;
+                let mut reader = Reader::new(Tee(self.contents()?, &file))?;
+                while reader.next_frame()?.is_some() {}
+                if let Some(found) = reader.damage() {
+                    file.set_len(found.offset())?;
+                    damage = Some(found.to_string());
+                }
+                drop(reader);
+                file.rewind()?;
+            }
+            Ok((Reader::new(file)?, damage))
+        };
+        open().map_err(|error: anyhow::Error| error.context(self.cannot_read()))
+    }
+
+    pub fn cannot_read(&self) -> String {
+        format!("cannot read {}", self.name)
+    }
+
+    fn contents(&self) -> Result<Box<dyn Read + '_>> {
+        let mut source: Box<dyn Read> = Box::new(&self.file);
+        for _ in 0..=MAX_LAYERS {
+            let mut start = Vec::new();
+            (&mut source).take(8).read_to_end(&mut start)?;
+            if let Some(advice) = other_format(&start) {
+                bail!(advice);
+            }
+            let compression = Compression::of_content(&start);
+            source = Box::new(io::Cursor::new(start).chain(source));
+            let Some(compression) = compression else { return Ok(source) };
+            source = Box::new(compression.decoder(BufReader::with_capacity(128 << 10, source))?);
+        }
+        bail!("it is compressed more than {MAX_LAYERS} times over")
+    }
+}
+
+fn other_format(start: &[u8]) -> Option<&'static str> {
+    Some(match start {
+        [0xFD, b'7', b'z', b'X', b'Z', ..] => "it is compressed with xz; unpack it with `unxz`",
+        [b'B', b'Z', b'h', ..] => "it is compressed with bzip2; unpack it with `bunzip2`",
+        [b'P', b'K', 3, 4, ..] => "it is a zip archive; unpack it with `unzip`",
+        [0x7F, b'E', b'L', b'F', ..] => "it is a program; `syscap record` runs one",
+        b"PERFILE2" => "it is a perf.data file, not a .syscap capture",
+        _ => return None,
+    })
+}
+
+/// Copies what is read through it.
+struct Tee<'a, R>(R, &'a File);
+
+impl<R: Read> Read for Tee<'_, R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let len = self.0.read(buffer)?;
+        io::Write::write_all(&mut self.1, &buffer[..len])?;
+        Ok(len)
+    }
+}
+
+/// What the user should know about a capture that `reader` has come to the end of.
+pub fn warnings<R>(reader: &Reader<R>) -> Vec<String> {
+    let damage = reader.damage().map(|damage| format!("{damage}; all before it was read"));
+    let skipped = (reader.skipped() > 0)
+        .then(|| format!("frames passed over as unknown or malformed: {}", reader.skipped()));
+    damage.into_iter().chain(skipped).collect()
+}

@@ -1,0 +1,115 @@
+//! Joins captures into one that both syscap and Sysprof read rightly.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
+
+use anyhow::{Context, Result};
+use syscap_format::{Body, Nanos, Pid, Reader, Stamp, Writer};
+
+use super::extension::{Extension, Part};
+use super::{EmbeddedFiles, Input, sysprof_symbols, warnings};
+
+/// Above every id that Linux gives out.
+const FIRST_SPARE_PID: i32 = (1 << 22) + 1;
+
+/// A boot and a PID namespace, within which an id means one process at a time.
+type System = (String, u64);
+
+/// What must be known of a capture before its frames are copied.
+#[derive(Default)]
+struct Survey {
+    system: Option<System>,
+    pids: BTreeSet<Pid>,
+    symbols: Vec<sysprof_symbols::Range>,
+}
+
+/// Returns what the user should know.
+pub fn merge(
+    inputs: impl Iterator<Item = Result<Input>>,
+    writer: &mut Writer,
+) -> Result<Vec<String>> {
+    let mut notes = Vec::new();
+    let mut owners = BTreeMap::<Pid, Option<System>>::new();
+    let mut symbols = Vec::new();
+    for input in inputs {
+        let input = input?;
+        let (mut reader, damage) = input.rewindable_reader()?;
+        let survey = survey(&mut reader).with_context(|| input.cannot_read())?;
+        let found = damage.into_iter().chain(warnings(&reader));
+        let warnings: Vec<String> = found.map(|text| format!("{}: {text}", input.name)).collect();
+        notes.extend(warnings.clone());
+
+        // Without a word on its system, a capture is taken to come from the same as the others.
+        let is_elsewhere = |owner: &Option<System>| {
+            owner.as_ref().zip(survey.system.as_ref()).is_some_and(|(theirs, ours)| theirs != ours)
+        };
+        let taken = survey.pids.iter().filter(|pid| owners.get(pid).is_some_and(is_elsewhere));
+        let highest = owners.keys().chain(&survey.pids).map(|pid| pid.0.saturating_add(1)).max();
+        let spare = (highest.unwrap_or(0).max(FIRST_SPARE_PID)..i32::MAX).map(Pid);
+        let new_ids: BTreeMap<Pid, Pid> = taken.copied().zip(spare).collect();
+        let renumber = |pid: &mut Pid| *pid = new_ids.get(pid).copied().unwrap_or(*pid);
+        if let Some((old, new)) = new_ids.first_key_value() {
+            let (name, count) = (&input.name, new_ids.len());
+            notes.push(format!(
+                "{name} comes from another system, so {count} of its process ids were changed, \
+                 from {old} to {new} on"
+            ));
+        }
+        for mut pid in survey.pids {
+            renumber(&mut pid);
+            owners.entry(pid).or_insert_with(|| survey.system.clone());
+        }
+        symbols.extend(survey.symbols.into_iter().map(|mut range| {
+            renumber(&mut range.pid);
+            range
+        }));
+
+        let start = reader.time_range().map_or(Nanos(0), |(start, _)| start);
+        Part { warnings }.write(writer, Stamp::new(start, Pid::NONE))?;
+        writer.append_with(&mut reader, |frame| {
+            renumber(&mut frame.stamp.pid);
+            if let Body::Fork { child, .. } = &mut frame.body {
+                renumber(child);
+            }
+            !matches!(frame.body, Body::FileChunk { path, .. } if is_symbols(&path.to_string_lossy()))
+        })?;
+    }
+    // Sysprof reads only the first such file, so there is one for all.
+    if !symbols.is_empty() {
+        let stamp = Stamp::new(Nanos(0), Pid::NONE);
+        writer.file(stamp, sysprof_symbols::FILE, &sysprof_symbols::encode(symbols)[..])?;
+    }
+    writer.flush()?;
+    Ok(notes)
+}
+
+fn is_symbols(path: &str) -> bool {
+    path.trim_end_matches(".gz") == sysprof_symbols::FILE
+}
+
+fn survey(reader: &mut Reader<File>) -> Result<Survey> {
+    let (mut survey, mut files) = (Survey::default(), EmbeddedFiles::default());
+    let big_endian = reader.header().big_endian;
+    while let Some(frame) = reader.next_frame()? {
+        survey.pids.insert(frame.stamp.pid);
+        match frame.body {
+            Body::Fork { child, .. } => drop(survey.pids.insert(child)),
+            Body::Metadata { id, value, .. } => {
+                if let Some(Ok(Extension::Recording(it))) =
+                    Extension::parse(id.as_bytes(), value.as_bytes())
+                {
+                    survey.system.get_or_insert((it.boot_id, it.pid_namespace));
+                }
+            }
+            Body::FileChunk { path, is_last, data, .. } if is_symbols(&path.to_string_lossy()) => {
+                if let Some(bytes) = files.add(&path.to_string_lossy(), is_last, data) {
+                    let bytes = bytes.map_err(anyhow::Error::msg)?;
+                    survey.symbols.extend(sysprof_symbols::decode(&bytes, big_endian));
+                }
+            }
+            _ => {}
+        }
+    }
+    survey.pids.retain(|pid| pid.0 > 0);
+    Ok(survey)
+}

@@ -1,0 +1,28 @@
+//! Captures as the command line meets them: files that may be compressed, and the `syscap.*`
+//! extensions inside them. `docs/format.md` is the reference.
+
+mod compress;
+pub mod extension;
+mod files;
+mod input;
+mod merge;
+pub mod names;
+mod output;
+pub mod sysprof_symbols;
+
+pub use files::EmbeddedFiles;
+pub use input::{Input, warnings};
+pub use merge::merge;
+pub use output::Output;
+
+/// The outermost frame of a stack that does not reach the root of its thread.
+pub const TRUNCATED: &str = "[truncated]";
+
+/// The embedded file with the names of kernel functions.
+pub const KALLSYMS: &str = "/proc/kallsyms";
+
+/// An address inside the instruction that a stack's `address` stands for. The first address of each
+/// context is where the thread was; the others are return addresses, just past their calls.
+pub fn instruction(address: u64, is_leaf: bool) -> u64 {
+    address.wrapping_sub(u64::from(!is_leaf))
+}

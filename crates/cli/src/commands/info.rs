@@ -1,0 +1,118 @@
+//! `syscap info`
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use anyhow::Result;
+use serde_json::{Map, Value, json};
+
+use super::{DEFAULT_CAPTURE, to_stdout, write_json};
+use crate::capture::Input;
+use crate::profile::Facts;
+use crate::text::{self, harmless};
+
+/// Show how a capture was recorded and what it holds
+#[derive(clap::Args)]
+pub struct Info {
+    /// The capture, which may be compressed; - is standard input
+    #[arg(default_value = DEFAULT_CAPTURE)]
+    file: PathBuf,
+
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Info {
+    pub fn run(self) -> Result<()> {
+        let facts = Facts::load(&Input::open(&self.file)?)?;
+        to_stdout(|out| {
+            Ok(if self.json {
+                write_json(out, &to_json(&facts), true)
+            } else {
+                print(out, &facts)
+            }?)
+        })
+    }
+}
+
+fn print(out: &mut dyn Write, facts: &Facts) -> io::Result<()> {
+    let mut row = |title: &str, value: &str| writeln!(out, "{title:<12}{}", harmless(value));
+    row("Started", &facts.wall_time)?;
+    row("Length", &text::micros(facts.duration()))?;
+    for part in &facts.parts {
+        let Some(it) = &part.recording else {
+            row("Recorded", "by another program, which does not say how")?;
+            continue;
+        };
+        row("Target", &it.target)?;
+        row("Recorded", &format!("by syscap {} {}", it.recorder, it.method()))?;
+        row(
+            "Machine",
+            &format!("{}, Linux {} on {}", it.host, it.kernel_release, it.architecture),
+        )?;
+        match part.end.map(|end| end.exit_status) {
+            Some(Some(status)) => row("Ended", &format!("with exit status {status}"))?,
+            Some(None) => row("Ended", "in order")?,
+            None => row("Ended", "not in order; its last moments are missing")?,
+        }
+        it.notes.iter().try_for_each(|note| row("Note", note))?;
+    }
+    let (samples, events) = (facts.loss.samples, facts.loss.events);
+    let lost =
+        format!("{}, {}", text::counted(samples, "sample"), text::counted(events, "other event"));
+    row("Lost", if facts.is_accounted() { &lost } else { "not counted" })?;
+    let mut titles = std::iter::once("Frames").chain(std::iter::repeat(""));
+    for ((kind, count), title) in
+        facts.counts.iter().filter(|&(_, count)| count > 0).zip(&mut titles)
+    {
+        row(title, &format!("{:>11}  {}", text::count(count), kind.name()))?;
+    }
+    let titles = std::iter::once("Embedded").chain(std::iter::repeat(""));
+    for ((path, &size), title) in facts.files.iter().zip(titles) {
+        row(title, &format!("{:>11}  {path}", text::bytes(size)))?;
+    }
+    facts.warnings.iter().try_for_each(|warning| row("Warning", warning))
+}
+
+fn to_json(facts: &Facts) -> Value {
+    let frames: Map<_, _> =
+        facts.counts.iter().map(|(kind, count)| (kind.name().into(), count.into())).collect();
+    let recordings = facts.parts.iter().filter_map(|part| {
+        let it = part.recording.as_ref()?;
+        let is_sampled = it.period > 0;
+        Some(json!({
+            "target": it.target,
+            "sampler": it.sampler,
+            "event": is_sampled.then_some(&it.event),
+            "period": is_sampled.then_some(it.period),
+            "unwind": is_sampled.then_some(&it.unwind),
+            "kernel_stacks": it.kernel,
+            "host": it.host,
+            "kernel_release": it.kernel_release,
+            "architecture": it.architecture,
+            "recorder_version": it.recorder,
+            "finished": part.end.is_some(),
+            "exit_status": part.end.and_then(|end| end.exit_status),
+            "notes": it.notes,
+        }))
+    });
+    let mut samplers: Vec<&str> = facts.recordings().map(|it| &*it.sampler).collect();
+    samplers.dedup();
+    json!({
+        "started": facts.wall_time,
+        "duration": facts.duration(),
+        "byte_order": if facts.big_endian { "big" } else { "little" },
+        "sampler": match samplers[..] { [] => "unknown", [only] => only, _ => "mixed" },
+        "recordings": recordings.collect::<Vec<_>>(),
+        "frames": frames,
+        "lost": {
+            "samples": facts.loss.samples,
+            "events": facts.loss.events,
+            "counted": facts.is_accounted(),
+        },
+        "files": facts.files,
+        "damaged": facts.is_damaged,
+        "warnings": facts.warnings,
+    })
+}

@@ -1,0 +1,98 @@
+//! The command line.
+
+mod doctor;
+mod dump;
+mod export;
+mod info;
+mod merge;
+mod record;
+mod report;
+mod selection;
+mod values;
+
+use std::io::{self, BufWriter, Write};
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+
+use crate::text::{self, say};
+
+const DEFAULT_CAPTURE: &str = "capture.syscap";
+/// The exit status of every command but `record` after an error.
+const FAILED: u8 = 2;
+
+/// Shows where a program spends its CPU time, with whole, named stacks
+#[derive(Parser)]
+#[command(name = "syscap", version, max_term_width = 100)]
+#[command(after_help = "Start with:\n  syscap record -- ./app\n  syscap report")]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Record(record::Record),
+    Report(report::Report),
+    Export(export::Export),
+    Info(info::Info),
+    Dump(dump::Dump),
+    Merge(merge::Merge),
+    /// Show what this machine allows, and what would allow more
+    Doctor,
+}
+
+/// Returns the exit status.
+pub fn run() -> u8 {
+    let command = match Cli::try_parse() {
+        Ok(cli) => cli.command,
+        Err(usage) => {
+            let _ = usage.print();
+            // Status 2 from `record` would pass for the command's own.
+            let is_record = std::env::args_os().nth(1).is_some_and(|word| word == "record");
+            return match (usage.use_stderr(), is_record) {
+                (false, _) => 0,
+                (true, true) => record::FAILED,
+                (true, false) => FAILED,
+            };
+        }
+    };
+    let result = match command {
+        Command::Record(record) => return record.run(),
+        Command::Report(report) => report.run(),
+        Command::Export(export) => export.run(),
+        Command::Info(info) => info.run(),
+        Command::Dump(dump) => dump.run(),
+        Command::Merge(merge) => merge.run(),
+        Command::Doctor => doctor::run(),
+    };
+    let is_closed_pipe = |cause: &io::Error| cause.kind() == io::ErrorKind::BrokenPipe;
+    match result {
+        Err(error) if !error.downcast_ref().is_some_and(is_closed_pipe) => {
+            say!("{error:#}");
+            FAILED
+        }
+        _ => 0,
+    }
+}
+
+/// Runs `print` on buffered standard output, which drops styles unless it is a terminal.
+fn to_stdout(print: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
+    let mut out = BufWriter::with_capacity(64 << 10, anstream::stdout().lock());
+    print(&mut out)?;
+    Ok(out.flush()?)
+}
+
+/// Writes `value` and a line break. JSON allows characters in strings that a terminal would obey,
+/// so those are escaped too.
+fn write_json(out: &mut dyn Write, value: &serde_json::Value, is_pretty: bool) -> io::Result<()> {
+    let json = if is_pretty { format!("{value:#}\n") } else { format!("{value}\n") };
+    let needs_escape = |character: char| character != '\n' && text::is_harmful(character);
+    for piece in json.split_inclusive(needs_escape) {
+        match piece.char_indices().next_back().filter(|&(_, last)| needs_escape(last)) {
+            Some((at, last)) => write!(out, "{}\\u{:04x}", &piece[..at], u32::from(last))?,
+            None => out.write_all(piece.as_bytes())?,
+        }
+    }
+    Ok(())
+}

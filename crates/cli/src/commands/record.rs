@@ -1,0 +1,156 @@
+//! `syscap record`
+
+use std::ffi::OsString;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use syscap_format::Pid;
+
+use super::{DEFAULT_CAPTURE, values};
+use crate::capture::Output;
+use crate::profile::{Filter, Metric, Profile, Selection};
+use crate::record::perf::{Access, Event, Sampling, Unwind};
+use crate::record::{self, LaunchError, Options, Session, Target};
+use crate::report::{self, Screen};
+use crate::text::{self, say};
+
+/// The exit status after a failure of the recorder's own, as `env` and `timeout` have it.
+pub const FAILED: u8 = 125;
+
+/// Record a command, running processes or the whole system
+#[derive(clap::Args)]
+#[command(after_help = "Exits with the command's status; with 125 if the recorder fails, 126 if \
+                        the command cannot run, and 127 if it is not found.")]
+pub struct Record {
+    /// The capture to write; one that is there is kept as FILE.old. A name in .zst or .gz
+    /// compresses it
+    #[arg(short, long, value_name = "FILE", default_value = DEFAULT_CAPTURE)]
+    output: PathBuf,
+
+    /// Record these running processes, and what they start from now on
+    #[arg(short, long, value_parser = values::pid, value_delimiter = ',', num_args = 1..)]
+    pid: Vec<Pid>,
+
+    /// Record the whole system
+    #[arg(short, long, conflicts_with = "pid")]
+    all: bool,
+
+    /// Samples for each second of CPU time
+    #[arg(short = 'F', long, value_name = "HZ", default_value_t = 1000)]
+    #[arg(value_parser = clap::value_parser!(u64).range(1..))]
+    rate: u64,
+
+    /// Stop recording after this long, such as 10s. A command runs on, and is waited for
+    #[arg(short, long, value_name = "TIME", value_parser = values::duration)]
+    duration: Option<Duration>,
+
+    /// What to sample on
+    #[arg(long, value_enum, default_value_t = Event::CpuClock)]
+    event: Event,
+
+    /// For an event other than cpu-clock, how many of it pass between samples [default: to suit -F]
+    #[arg(long, value_name = "COUNT", conflicts_with = "rate")]
+    #[arg(value_parser = clap::value_parser!(u64).range(1..1 << 62))]
+    period: Option<u64>,
+
+    /// How to take samples
+    #[arg(long, value_enum, default_value_t = Sampler::Auto)]
+    sampler: Sampler,
+
+    /// How to find the callers
+    #[arg(long, value_enum, default_value_t = Unwind::Auto)]
+    unwind: Unwind,
+
+    /// Print nothing but errors
+    #[arg(short, long)]
+    quiet: bool,
+
+    /// The command and its arguments. With -p or -a, recording lasts while it runs
+    #[arg(trailing_var_arg = true, required_unless_present_any = ["pid", "all"])]
+    command: Vec<OsString>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Sampler {
+    /// The best that the machine allows
+    Auto,
+    /// The kernel's perf events
+    Perf,
+    /// Take no samples; record only the processes
+    None,
+}
+
+impl Record {
+    /// Returns the exit status.
+    pub fn run(self) -> u8 {
+        self.options()
+            .and_then(|options| record(&options))
+            .unwrap_or_else(|error| report_failure(&error))
+    }
+
+    fn options(self) -> Result<Options> {
+        let Self { output, duration, event, unwind, quiet, command, .. } = self;
+        let process = |id: &Pid| {
+            record::process_of(id.0).with_context(|| format!("there is no process {id}"))
+        };
+        let mut pids = self.pid.iter().map(process).collect::<Result<Vec<_>>>()?;
+        pids.sort_unstable();
+        pids.dedup();
+        let target = match (self.all, pids.is_empty()) {
+            (true, _) => Target::System,
+            (false, true) => Target::Command,
+            (false, false) => Target::Processes(pids),
+        };
+
+        ensure!(
+            !(event.is_cpu_time() && self.period.is_some()),
+            "--period is for other events; CPU time takes -F"
+        );
+        let rate = self.rate.min(Access::highest_rate());
+        if rate < self.rate && !quiet {
+            say!("sampling at {rate} Hz, the most that the kernel allows");
+        }
+        let period = self.period.unwrap_or(event.period_for(rate));
+        let sampling =
+            (self.sampler != Sampler::None).then_some(Sampling { event, period, unwind });
+        Ok(Options { target, command, output, duration, sampling, quiet })
+    }
+}
+
+fn record(options: &Options) -> Result<u8> {
+    let mut session = Session::new(options)?;
+    let recorded =
+        session.record().and_then(|output| if options.quiet { Ok(()) } else { summarise(output) });
+    // Said at once, though the command is left to finish.
+    let failure = recorded.err().map(|error| report_failure(&error));
+    let status = session.wait();
+    Ok(failure.unwrap_or(status))
+}
+
+fn report_failure(error: &anyhow::Error) -> u8 {
+    say!("{error:#}");
+    error.downcast_ref().map_or(FAILED, LaunchError::exit_status)
+}
+
+/// The top of a report, and the command for the rest.
+fn summarise(output: Output) -> Result<()> {
+    let (path, size) = (output.path.clone(), output.size());
+    let Some(capture) = output.read_back() else { return Ok(()) };
+    let (profile, filter) = (Profile::load(&capture)?, Filter::default());
+    let selection = Selection::new(&profile, Metric::Cpu, &filter);
+    let mut summary = b"\n".to_vec();
+    report::summarise(&mut summary, &selection, Screen::of(std::io::stderr()).width)?;
+    // The command's status matters more than a summary that no one reads.
+    let _ = anstream::stderr().write_all(&summary);
+    let name = path.to_string_lossy();
+    let argument = if path == Path::new(DEFAULT_CAPTURE) {
+        String::new()
+    } else {
+        format!(" {}", text::shell_word(&name))
+    };
+    say!("wrote {name} ({}); next, run: syscap report{argument}", text::bytes(size));
+    std::mem::forget(profile);
+    Ok(())
+}

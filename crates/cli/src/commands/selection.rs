@@ -1,0 +1,64 @@
+//! The options that all commands that read a profile share.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use regex::Regex;
+use syscap_format::Pid;
+
+use super::{DEFAULT_CAPTURE, values};
+use crate::capture::Input;
+use crate::profile::{Filter, Metric, Profile, Selection, ThreadFilter};
+
+#[derive(clap::Args)]
+pub struct SelectionArgs {
+    /// The capture, which may be compressed; - is standard input
+    #[arg(default_value = DEFAULT_CAPTURE)]
+    pub file: PathBuf,
+
+    /// What to measure
+    #[arg(long, value_enum, default_value_t = Metric::Cpu)]
+    metric: Metric,
+
+    /// Keep only these processes
+    #[arg(long, value_parser = values::pid, value_delimiter = ',', help_heading = "Filters")]
+    pid: Vec<Pid>,
+
+    /// Keep only this thread: an id, or a pattern for its whole name
+    #[arg(long, value_name = "TID|NAME", value_parser = values::thread, help_heading = "Filters")]
+    thread: Vec<ThreadFilter>,
+
+    /// Leave out what came earlier than this after the capture's start, such as 1.5s
+    #[arg(long, value_name = "TIME", value_parser = values::duration, help_heading = "Filters")]
+    from: Option<Duration>,
+
+    /// Leave out what came later than this after the capture's start
+    #[arg(long, value_name = "TIME", value_parser = values::duration, help_heading = "Filters")]
+    to: Option<Duration>,
+
+    /// Keep only stacks with a function that matches
+    #[arg(long, value_name = "REGEX", help_heading = "Filters")]
+    focus: Option<Regex>,
+
+    /// Take functions that match out of stacks; their time goes to their callers
+    #[arg(long, value_name = "REGEX", help_heading = "Filters")]
+    hide: Option<Regex>,
+}
+
+impl SelectionArgs {
+    /// Loads the profile, and shows `view` what was asked for.
+    pub fn with(self, view: impl FnOnce(&Selection<'_>) -> Result<()>) -> Result<()> {
+        let Self { file, metric, pid, thread, from, to, focus, hide } = self;
+        ensure!(
+            from.zip(to).is_none_or(|(from, to)| from < to),
+            "--from must be earlier than --to"
+        );
+        let filter = Filter { pids: pid, threads: thread, from, to, focus, hide };
+        let profile = Profile::load(&Input::open(&file)?)?;
+        let shown = view(&Selection::new(&profile, metric, &filter));
+        // The process is about to end, which frees it faster.
+        std::mem::forget(profile);
+        shown
+    }
+}

@@ -1,0 +1,62 @@
+//! Parsers for the values of options.
+
+use std::time::Duration;
+
+use regex::Regex;
+use syscap_format::{Pid, Tid};
+
+use crate::profile::ThreadFilter;
+
+/// `1.5s`, `250ms`, `2m` and the like. A bare number is seconds.
+pub fn duration(text: &str) -> Result<Duration, String> {
+    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let unit = match unit {
+        "ns" => 1e-9,
+        "us" | "µs" => 1e-6,
+        "ms" => 1e-3,
+        "" | "s" => 1.0,
+        "m" | "min" => 60.0,
+        "h" => 3600.0,
+        _ => f64::NAN,
+    };
+    let seconds = number.trim().parse::<f64>().unwrap_or(f64::NAN) * unit;
+    Duration::try_from_secs_f64(seconds)
+        .map_err(|_| "write a time such as 250ms, 1.5s or 2m".into())
+}
+
+pub fn pid(text: &str) -> Result<Pid, String> {
+    text.parse()
+        .ok()
+        .filter(|&pid| pid > 0)
+        .map(Pid)
+        .ok_or("a process id is a number above 0".into())
+}
+
+pub fn thread(text: &str) -> Result<ThreadFilter, regex::Error> {
+    match text.parse() {
+        Ok(tid) => Ok(ThreadFilter::Id(Tid(tid))),
+        // Whole, or `worker-1` would take `worker-10` too.
+        Err(_) => Regex::new(&format!("^(?:{text}|{})$", regex::escape(text)))
+            .or_else(|_| Regex::new(&format!("^{}$", regex::escape(text))))
+            .map(ThreadFilter::Name),
+    }
+}
+
+pub fn percent(text: &str) -> Result<f64, String> {
+    let number = text.trim_end_matches('%').parse().ok();
+    number
+        .filter(|number| (0.0..=100.0).contains(number))
+        .ok_or("write a share from 0 to 100".into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn durations_take_units_and_refuse_nonsense() {
+        let millis = |text| duration(text).ok().map(|time| time.as_millis());
+        assert_eq!(["2", "1.5s", "250ms", "2m"].map(millis), [2000, 1500, 250, 120_000].map(Some));
+        assert_eq!(["", "-1s", "5x", "inf", "1e99"].map(millis), [None; 5]);
+    }
+}

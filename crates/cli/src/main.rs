@@ -1,0 +1,21 @@
+//! The `syscap` command.
+//!
+//! Data flows one way: `record` writes a `capture`, a capture loads into a `profile`, and `report`
+//! and `export` show a profile. `commands` has one module for each subcommand, and wires them up.
+
+#[cfg(not(all(target_os = "linux", target_arch = "x86_64")))]
+compile_error!("the syscap command runs on x86-64 Linux");
+
+mod address_map;
+mod capture;
+mod commands;
+mod export;
+mod profile;
+mod record;
+mod report;
+mod symbols;
+mod text;
+
+fn main() -> std::process::ExitCode {
+    commands::run().into()
+}

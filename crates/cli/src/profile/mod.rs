@@ -1,0 +1,102 @@
+//! The one model behind every view.
+//!
+//! Loading is two steps. [`scan`] streams a capture once, and keeps each distinct stack of raw
+//! addresses once. [`timeline`] then replays forks, execs and maps in time order, so that each
+//! sample is [resolved](resolve) against what its process had mapped at that moment.
+
+mod code;
+mod facts;
+mod resolve;
+mod scan;
+mod select;
+mod timeline;
+mod tree;
+mod trust;
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+pub use code::{Code, FunctionId, LocationId};
+pub use facts::Facts;
+pub use select::{Branch, Filter, Metric, Selection, ThreadFilter};
+use syscap_format::{Nanos, Pid, Tid};
+pub use tree::{NodeId, Tree};
+pub use trust::Trust;
+
+use crate::capture::Input;
+
+/// Stacks, sharing their outer frames. A stack is the node of its leaf.
+pub type Stacks = Tree<LocationId>;
+
+pub struct Profile {
+    pub facts: Facts,
+    pub code: Code,
+    pub stacks: Stacks,
+    pub processes: Vec<Process>,
+    pub threads: Vec<Thread>,
+    /// In time order.
+    pub samples: Vec<Sample>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ProcessId(pub u32);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ThreadId(pub u32);
+
+/// One life of a process id, through any number of execs.
+pub struct Process {
+    pub pid: Pid,
+    pub parent: Option<ProcessId>,
+    /// Those of its last program.
+    pub name: Arc<str>,
+    pub command_line: Arc<str>,
+    /// `None` if that was outside the recording.
+    pub start: Option<Nanos>,
+    pub end: Option<Nanos>,
+    /// Whether anything but its fork tells of it. Sysprof writes forks for threads too.
+    pub is_evident: bool,
+}
+
+/// A thread, for as long as its process runs one program.
+pub struct Thread {
+    pub process: ProcessId,
+    pub tid: Tid,
+    /// Its last name.
+    pub name: Arc<str>,
+    pub program: Arc<str>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Sample {
+    pub time: Nanos,
+    pub thread: ThreadId,
+    pub stack: NodeId,
+    /// The microseconds of CPU time that it stands for; 0 where that is not known.
+    pub cpu: u64,
+}
+
+impl Profile {
+    pub fn load(input: &Input) -> Result<Self> {
+        Ok(timeline::replay(scan_input(input)?))
+    }
+
+    pub fn thread(&self, id: ThreadId) -> &Thread {
+        &self.threads[id.0 as usize]
+    }
+
+    pub fn process(&self, id: ProcessId) -> &Process {
+        &self.processes[id.0 as usize]
+    }
+}
+
+impl Facts {
+    /// Costs less than a whole profile, since nothing is resolved.
+    pub fn load(input: &Input) -> Result<Self> {
+        Ok(scan_input(input)?.facts)
+    }
+}
+
+fn scan_input(input: &Input) -> Result<scan::Scan> {
+    scan::scan(&mut input.reader()?).with_context(|| input.cannot_read())
+}

@@ -1,0 +1,212 @@
+//! The one pass over a capture. Frames come in any order, so nothing is interpreted yet.
+
+use std::hash::BuildHasher;
+use std::io::Read;
+use std::sync::Arc;
+
+use anyhow::Result;
+use foldhash::HashMap;
+use hashbrown::HashTable;
+use syscap_format::{Body, Frame, Nanos, Pid, Reader, Stack, Stamp, Tid};
+
+use super::facts::{Facts, Part};
+use super::resolve::{Module, Names};
+use crate::address_map::Mapping;
+use crate::capture::extension::{self, Extension};
+use crate::capture::names::ModuleId;
+use crate::capture::{self, EmbeddedFiles};
+
+#[derive(Default)]
+pub struct Scan {
+    pub facts: Facts,
+    pub names: Names,
+    pub changes: Vec<Change>,
+    pub samples: Vec<RawSample>,
+    pub stacks: RawStacks,
+}
+
+/// Something that happened to a process.
+pub struct Change {
+    pub stamp: Stamp,
+    /// Whether syscap recorded it, and so says outright when a program starts.
+    pub is_ours: bool,
+    pub what: What,
+}
+
+pub enum What {
+    Map(Mapping<Arc<Module>>),
+    CommandLine(Arc<str>),
+    Program(extension::Program),
+    Thread(extension::Thread),
+    Fork(Pid),
+    Exit,
+}
+
+pub struct RawSample {
+    pub time: Nanos,
+    pub tid: Tid,
+    /// An index into [`RawStacks::all`].
+    pub stack: u32,
+}
+
+/// Addresses mean something only within a process and a part, so those belong to a stack's identity.
+pub struct RawStack {
+    pub pid: Pid,
+    pub part: usize,
+    addresses: std::ops::Range<usize>,
+}
+
+#[derive(Default)]
+pub struct RawStacks {
+    pub all: Vec<RawStack>,
+    addresses: Vec<u64>,
+    index: HashTable<(u64, u32)>,
+    hasher: foldhash::fast::RandomState,
+}
+
+impl RawStacks {
+    pub fn addresses(&self, stack: &RawStack) -> &[u64] {
+        &self.addresses[stack.addresses.clone()]
+    }
+
+    fn intern(&mut self, pid: Pid, part: usize, stack: Stack<'_>) -> u32 {
+        let start = self.addresses.len();
+        self.addresses.extend(stack.iter());
+        let new = &self.addresses[start..];
+        let hash = self.hasher.hash_one((pid, new));
+        let is_same = |&(_, id): &(u64, u32)| {
+            let old = &self.all[id as usize];
+            (old.pid, old.part) == (pid, part) && self.addresses(old) == new
+        };
+        if let Some(&(_, id)) = self.index.find(hash, is_same) {
+            self.addresses.truncate(start);
+            return id;
+        }
+        let id = self.all.len() as u32;
+        self.all.push(RawStack { pid, part, addresses: start..self.addresses.len() });
+        self.index.insert_unique(hash, (hash, id), |entry| entry.0);
+        id
+    }
+}
+
+pub fn scan(reader: &mut Reader<impl Read>) -> Result<Scan> {
+    let mut scanner = Scanner::default();
+    scanner.scan.facts.big_endian = reader.header().big_endian;
+    while let Some(frame) = reader.next_frame()? {
+        scanner.take(frame);
+    }
+    scanner.end_part();
+    let mut scan = scanner.scan;
+    let facts = &mut scan.facts;
+    facts.wall_time = reader.header().wall_time.clone();
+    facts.time_range = reader.time_range();
+    facts.counts = reader.counts().clone();
+    facts.is_damaged = reader.damage().is_some();
+    facts.warnings.splice(..0, capture::warnings(reader));
+    Ok(scan)
+}
+
+#[derive(Default)]
+struct Scanner {
+    scan: Scan,
+    /// It will have the next index in the facts.
+    part: Part,
+    files: EmbeddedFiles,
+    modules: HashMap<Module, Arc<Module>>,
+}
+
+impl Scanner {
+    fn take(&mut self, Frame { stamp, body, .. }: Frame<'_>) {
+        let part = self.scan.facts.parts.len();
+        let what = match body {
+            Body::Sample { tid, stack, .. } => {
+                let tid = tid.filter(|tid| tid.0 > 0).unwrap_or(stamp.pid.into());
+                let stack = self.scan.stacks.intern(stamp.pid, part, stack);
+                self.scan.samples.push(RawSample { time: stamp.time, tid, stack });
+                self.part.samples += 1;
+                None
+            }
+            Body::Map { start, end, offset, inode, path, build_id, .. } => {
+                let path = path.to_string_lossy();
+                let module = Module {
+                    part,
+                    id: ModuleId::of_map(&path, inode, build_id),
+                    path: path.into(),
+                };
+                let module =
+                    self.modules.entry(module).or_insert_with_key(|it| Arc::new(it.clone()));
+                Some(What::Map(Mapping { addresses: start..end, offset, module: module.clone() }))
+            }
+            Body::Process { command_line, .. } => {
+                Some(What::CommandLine(command_line.to_string_lossy().into()))
+            }
+            Body::Fork { child, .. } => Some(What::Fork(child)),
+            Body::Exit => Some(What::Exit),
+            Body::Jitmap { names, .. } => {
+                let names = names.map(|(address, name)| (address, name.to_string_lossy().into()));
+                return self.scan.names.jit.extend(names);
+            }
+            Body::Metadata { id, value, .. } => {
+                match Extension::parse(id.as_bytes(), value.as_bytes()) {
+                    Some(Ok(extension)) => return self.extension(stamp, extension),
+                    Some(Err(warning)) => return self.scan.facts.warn(warning),
+                    None => None,
+                }
+            }
+            Body::FileChunk { path, is_last, data, .. } => {
+                return self.chunk(&path.to_string_lossy(), is_last, data);
+            }
+            _ => None,
+        };
+        self.part.has_frames = true;
+        if let Some(what) = what {
+            self.change(stamp, what);
+        }
+    }
+
+    fn change(&mut self, stamp: Stamp, what: What) {
+        self.scan.changes.push(Change { stamp, is_ours: self.part.recording.is_some(), what });
+    }
+
+    fn extension(&mut self, stamp: Stamp, extension: Extension) {
+        match extension {
+            Extension::Program(program) => self.change(stamp, What::Program(program)),
+            Extension::Thread(thread) => self.change(stamp, What::Thread(thread)),
+            Extension::Recording(recording) => {
+                self.end_part();
+                self.part =
+                    Part { recording: Some(recording), has_frames: true, ..Part::default() };
+            }
+            Extension::Part(next) => {
+                next.warnings.into_iter().for_each(|warning| self.scan.facts.warn(warning));
+                self.end_part();
+            }
+            Extension::End(end) => self.part.end = Some(end),
+            Extension::Loss(loss) => self.scan.facts.loss.add(loss),
+            Extension::Stacks(it) => {
+                let count = self.scan.facts.flaws.entry((it.flaw, it.library)).or_default();
+                *count = count.saturating_add(it.count);
+            }
+        }
+    }
+
+    fn chunk(&mut self, path: &str, is_last: bool, data: &[u8]) {
+        let Scan { facts, names, .. } = &mut self.scan;
+        *facts.files.entry(path.to_owned()).or_default() += data.len() as u64;
+        if Names::wants(path, self.part.recording.is_some()) {
+            let whole = self.files.add(path, is_last, data);
+            let added =
+                whole.map(|bytes| names.add(facts.parts.len(), path, bytes?, facts.big_endian));
+            added.and_then(Result::err).into_iter().for_each(|warning| facts.warn(warning));
+        } else if extension::is_ours(path) {
+            facts.warn(extension::unknown(path));
+        }
+    }
+
+    fn end_part(&mut self) {
+        self.files = EmbeddedFiles::default();
+        if self.part.has_frames {
+            self.scan.facts.parts.push(std::mem::take(&mut self.part));
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! A prefix tree, for stacks and for what views make of them.
+
+use std::hash::Hash;
+
+use foldhash::HashMap;
+
+/// A node's parent always has a lower id, so one pass in either direction visits parents or
+/// children first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct NodeId(u32);
+
+impl NodeId {
+    /// Above the outermost nodes. It has no key.
+    pub const ROOT: Self = Self(0);
+
+    /// Its place in a vector with [`Tree::slots`] elements.
+    pub fn slot(self) -> usize {
+        self.0 as usize
+    }
+}
+
+#[derive(Clone)]
+pub struct Tree<K> {
+    nodes: Vec<(NodeId, K)>,
+    children: HashMap<(NodeId, K), NodeId>,
+}
+
+impl<K> Default for Tree<K> {
+    fn default() -> Self {
+        Self { nodes: Vec::new(), children: HashMap::default() }
+    }
+}
+
+impl<K: Copy + Eq + Hash> Tree<K> {
+    /// Adds it if it is new.
+    pub fn child(&mut self, parent: NodeId, key: K) -> NodeId {
+        *self.children.entry((parent, key)).or_insert_with(|| {
+            self.nodes.push((parent, key));
+            NodeId(self.nodes.len() as u32)
+        })
+    }
+
+    pub fn slots(&self) -> usize {
+        self.nodes.len() + 1
+    }
+
+    /// The parent and the key; `None` for the root.
+    pub fn get(&self, node: NodeId) -> Option<(NodeId, K)> {
+        self.nodes.get(node.slot().checked_sub(1)?).copied()
+    }
+
+    /// Each node with its parent and key, parents first.
+    pub fn iter(&self) -> impl DoubleEndedIterator<Item = (NodeId, NodeId, K)> {
+        let nodes = self.nodes.iter().enumerate();
+        nodes.map(|(index, &(parent, key))| (NodeId(index as u32 + 1), parent, key))
+    }
+
+    /// The nodes and keys from `node` up to the outermost.
+    pub fn ancestry(&self, mut node: NodeId) -> impl Iterator<Item = (NodeId, K)> {
+        std::iter::from_fn(move || {
+            let (parent, key) = self.get(node)?;
+            Some((std::mem::replace(&mut node, parent), key))
+        })
+    }
+
+    /// For each node, the sum of `own` over it and all below it.
+    pub fn totals(&self, own: &[u64]) -> Vec<u64> {
+        let mut totals = own.to_vec();
+        for (node, parent, _) in self.iter().rev() {
+            totals[parent.slot()] += totals[node.slot()];
+        }
+        totals
+    }
+
+    /// The nodes whose total is at least `least`, each before its children and with its depth from
+    /// 0. Siblings come largest first.
+    pub fn outline(&self, totals: &[u64], least: u64) -> Vec<(NodeId, K, usize)> {
+        let mut edges: Vec<_> =
+            self.iter().filter(|(node, ..)| totals[node.slot()] >= least).collect();
+        edges.sort_unstable_by_key(|&(node, parent, _)| {
+            (parent, totals[node.slot()], std::cmp::Reverse(node))
+        });
+        let children = |of: NodeId, depth: usize| {
+            let from = &edges[edges.partition_point(|&(_, parent, _)| parent < of)..];
+            from.iter()
+                .take_while(move |edge| edge.1 == of)
+                .map(move |&(node, _, key)| (node, key, depth))
+        };
+        let (mut waiting, mut outline): (Vec<_>, _) =
+            (children(NodeId::ROOT, 0).collect(), Vec::new());
+        while let Some((node, key, depth)) = waiting.pop() {
+            outline.push((node, key, depth));
+            waiting.extend(children(node, depth + 1));
+        }
+        outline
+    }
+}

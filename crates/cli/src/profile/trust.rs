@@ -1,0 +1,76 @@
+//! The figures that say how far a whole capture can be trusted.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use super::{Code, Profile};
+
+pub struct Trust {
+    pub samples: u64,
+    /// Samples whose stack is marked as cut short.
+    pub truncated: u64,
+    /// Frames over all samples, not counting inlined ones.
+    pub frames: u64,
+    /// Those of them without a name, by library, most first.
+    pub unnamed: Vec<(Arc<str>, u64)>,
+    /// The CPU time that samples stand for, in microseconds.
+    pub sampled_cpu: Option<u64>,
+    /// The CPU time that the kernel counted, and the part of it that was in the kernel.
+    pub counted_cpu: Option<u64>,
+    pub system_cpu: Option<u64>,
+}
+
+impl Trust {
+    pub fn of(profile: &Profile) -> Self {
+        let mut own = vec![0; profile.stacks.slots()];
+        profile.samples.iter().for_each(|sample| own[sample.stack.slot()] += 1);
+        let totals = profile.stacks.totals(&own);
+        let (mut truncated, mut frames, mut unnamed) = (0, 0, HashMap::<&Arc<str>, u64>::default());
+        for (node, _, location) in profile.stacks.iter() {
+            let (samples, function) = (totals[node.slot()], profile.code.function_at(location));
+            if location == Code::TRUNCATED {
+                truncated += samples;
+            } else if !Code::is_marker(location) && !profile.code.location(location).is_inlined {
+                frames += samples;
+                if !function.is_named {
+                    *unnamed.entry(&function.library).or_default() += samples;
+                }
+            }
+        }
+        let mut unnamed: Vec<_> =
+            unnamed.into_iter().map(|(name, count)| (name.clone(), count)).collect();
+        unnamed.sort_unstable_by(|a, b| b.1.cmp(&a.1).then_with(|| a.0.cmp(&b.0)));
+
+        let facts = &profile.facts;
+        let counted = |field: fn(crate::capture::extension::End) -> Option<u64>| {
+            let mut ours = facts
+                .parts
+                .iter()
+                .filter(|part| part.recording.is_some() || part.samples > 0)
+                .peekable();
+            ours.peek()?;
+            ours.try_fold(0, |sum: u64, part| Some(sum.saturating_add(field(part.end?)? / 1_000)))
+        };
+        Self {
+            samples: profile.samples.len() as u64,
+            truncated,
+            frames,
+            unnamed,
+            sampled_cpu: facts
+                .has_cpu_time()
+                .then(|| profile.samples.iter().map(|it| it.cpu).sum()),
+            counted_cpu: counted(|end| end.cpu_ns),
+            system_cpu: counted(|end| end.system_ns),
+        }
+    }
+
+    pub fn unnamed_frames(&self) -> u64 {
+        self.unnamed.iter().map(|(_, count)| count).sum()
+    }
+
+    /// The CPU time that the kernel counted and no sample stands for.
+    pub fn unsampled_cpu(&self) -> Option<u64> {
+        Some(self.counted_cpu?.saturating_sub(self.sampled_cpu?))
+    }
+}

@@ -1,0 +1,94 @@
+//! The command that the recorder launches.
+
+use std::ffi::{OsString, c_int};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+use std::{fmt, io};
+
+use syscap_format::Pid;
+
+use super::inherited::Inherited;
+
+#[derive(Debug)]
+pub struct LaunchError {
+    program: OsString,
+    cause: io::Error,
+}
+
+impl LaunchError {
+    /// As `env` exits.
+    pub fn exit_status(&self) -> u8 {
+        if self.cause.kind() == io::ErrorKind::NotFound { 127 } else { 126 }
+    }
+}
+
+impl fmt::Display for LaunchError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let program = self.program.display();
+        write!(f, "cannot run {program}: {}", self.cause)?;
+        let is_bare = !self.program.as_encoded_bytes().contains(&b'/');
+        if self.exit_status() == 127 && is_bare && std::path::Path::new(&self.program).is_file() {
+            write!(f, "; for the file in this folder, write ./{program}")?;
+        }
+        Ok(())
+    }
+}
+
+impl std::error::Error for LaunchError {}
+
+/// How the command ended.
+#[derive(Clone, Copy)]
+pub struct Exit {
+    /// As a shell gives it: 128 plus the number of a signal that ended it.
+    pub status: u8,
+    /// Its CPU time and that of the children that it waited for.
+    pub user_ns: u64,
+    pub system_ns: u64,
+}
+
+pub struct Child {
+    pub pid: Pid,
+    exit: Option<Exit>,
+}
+
+impl Child {
+    pub fn launch(mut command: Command, inherited: Inherited) -> Result<Self, LaunchError> {
+        // SAFETY: `restore` neither allocates nor locks.
+        unsafe { command.pre_exec(move || inherited.restore()) };
+        match command.spawn() {
+            Ok(child) => Ok(Self { pid: Pid(child.id() as i32), exit: None }),
+            Err(cause) => Err(LaunchError { program: command.get_program().to_owned(), cause }),
+        }
+    }
+
+    /// `None` while it runs.
+    pub fn exit(&mut self) -> Option<Exit> {
+        if self.exit.is_none() {
+            let mut status = 0;
+            // SAFETY: `rusage` is plain integers, and both pointers are valid for the call.
+            let (reaped, usage) = unsafe {
+                let mut usage: libc::rusage = std::mem::zeroed();
+                (libc::wait4(self.pid.0, &mut status, libc::WNOHANG, &mut usage), usage)
+            };
+            let nanos =
+                |time: libc::timeval| (time.tv_sec * 1_000_000 + time.tv_usec) as u64 * 1000;
+            let was_killed = libc::WIFSIGNALED(status);
+            let status =
+                if was_killed { 128 + libc::WTERMSIG(status) } else { libc::WEXITSTATUS(status) };
+            self.exit = (reaped == self.pid.0).then(|| Exit {
+                status: status as u8,
+                user_ns: nanos(usage.ru_utime),
+                system_ns: nanos(usage.ru_stime),
+            });
+        }
+        self.exit
+    }
+
+    pub fn signal(&self, signal: c_int) {
+        // Once it is reaped, its id may be another's.
+        if self.exit.is_none() {
+            // SAFETY: `kill` touches no memory.
+            unsafe { libc::kill(self.pid.0, signal) };
+        }
+    }
+}

@@ -1,0 +1,210 @@
+//! The thread that finds names for sampled addresses while the recording goes on.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use foldhash::HashMap;
+use syscap_format::Pid;
+
+use super::modules::Module;
+use crate::capture::names::{self, ModuleId};
+use crate::capture::{KALLSYMS, TRUNCATED, instruction, sysprof_symbols};
+use crate::symbols::{KERNEL, KernelSymbols, Site, Symbolizer};
+
+/// An address that a process has in a stack for the first time.
+pub struct Request {
+    pub pid: Pid,
+    /// As the stack has it.
+    pub address: u64,
+    pub is_leaf: bool,
+    pub code: Code,
+}
+
+pub enum Code {
+    /// An offset in a mapped file.
+    User(Arc<Module>, u64),
+    Kernel(u64),
+    /// The mark of a stack that is cut short.
+    Truncated,
+}
+
+/// A file to embed, by its path.
+pub type Embedded = (&'static str, Vec<u8>);
+
+enum Message {
+    Name(Vec<Request>),
+    Flush,
+}
+
+pub struct Naming {
+    queued: Vec<Request>,
+    messages: Option<Sender<Message>>,
+    files: Receiver<Result<Embedded>>,
+}
+
+impl Naming {
+    pub fn start() -> Result<Self> {
+        let ((messages, inbox), (outbox, files)) = (mpsc::channel(), mpsc::channel());
+        // Parsers of DWARF and of C++ names recurse as deep as their input nests.
+        let thread = std::thread::Builder::new().name("syscap-names".into()).stack_size(64 << 20);
+        thread
+            .spawn(move || Namer::default().run(inbox, outbox))
+            .context("cannot start a thread")?;
+        Ok(Self { queued: Vec::new(), messages: Some(messages), files })
+    }
+
+    pub fn request(&mut self, request: Request) {
+        self.queued.push(request);
+    }
+
+    /// Sends the requests so far on their way.
+    pub fn send(&mut self) {
+        if !self.queued.is_empty() {
+            let requests = std::mem::take(&mut self.queued);
+            self.post(Message::Name(requests));
+        }
+    }
+
+    /// Returns the files that are ready, and asks for the next.
+    pub fn flush(&mut self) -> Result<Vec<Embedded>> {
+        self.send();
+        self.post(Message::Flush);
+        self.files.try_iter().collect()
+    }
+
+    /// Waits for the last files, for as long as `keep_waiting` agrees.
+    pub fn finish(&mut self, mut keep_waiting: impl FnMut() -> bool) -> Result<Vec<Embedded>> {
+        self.send();
+        self.messages = None;
+        let mut files = Vec::new();
+        loop {
+            match self.files.recv_timeout(Duration::from_millis(100)) {
+                Ok(file) => files.push(file?),
+                Err(RecvTimeoutError::Timeout) if keep_waiting() => {}
+                Err(_) => return Ok(files),
+            }
+        }
+    }
+
+    fn post(&self, message: Message) {
+        // If the thread has died it has said why, and the reader of the capture resolves the rest.
+        let _ = self.messages.as_ref().map(|messages| messages.send(message));
+    }
+}
+
+/// The function that a place is in, as `__symbols__` needs it.
+#[derive(Clone)]
+struct Function {
+    name: Arc<str>,
+    library: Arc<str>,
+    /// How far the place is from its start.
+    depth: u64,
+}
+
+#[derive(Default)]
+struct Namer {
+    symbolizer: Symbolizer,
+    kernel: Option<KernelSymbols>,
+    functions: HashMap<(ModuleId, u64), Function>,
+    unwritten: Vec<(ModuleId, u64, Site)>,
+    kernel_lines: BTreeSet<String>,
+    /// By process, where the function starts in it, and name.
+    ranges: HashMap<(Pid, u64, Arc<str>), sysprof_symbols::Range>,
+}
+
+impl Namer {
+    fn run(mut self, inbox: Receiver<Message>, outbox: Sender<Result<Embedded>>) {
+        // Sending fails only when the recorder has stopped waiting.
+        let send = |file: Option<Result<Embedded>>| drop(file.map(|file| outbox.send(file)));
+        for message in inbox {
+            match message {
+                Message::Name(requests) => self.name_all(requests),
+                Message::Flush => send(self.names_file()),
+            }
+        }
+        send(self.names_file());
+        if !self.kernel_lines.is_empty() {
+            let lines = self.kernel_lines.iter().flat_map(|line| line.bytes().chain(*b"\n"));
+            send(Some(Ok((KALLSYMS, lines.collect()))));
+        }
+        let ranges = self.ranges.drain().map(|(_, range)| range).collect();
+        send(Some(Ok((sysprof_symbols::FILE, sysprof_symbols::encode(ranges)))));
+        // The recorder goes on while the parsed tables are freed.
+        drop(outbox);
+    }
+
+    fn names_file(&mut self) -> Option<Result<Embedded>> {
+        let sites = Some(std::mem::take(&mut self.unwritten)).filter(|sites| !sites.is_empty())?;
+        let bytes =
+            names::encode(sites.iter().map(|(module, offset, site)| (module, *offset, site)));
+        Some(bytes.map(|bytes| (names::FILE, bytes)))
+    }
+
+    fn name_all(&mut self, requests: Vec<Request>) {
+        for Request { pid, address, is_leaf, code } in requests {
+            let function = match code {
+                Code::User(module, offset) => self.user_function(&module, offset),
+                Code::Kernel(place) => self.kernel_function(place),
+                Code::Truncated => {
+                    Some(Function { name: TRUNCATED.into(), library: "".into(), depth: 0 })
+                }
+            };
+            let Some(Function { name, library, depth }) = function else { continue };
+            let key = (pid, instruction(address, is_leaf).wrapping_sub(depth), name.clone());
+            let new = || sysprof_symbols::Range {
+                pid,
+                first: address,
+                last: address,
+                name,
+                tag: library,
+            };
+            let range = self.ranges.entry(key).or_insert_with(new);
+            (range.first, range.last) = (range.first.min(address), range.last.max(address));
+        }
+    }
+
+    fn user_function(&mut self, module: &Module, offset: u64) -> Option<Function> {
+        let binary = module.binary.as_ref()?;
+        let key = (module.id(), offset);
+        if let Some(known) = self.functions.get(&key) {
+            return Some(known.clone());
+        }
+        let site = self.symbolizer.resolve(binary, offset);
+        if binary.has_changed() {
+            return None;
+        }
+        let depth = binary.address_of(offset).map_or(0, |place| place.wrapping_sub(site.start));
+        Some(self.remember(key, site, module.library(), depth))
+    }
+
+    fn kernel_function(&mut self, place: u64) -> Option<Function> {
+        let symbol = self.kernel.get_or_insert_with(KernelSymbols::local).find(place);
+        let (site, library): (_, Arc<str>) = match symbol {
+            Some(symbol) => {
+                self.kernel_lines.insert(symbol.line.to_owned());
+                (symbol.site, Arc::from(symbol.library))
+            }
+            None => (Site::unnamed(place), Arc::from(KERNEL)),
+        };
+        let key = (ModuleId::Kernel(library.clone()), place);
+        let depth = place - site.start;
+        let known = self.functions.get(&key).cloned();
+        Some(known.unwrap_or_else(|| self.remember(key, site, &library, depth)))
+    }
+
+    fn remember(
+        &mut self,
+        key: (ModuleId, u64),
+        site: Site,
+        library: &str,
+        depth: u64,
+    ) -> Function {
+        let function = Function { name: site.label(library), library: library.into(), depth };
+        self.unwritten.push((key.0.clone(), key.1, site));
+        self.functions.insert(key, function.clone());
+        function
+    }
+}

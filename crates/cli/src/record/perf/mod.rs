@@ -1,0 +1,205 @@
+//! The perf sampler: the kernel interrupts the target and copies its registers and stack, and this
+//! source unwinds the copy.
+
+mod access;
+mod attr;
+mod event;
+mod order;
+mod records;
+mod ring;
+mod stack;
+mod streams;
+mod sys;
+
+use std::os::fd::BorrowedFd;
+
+pub use access::{Access, Refusal};
+use anyhow::Result;
+pub use event::Event;
+use foldhash::HashMap;
+use order::Position;
+use records::{Body, Record};
+use stack::StackBuilder;
+pub use streams::Plan;
+use streams::Streams;
+use syscap_format::{Nanos, Pid, Stamp, Tid};
+
+use super::{Recording, Source, Target, now, procfs};
+use crate::capture::extension::{self, Loss};
+
+/// What to sample, and how.
+#[derive(Clone, Copy, Debug)]
+pub struct Sampling {
+    pub event: Event,
+    /// How many of the event pass between samples.
+    pub period: u64,
+    pub unwind: Unwind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Unwind {
+    /// As dwarf, or as fp where the machine allows no more
+    Auto,
+    /// From unwind tables, with frame pointers where code has none
+    Dwarf,
+    /// From frame pointers alone, which costs least
+    Fp,
+}
+
+pub struct Perf {
+    target: Target,
+    streams: Streams,
+    handler: Handler,
+}
+
+/// Turns records into frames.
+struct Handler {
+    plan: Plan,
+    stacks: StackBuilder,
+    started: Nanos,
+    /// What to add to the kernel's times. Known after the first record.
+    clock_offset: Option<i64>,
+    /// The one event that counts for each thread in each ring. A thread that starts while the
+    /// recorder attaches may both inherit events and get its own.
+    owners: Option<HashMap<Tid, HashMap<usize, u64>>>,
+    saw_duplicates: bool,
+    reported_loss: Loss,
+    /// Whether records about processes were lost since `/proc` was last consulted.
+    is_behind: bool,
+}
+
+impl Perf {
+    /// Opens all events, switched off, and fills in how they will record.
+    pub fn open(
+        target: &Target,
+        sampling: Option<&Sampling>,
+        how: &mut extension::Recording,
+    ) -> Result<Self> {
+        let streams = Streams::open(target, sampling.copied())?;
+        streams.plan.describe(how);
+        let handler = Handler {
+            plan: streams.plan.clone(),
+            stacks: StackBuilder::new(),
+            started: now(),
+            clock_offset: None,
+            owners: matches!(target, Target::Processes(_)).then(HashMap::default),
+            saw_duplicates: false,
+            reported_loss: Loss::default(),
+            is_behind: false,
+        };
+        Ok(Self { target: target.clone(), streams, handler })
+    }
+}
+
+impl Source for Perf {
+    fn start(&mut self, recording: &mut Recording) -> Result<()> {
+        let time = now();
+        // The kernel starts a command's events itself, at its exec.
+        if self.target == Target::Command {
+            return Ok(());
+        }
+        // Changes are tracked before `/proc` is read, so that none falls between the two.
+        self.streams.start_tracking()?;
+        let running = match &self.target {
+            Target::Processes(pids) => pids.clone(),
+            _ => procfs::all_processes(),
+        };
+        for pid in running {
+            recording.processes.adopt(&mut recording.writer, Stamp::new(time, pid))?;
+        }
+        self.streams.start_sampling()
+    }
+
+    fn wakeups(&self) -> Vec<BorrowedFd<'_>> {
+        self.streams.rings.iter().map(|ring| ring.descriptor()).collect()
+    }
+
+    fn drain(&mut self, recording: &mut Recording) -> Result<()> {
+        let handler = &mut self.handler;
+        order::drain(&mut self.streams.rings, |at, bytes| handler.handle(at, bytes, recording))?;
+        if std::mem::take(&mut handler.is_behind) {
+            recording.processes.catch_up(&mut recording.writer, now())?;
+        }
+        Ok(())
+    }
+
+    fn finish(&mut self, recording: &mut Recording) -> Result<()> {
+        let totals = self.streams.stop()?;
+        self.drain(recording)?;
+        // The kernel reports a loss only with the next record that fits, and there may be none.
+        let reported = self.handler.reported_loss;
+        recording.lose(Loss {
+            samples: totals.lost_samples.saturating_sub(reported.samples),
+            events: totals.lost_events.saturating_sub(reported.events),
+            ..Loss::default()
+        });
+        let counts_cpu_time = self.streams.plan.sampling.is_some_and(|it| it.event.is_cpu_time());
+        if counts_cpu_time && self.target != Target::System && !self.handler.saw_duplicates {
+            recording.end.cpu_ns = Some(totals.count);
+        }
+        Ok(())
+    }
+}
+
+impl Handler {
+    fn handle(&mut self, at: Position, bytes: &[u8], recording: &mut Recording) -> Result<()> {
+        let Some(record) = records::parse(bytes, &self.plan) else {
+            recording.lose(Loss { events: 1, ..Loss::default() });
+            return Ok(());
+        };
+        if self.is_duplicate(at, &record) {
+            return Ok(());
+        }
+        let stamp = Stamp::new(self.monotonic(record.time), record.pid).on_cpu(at.cpu as i16);
+        let Recording { writer, processes, .. } = recording;
+        match record.body {
+            Body::Lost(count) => {
+                self.is_behind |= !at.holds_samples || !self.plan.separate_tracking;
+                let (samples, events) = if at.holds_samples { (count, 0) } else { (0, count) };
+                let loss = Loss { samples, events, ..Loss::default() };
+                self.reported_loss.add(loss);
+                recording.lose(loss);
+            }
+            Body::Throttle => recording.lose(Loss { throttles: 1, ..Loss::default() }),
+            // Idle is excluded, so this is a process that has no id in this PID namespace.
+            Body::Sample(_) if record.pid == Pid(0) => {
+                recording.lose(Loss { outside: 1, ..Loss::default() });
+            }
+            Body::Sample(sample) => {
+                let stack = self.stacks.build(&sample, processes.get(writer, stamp)?);
+                recording.sample(stamp, record.tid, stack)?;
+            }
+            _ if record.pid.0 <= 0 => {}
+            Body::Map(map) => processes.map(writer, stamp, &map)?,
+            Body::Name { name, is_exec: true } => processes.exec(writer, stamp, name)?,
+            Body::Name { name, .. } => processes.rename(writer, stamp, record.tid, name)?,
+            Body::Fork { pid, tid } => processes.fork(writer, stamp, record.tid, pid, tid)?,
+            Body::Exit => {
+                self.owners.as_mut().map(|owners| owners.remove(&record.tid));
+                processes.thread_exit(writer, stamp, record.tid)?;
+            }
+            Body::Other => {}
+        }
+        Ok(())
+    }
+
+    fn is_duplicate(&mut self, at: Position, record: &Record<'_>) -> bool {
+        let Some(owners) = &mut self.owners else { return false };
+        // Handling these twice does no harm, and they may tell of another thread than the running one.
+        if matches!(record.body, Body::Lost(_) | Body::Name { .. } | Body::Exit | Body::Other) {
+            return false;
+        }
+        let owner = owners.entry(record.tid).or_default().entry(at.ring).or_insert(record.event);
+        self.saw_duplicates |= *owner != record.event;
+        *owner != record.event
+    }
+
+    /// Old kernels stamp records by a clock of their own, and a time namespace shifts this one's.
+    fn monotonic(&mut self, time: u64) -> Nanos {
+        let offset = *self.clock_offset.get_or_insert_with(|| {
+            let is_same_clock = (self.started.0..=now().0).contains(&(time as i64));
+            if is_same_clock { 0 } else { now().0 - time as i64 }
+        });
+        Nanos(time as i64 + offset)
+    }
+}

@@ -1,0 +1,168 @@
+//! The kernel's records, in the one layout that `attr` asks for.
+
+use perf_event_open_sys::bindings as sys;
+use syscap_format::{Pid, Tid};
+use syscap_rt::unwind::Registers;
+
+use super::Plan;
+use crate::record::modules::{FileId, MapRecord};
+use crate::symbols::hex;
+
+const HEADER: usize = 8;
+/// The thread, the time and the event: first in a sample, and last in every other record.
+const IDENTITY: usize = 24;
+
+pub struct Record<'a> {
+    /// The thread that the record is about; for a fork, the one that forked.
+    pub pid: Pid,
+    pub tid: Tid,
+    pub time: u64,
+    /// The event that the recorder opened, also where a child's copy of it wrote the record.
+    pub event: u64,
+    pub body: Body<'a>,
+}
+
+pub enum Body<'a> {
+    Sample(Sample<'a>),
+    Map(MapRecord),
+    Name { name: String, is_exec: bool },
+    Fork { pid: Pid, tid: Tid },
+    Exit,
+    Lost(u64),
+    Throttle,
+    Other,
+}
+
+pub struct Sample<'a> {
+    /// The kernel's own walk, with context markers.
+    pub chain: &'a [[u8; 8]],
+    pub user: UserState<'a>,
+}
+
+pub enum UserState<'a> {
+    /// Nothing was asked for, or the thread has no user side.
+    None,
+    /// The registers, and the stack from its pointer on.
+    Copied(Registers, &'a [u8]),
+    /// The instruction pointer of a 32-bit program.
+    OtherAbi(u64),
+}
+
+/// From a record's first word: its length, and where in it its time is.
+pub fn len_and_time_offset(header: [u8; HEADER]) -> Option<(usize, usize)> {
+    let mut fields = Fields(&header);
+    let (kind, _, len) = (fields.u32()?, fields.u16()?, usize::from(fields.u16()?));
+    let identity =
+        if kind == sys::PERF_RECORD_SAMPLE { HEADER } else { len.checked_sub(IDENTITY)? };
+    (len >= HEADER + IDENTITY).then_some((len, identity + 8))
+}
+
+pub fn parse<'a>(bytes: &'a [u8], plan: &Plan) -> Option<Record<'a>> {
+    let mut fields = Fields(bytes);
+    let (kind, misc, _) = (fields.u32()?, u32::from(fields.u16()?), fields.u16()?);
+    let mut identity = match kind {
+        sys::PERF_RECORD_SAMPLE => Fields(fields.bytes(IDENTITY)?),
+        _ => Fields(bytes.last_chunk::<IDENTITY>()?),
+    };
+    let (mut pid, mut tid) = identity.thread()?;
+    let (time, event) = (identity.u64()?, identity.u64()?);
+    let body = match kind {
+        sys::PERF_RECORD_SAMPLE => Body::Sample(sample(fields, plan.stack_copy > 0)?),
+        sys::PERF_RECORD_MMAP | sys::PERF_RECORD_MMAP2 => {
+            (pid, tid) = fields.thread()?;
+            Body::Map(map(fields, kind, misc)?)
+        }
+        sys::PERF_RECORD_COMM => {
+            (pid, tid) = fields.thread()?;
+            let name = String::from_utf8_lossy(fields.text()).into_owned();
+            Body::Name { name, is_exec: misc & sys::PERF_RECORD_MISC_COMM_EXEC != 0 }
+        }
+        sys::PERF_RECORD_FORK | sys::PERF_RECORD_EXIT => {
+            let [its_pid, _, its_tid] =
+                [fields.u32()?, fields.u32()?, fields.u32()?].map(|id| id as i32);
+            if kind == sys::PERF_RECORD_FORK {
+                Body::Fork { pid: Pid(its_pid), tid: Tid(its_tid) }
+            } else {
+                (pid, tid) = (Pid(its_pid), Tid(its_tid));
+                Body::Exit
+            }
+        }
+        sys::PERF_RECORD_LOST => fields.u64().and_then(|_event| fields.u64()).map(Body::Lost)?,
+        sys::PERF_RECORD_LOST_SAMPLES => Body::Lost(fields.u64()?),
+        sys::PERF_RECORD_THROTTLE => Body::Throttle,
+        _ => Body::Other,
+    };
+    Some(Record { pid, tid, time, event, body })
+}
+
+fn sample(mut fields: Fields<'_>, has_copy: bool) -> Option<Sample<'_>> {
+    let count = fields.u64()?;
+    let chain = fields.bytes((count as usize).checked_mul(8)?)?.as_chunks().0;
+    let abi = if has_copy { fields.u64()? as u32 } else { sys::PERF_SAMPLE_REGS_ABI_NONE };
+    if abi == sys::PERF_SAMPLE_REGS_ABI_NONE {
+        return Some(Sample { chain, user: UserState::None });
+    }
+    // The kernel's order is ax, bx, cx, dx, si, di, bp, sp, ip, r8 to r15.
+    let mut registers = Registers::default();
+    for dwarf_number in [0, 3, 2, 1, 4, 5, 6, 7, 16, 8, 9, 10, 11, 12, 13, 14, 15] {
+        registers.0[dwarf_number] = fields.u64()?;
+    }
+    if abi != sys::PERF_SAMPLE_REGS_ABI_64 {
+        return Some(Sample { chain, user: UserState::OtherAbi(registers.pc()) });
+    }
+    let room = fields.u64()? as usize;
+    let stack = fields.bytes(room)?;
+    let copied = if room > 0 { fields.u64()? as usize } else { 0 };
+    Some(Sample { chain, user: UserState::Copied(registers, stack.get(..copied)?) })
+}
+
+fn map(mut fields: Fields<'_>, kind: u32, misc: u32) -> Option<MapRecord> {
+    let (start, len, offset) = (fields.u64()?, fields.u64()?, fields.u64()?);
+    let mut file = FileId::Unknown;
+    if kind == sys::PERF_RECORD_MMAP2 {
+        let mut id = Fields(fields.bytes(24)?);
+        file = if misc & sys::PERF_RECORD_MISC_MMAP_BUILD_ID != 0 {
+            let len = id.bytes(4)?[0];
+            id.bytes(len.into())
+                .filter(|id| !id.is_empty())
+                .map_or(file, |id| FileId::BuildId(hex(id)))
+        } else {
+            FileId::Inode { device: (id.u32()?, id.u32()?), inode: id.u64()? }
+        };
+        let _protection_and_flags = fields.u64()?;
+    }
+    Some(MapRecord {
+        addresses: start..start.checked_add(len)?,
+        offset,
+        file,
+        path: fields.text().to_vec(),
+    })
+}
+
+struct Fields<'a>(&'a [u8]);
+
+impl<'a> Fields<'a> {
+    fn bytes(&mut self, len: usize) -> Option<&'a [u8]> {
+        self.0.split_off(..len)
+    }
+
+    fn u16(&mut self) -> Option<u16> {
+        self.bytes(2)?.try_into().ok().map(u16::from_ne_bytes)
+    }
+
+    fn u32(&mut self) -> Option<u32> {
+        self.bytes(4)?.try_into().ok().map(u32::from_ne_bytes)
+    }
+
+    fn u64(&mut self) -> Option<u64> {
+        self.bytes(8)?.try_into().ok().map(u64::from_ne_bytes)
+    }
+
+    fn thread(&mut self) -> Option<(Pid, Tid)> {
+        Some((Pid(self.u32()? as i32), Tid(self.u32()? as i32)))
+    }
+
+    fn text(&self) -> &'a [u8] {
+        self.0.split(|&byte| byte == 0).next().unwrap_or_default()
+    }
+}

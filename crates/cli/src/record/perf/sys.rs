@@ -1,0 +1,92 @@
+//! The system calls of perf events.
+
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd};
+
+use perf_event_open_sys::bindings::{PERF_FLAG_FD_CLOEXEC, perf_event_attr};
+use perf_event_open_sys::{ioctls, perf_event_open};
+use syscap_format::Tid;
+
+/// Whom an event watches.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Task {
+    Recorder,
+    Thread(Tid),
+    All,
+}
+
+/// One open event on one CPU.
+pub struct Counter(File);
+
+impl Counter {
+    pub fn open(mut attr: perf_event_attr, task: Task, cpu: u32) -> io::Result<Self> {
+        let pid = match task {
+            Task::Recorder => 0,
+            Task::Thread(tid) => tid.0,
+            Task::All => -1,
+        };
+        attr.size = size_of::<perf_event_attr>() as u32;
+        // SAFETY: `attr` is as long as it says and holds no pointer; the descriptor is new.
+        unsafe {
+            match perf_event_open(&mut attr, pid, cpu as i32, -1, PERF_FLAG_FD_CLOEXEC.into()) {
+                ..0 => Err(io::Error::last_os_error()),
+                fd => Ok(Self(File::from_raw_fd(fd))),
+            }
+        }
+    }
+
+    /// Switches it and all that children inherited from it.
+    pub fn switch(&self, on: bool) -> io::Result<()> {
+        let request = if on { ioctls::ENABLE } else { ioctls::DISABLE };
+        // SAFETY: neither request takes a pointer.
+        check(unsafe { request(self.0.as_raw_fd(), 0) })
+    }
+
+    /// Sends its records to the ring that is mapped from `ring`.
+    pub fn redirect(&self, ring: BorrowedFd<'_>) -> io::Result<()> {
+        // SAFETY: the request takes a descriptor, not a pointer.
+        check(unsafe { ioctls::SET_OUTPUT(self.0.as_raw_fd(), ring.as_raw_fd()) })
+    }
+
+    /// Its count, and the records that it lost if it was opened to tell.
+    pub fn read(&self) -> io::Result<(u64, u64)> {
+        let mut words = [[0; 8]; 2];
+        // The kernel answers in one piece, which is shorter without the losses.
+        let _len = (&self.0).read(words.as_flattened_mut())?;
+        Ok((u64::from_ne_bytes(words[0]), u64::from_ne_bytes(words[1])))
+    }
+}
+
+impl AsFd for Counter {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+fn check(result: i32) -> io::Result<()> {
+    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
+}
+
+pub fn online_cpus() -> Vec<u32> {
+    let listed = fs::read_to_string("/sys/devices/system/cpu/online").map(|list| cpu_list(&list));
+    listed.ok().filter(|cpus| !cpus.is_empty()).unwrap_or_else(|| {
+        let stat = fs::read_to_string("/proc/stat").unwrap_or_default();
+        let number = |line: &str| line.strip_prefix("cpu")?.split(' ').next()?.parse().ok();
+        stat.lines().filter_map(number).collect()
+    })
+}
+
+/// Reads a list such as `0-3,8`.
+pub fn cpu_list(list: &str) -> Vec<u32> {
+    let range = |part: &str| {
+        let (first, last) = part.split_once('-').unwrap_or((part, part));
+        Some(first.parse::<u32>().ok()?..=last.parse().ok()?)
+    };
+    list.trim().split(',').filter_map(range).flatten().collect()
+}
+
+/// The number in `/proc/sys/kernel/NAME`.
+pub fn setting(name: &str) -> Option<i64> {
+    fs::read_to_string(format!("/proc/sys/kernel/{name}")).ok()?.trim().parse().ok()
+}

@@ -1,0 +1,79 @@
+//! One process as the recorder knows it at the moment.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use foldhash::{HashMap, HashSet};
+use syscap_format::{Nanos, Tid};
+use syscap_rt::unwind::{AddressSpace, Place};
+
+use super::modules::Module;
+use crate::address_map::AddressMap;
+use crate::symbols::Binary;
+
+#[derive(Default)]
+pub struct Process {
+    pub command_line: String,
+    /// When it forked, as long as no frame names it. Most children `exec` before they are sampled.
+    pub unnamed_since: Option<Nanos>,
+    /// Those that have not ended.
+    pub threads: HashMap<Tid, Thread>,
+    pub exited: Option<Nanos>,
+    pub maps: AddressMap<Arc<Module>>,
+    /// See [`AddressSpace::version`].
+    pub version: u32,
+    /// The addresses that were sent to be named under this version, and whether as a leaf.
+    pub seen: HashSet<(u64, bool)>,
+}
+
+pub struct Thread {
+    pub name: String,
+    /// Whether the capture has this name. Only threads that are sampled get there.
+    pub is_written: bool,
+}
+
+impl Thread {
+    pub fn new(name: String) -> Self {
+        Self { name, is_written: false }
+    }
+}
+
+impl Process {
+    /// The library at `address`, for messages.
+    pub fn library_at(&self, address: u64) -> &str {
+        self.maps.find(address).map_or(crate::symbols::UNKNOWN, |mapping| mapping.module.library())
+    }
+
+    /// The binary at `address`, and the offset in its file.
+    fn binary_at(&self, address: u64) -> Option<(&Binary, u64)> {
+        let mapping = self.maps.find(address)?;
+        Some((mapping.module.binary.as_ref()?, mapping.offset_of(address)))
+    }
+}
+
+impl AddressSpace for Process {
+    fn version(&self) -> u32 {
+        self.version
+    }
+
+    fn place(&self, address: u64) -> Place<'_> {
+        match self.binary_at(address) {
+            Some((binary, offset)) => {
+                binary.address_of(offset).map_or(Place::Bare, |address| binary.place(address))
+            }
+            None if self.maps.find(address).is_some() => Place::Bare,
+            None => Place::Unmapped,
+        }
+    }
+
+    fn code(&self, range: Range<u64>) -> Option<&[u8]> {
+        let (binary, offset) = self.binary_at(range.start)?;
+        binary.bytes_at(offset, range.end.checked_sub(range.start)?)
+    }
+
+    fn function_start(&self, address: u64) -> Option<u64> {
+        let (binary, offset) = self.binary_at(address)?;
+        let linked = binary.address_of(offset)?;
+        address.checked_sub(linked - binary.symbol_at(linked)?.0)
+    }
+}

@@ -1,0 +1,244 @@
+//! Follows processes through fork, exec, mmap and exit, and writes the frames that tell of them.
+
+use anyhow::Result;
+use foldhash::HashMap;
+use syscap_format::{Nanos, Pid, Stamp, Tid, Writer};
+
+use super::modules::{MapRecord, Modules};
+use super::process::{Process, Thread};
+use super::{now, procfs};
+use crate::address_map::{Change, Mapping};
+use crate::capture::extension;
+
+/// The kernel cuts a thread's name to this many bytes.
+const LONGEST_THREAD_NAME: usize = 15;
+/// How long after `exec` a process may take to show its arguments.
+const ARGUMENTS_PATIENCE: Nanos = Nanos(200_000_000);
+/// A process is still sampled for a moment after its exit is reported.
+const AFTERLIFE: Nanos = Nanos(2_000_000_000);
+
+#[derive(Default)]
+pub struct Processes {
+    all: HashMap<Pid, Process>,
+    modules: Modules,
+    last_version: u32,
+    /// Execs whose arguments have not been read, with their times and the programs' short names.
+    fresh_execs: HashMap<Pid, (Nanos, String)>,
+    /// The arguments that the recorder itself is about to give a process.
+    expected: Option<(Pid, Vec<Vec<u8>>)>,
+}
+
+impl Processes {
+    /// The process, taken from `/proc` if nothing has told of it.
+    pub fn get(&mut self, writer: &mut Writer, stamp: Stamp) -> Result<&mut Process> {
+        if !self.all.contains_key(&stamp.pid) {
+            self.adopt(writer, stamp)?;
+        }
+        Ok(self.all.entry(stamp.pid).or_default())
+    }
+
+    /// Takes in a process that is already running, or catches up with one after lost records.
+    pub fn adopt(&mut self, writer: &mut Writer, stamp: Stamp) -> Result<()> {
+        let pid = stamp.pid;
+        let version = self.new_version();
+        let process =
+            self.all.entry(pid).or_insert_with(|| Process { version, ..Process::default() });
+        let Some(name) = procfs::thread_name(pid, pid.into()) else {
+            process.threads.clear();
+            return self.exit_if_empty(writer, stamp);
+        };
+        let named = |tid| Some((tid, Thread::new(procfs::thread_name(pid, tid)?)));
+        process.threads = procfs::threads(pid).into_iter().filter_map(named).collect();
+        let parent = procfs::parent(pid).map(|parent| parent.0);
+        let program = extension::Program { name, exec: false, parent };
+        describe(process, writer, stamp, program, &procfs::arguments(pid))?;
+        procfs::code_maps(pid).iter().try_for_each(|map| self.map(writer, stamp, map))
+    }
+
+    pub fn catch_up(&mut self, writer: &mut Writer, time: Nanos) -> Result<()> {
+        let running = self.all.iter().filter(|(_, process)| process.exited.is_none());
+        let running: Vec<Pid> = running.map(|(&pid, _)| pid).collect();
+        running.into_iter().try_for_each(|pid| self.adopt(writer, Stamp::new(time, pid)))
+    }
+
+    pub fn expect(&mut self, pid: Pid, arguments: Vec<Vec<u8>>) {
+        self.expected = Some((pid, arguments));
+    }
+
+    /// The thread `by` of the stamp's process started `tid`, in the process `pid`.
+    pub fn fork(
+        &mut self,
+        writer: &mut Writer,
+        stamp: Stamp,
+        by: Tid,
+        pid: Pid,
+        tid: Tid,
+    ) -> Result<()> {
+        let version = self.new_version();
+        if pid != stamp.pid {
+            // The child takes its name from the parent's, so that must be in the capture first.
+            self.settle_exec(writer, stamp.pid, true)?;
+        }
+        let parent = self.get(writer, stamp)?;
+        let thread =
+            Thread::new(parent.threads.get(&by).map(|it| it.name.clone()).unwrap_or_default());
+        if pid == stamp.pid {
+            parent.threads.insert(tid, thread);
+            return Ok(());
+        }
+        let child = Process {
+            command_line: parent.command_line.clone(),
+            unnamed_since: Some(stamp.time),
+            threads: [(tid, thread)].into_iter().collect(),
+            maps: parent.maps.clone(),
+            version,
+            ..Process::default()
+        };
+        self.all.insert(pid, child);
+        Ok(writer.fork(stamp, pid)?)
+    }
+
+    pub fn exec(&mut self, writer: &mut Writer, stamp: Stamp, name: String) -> Result<()> {
+        self.write_exec(writer, stamp.pid, &[])?;
+        let threads = [(stamp.pid.into(), Thread::new(name.clone()))].into_iter().collect();
+        let version = self.new_version();
+        self.all.insert(stamp.pid, Process { threads, version, ..Process::default() });
+        self.fresh_execs.insert(stamp.pid, (stamp.time, name));
+        match self.expected.take_if(|(pid, _)| *pid == stamp.pid) {
+            Some((pid, arguments)) => self.write_exec(writer, pid, &arguments),
+            None => Ok(()),
+        }
+    }
+
+    pub fn rename(
+        &mut self,
+        writer: &mut Writer,
+        stamp: Stamp,
+        tid: Tid,
+        name: String,
+    ) -> Result<()> {
+        let thread =
+            self.get(writer, stamp)?.threads.entry(tid).or_insert(Thread::new(String::new()));
+        thread.name = name;
+        // A thread that was sampled under its old name may never be sampled again.
+        if thread.is_written {
+            extension::Thread { tid: tid.0, name: thread.name.clone() }.write(writer, stamp)?;
+        }
+        Ok(())
+    }
+
+    pub fn map(&mut self, writer: &mut Writer, stamp: Stamp, map: &MapRecord) -> Result<()> {
+        let module = self.modules.get(stamp.pid, map);
+        // Offsets mean nothing without a file. This one lets neighbouring pieces agree.
+        let is_anonymous = module.path == crate::symbols::ANONYMOUS;
+        let offset = if is_anonymous { map.addresses.start } else { map.offset };
+        let version = self.new_version();
+        let process = self.get(writer, stamp)?;
+        let mapping = Mapping { addresses: map.addresses.clone(), offset, module: module.clone() };
+        match process.maps.insert(mapping) {
+            Change::Nothing => return Ok(()),
+            Change::Added => {}
+            Change::Replaced => {
+                process.version = version;
+                process.seen.clear();
+            }
+        }
+        let build_id = module.build_id.as_deref();
+        Ok(writer.map(
+            stamp,
+            map.addresses.clone(),
+            offset,
+            module.inode,
+            &module.path,
+            build_id,
+        )?)
+    }
+
+    pub fn thread_exit(&mut self, writer: &mut Writer, stamp: Stamp, tid: Tid) -> Result<()> {
+        if let Some(process) = self.all.get_mut(&stamp.pid) {
+            process.threads.remove(&tid);
+        }
+        self.exit_if_empty(writer, stamp)
+    }
+
+    fn exit_if_empty(&mut self, writer: &mut Writer, stamp: Stamp) -> Result<()> {
+        let Some(process) = self.all.get_mut(&stamp.pid) else { return Ok(()) };
+        if process.threads.is_empty() && process.exited.is_none() {
+            process.exited = Some(stamp.time);
+            self.settle_exec(writer, stamp.pid, true)?;
+            writer.exit(stamp)?;
+        }
+        Ok(())
+    }
+
+    /// Whether [`settle_execs`](Self::settle_execs) should be called again very soon.
+    pub fn awaits_arguments(&self) -> bool {
+        !self.fresh_execs.is_empty()
+    }
+
+    /// The kernel reports an `exec` before the new program has its arguments, and never reports
+    /// those. They have to be caught in `/proc` between then and the program's end.
+    pub fn settle_execs(&mut self, writer: &mut Writer, is_last_chance: bool) -> Result<()> {
+        let fresh: Vec<_> = self.fresh_execs.iter().map(|(&pid, &(time, _))| (pid, time)).collect();
+        fresh.into_iter().try_for_each(|(pid, time)| {
+            self.settle_exec(writer, pid, is_last_chance || now().0 - time.0 > ARGUMENTS_PATIENCE.0)
+        })
+    }
+
+    fn settle_exec(&mut self, writer: &mut Writer, pid: Pid, is_last_chance: bool) -> Result<()> {
+        let Some((_, at_exec)) = self.fresh_execs.get(&pid) else { return Ok(()) };
+        let mut arguments = procfs::arguments(pid);
+        // Under another name it may have gone on to the next program already.
+        let known = self.all.get(&pid).and_then(|process| process.threads.get(&pid.into()));
+        let name = known.map_or(at_exec, |thread| &thread.name);
+        if !arguments.is_empty() && procfs::thread_name(pid, pid.into()).as_ref() != Some(name) {
+            arguments.clear();
+        }
+        if arguments.is_empty() && !is_last_chance {
+            return Ok(());
+        }
+        self.write_exec(writer, pid, &arguments)
+    }
+
+    fn write_exec(&mut self, writer: &mut Writer, pid: Pid, arguments: &[Vec<u8>]) -> Result<()> {
+        let (Some((time, name)), Some(process)) =
+            (self.fresh_execs.remove(&pid), self.all.get_mut(&pid))
+        else {
+            return Ok(());
+        };
+        let program = extension::Program { name, exec: true, parent: None };
+        describe(process, writer, Stamp::new(time, pid), program, arguments)
+    }
+
+    pub fn forget_exited(&mut self) {
+        let long_ago = Nanos(now().0 - AFTERLIFE.0);
+        self.all.retain(|_, process| process.exited.is_none_or(|time| time > long_ago));
+    }
+
+    fn new_version(&mut self) -> u32 {
+        self.last_version = self.last_version.checked_add(1).unwrap_or(1);
+        self.last_version
+    }
+}
+
+/// Writes which program a process runs. `program` has the kernel's short name for it.
+fn describe(
+    process: &mut Process,
+    writer: &mut Writer,
+    stamp: Stamp,
+    mut program: extension::Program,
+    arguments: &[Vec<u8>],
+) -> Result<()> {
+    if program.name.len() == LONGEST_THREAD_NAME {
+        // A script's name follows its interpreter's, and perhaps one option.
+        let words = arguments.iter().take(3).map(|argument| String::from_utf8_lossy(argument));
+        let mut names = words.map(|word| crate::symbols::library_name(&word).to_owned());
+        program.name = names.find(|name| name.starts_with(&program.name)).unwrap_or(program.name);
+        program.name = crate::text::at_most_bytes(program.name, 255);
+    }
+    process.command_line =
+        if arguments.is_empty() { program.name.clone() } else { procfs::command_line(arguments) };
+    process.unnamed_since = None;
+    program.write(writer, stamp)?;
+    Ok(writer.process(stamp, &process.command_line)?)
+}

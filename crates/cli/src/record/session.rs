@@ -1,0 +1,267 @@
+//! One recording, from its first event to its command's end.
+
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use rustix::event::{PollFd, PollFlags, Timespec};
+use syscap_format::{Pid, Stamp};
+
+use super::child::Child;
+use super::inherited::Inherited;
+use super::signals::Signals;
+use super::status::StatusLine;
+use super::{Options, Recording, Source, Target, now, perf, procfs};
+use crate::capture::{Output, extension};
+use crate::text::{self, say};
+
+const FLUSH_EVERY: Duration = Duration::from_millis(500);
+/// How soon the recorder sees that attached processes have ended.
+const WATCH_EVERY: Duration = Duration::from_millis(50);
+/// A request to end counts as repeated if it comes within this range of the last. Sooner, it is the
+/// same one, sent to the recorder and to its group.
+const REPEAT: std::ops::Range<Duration> = Duration::from_millis(30)..Duration::from_secs(10);
+
+pub struct Session<'a> {
+    options: &'a Options,
+    inherited: Inherited,
+    signals: Signals,
+    status: StatusLine,
+    child: Option<Child>,
+    /// When a signal last asked the command to end.
+    asked_to_end: Option<Instant>,
+    /// The signal that made the recorder give up on the command.
+    given_up: Option<i32>,
+}
+
+impl<'a> Session<'a> {
+    pub fn new(options: &'a Options) -> Result<Self> {
+        Ok(Self {
+            options,
+            inherited: Inherited::take_over(),
+            signals: Signals::block().context("cannot take signals")?,
+            status: StatusLine::new(!options.quiet),
+            child: None,
+            asked_to_end: None,
+            given_up: None,
+        })
+    }
+
+    /// Records until the target ends, the time is up or the user says so. The command may still be
+    /// running afterwards, also after an error.
+    pub fn record(&mut self) -> Result<Output> {
+        let recorded = self.record_all();
+        self.status.clear();
+        recorded
+    }
+
+    /// Waits for the command, and returns the status to exit with.
+    pub fn wait(&mut self) -> u8 {
+        let mut has_said = self.options.quiet;
+        loop {
+            self.take_signals();
+            let Some(child) = &mut self.child else { return 0 };
+            match (child.exit(), self.given_up) {
+                (Some(exit), _) => return exit.status,
+                (None, Some(signal)) => {
+                    say!("the command is left running, as process {}", child.pid);
+                    return 128 + signal as u8;
+                }
+                (None, None) if !std::mem::replace(&mut has_said, true) => {
+                    say!("the recording is over; waiting for the command to end");
+                }
+                (None, None) => wait_for(&[self.signals.as_fd()], FLUSH_EVERY),
+            }
+        }
+    }
+
+    fn record_all(&mut self) -> Result<Output> {
+        let options = self.options;
+        let (mut output, writer) = Output::create(&options.output)?;
+        let mut how = describe(options);
+        let mut sources: Vec<Box<dyn Source>> = Vec::new();
+        match perf::Perf::open(&options.target, options.sampling.as_ref(), &mut how) {
+            Ok(perf) => sources.push(Box::new(perf)),
+            Err(_) if options.sampling.is_none() && options.target == Target::Command => {
+                how.notes.push("perf events are not allowed, so children were not followed".into());
+            }
+            Err(error) => return Err(error),
+        }
+        let is_followed = !sources.is_empty();
+
+        let mut recording = Recording::start(writer, &how)?;
+        sources.iter_mut().try_for_each(|source| source.start(&mut recording))?;
+        recording.flush().with_context(|| options.output.display().to_string())?;
+        if !options.quiet {
+            say!("{}", announcement(&how, options));
+            how.notes.iter().for_each(|note| say!("{note}"));
+        }
+        self.launch(&mut recording, is_followed)?;
+        output.publish()?;
+        // Falling behind loses samples. Only a privileged user gets this; the command does not.
+        let _ = rustix::process::setpriority_process(None, -10);
+
+        let rest = || {
+            self.follow(&mut sources, &mut recording, &output)?;
+            sources.iter_mut().try_for_each(|source| source.finish(&mut recording))?;
+            self.note_exit(&mut recording, is_followed)?;
+            recording.finish(|| {
+                self.status.show(|| " syscap: finding names; Ctrl-C goes on without them ".into());
+                !std::iter::from_fn(|| self.signals.take()).any(|signal| signal.asks_to_end())
+            })
+        };
+        let path = options.output.display();
+        rest()
+            .with_context(|| format!("the recording stopped early; {path} has what came before"))?;
+        Ok(output)
+    }
+
+    fn launch(&mut self, recording: &mut Recording, is_followed: bool) -> Result<()> {
+        let Some((program, arguments)) = self.options.command.split_first() else { return Ok(()) };
+        let mut command = Command::new(program);
+        command.args(arguments);
+        let before = now();
+        let pid = self.child.insert(Child::launch(command, self.inherited)?).pid;
+        recording.processes.expect(pid, command_words(self.options));
+        if !is_followed {
+            let name = crate::symbols::library_name(&program.to_string_lossy()).to_owned();
+            recording.processes.exec(&mut recording.writer, Stamp::new(before, pid), name)?;
+        }
+        Ok(())
+    }
+
+    fn follow(
+        &mut self,
+        sources: &mut [Box<dyn Source>],
+        recording: &mut Recording,
+        output: &Output,
+    ) -> Result<()> {
+        let started = Instant::now();
+        let deadline = self.options.duration.and_then(|duration| started.checked_add(duration));
+        let (mut next_flush, mut next_watch) = (started + FLUSH_EVERY, started);
+        loop {
+            let until = deadline.map_or(next_flush, |deadline| deadline.min(next_flush));
+            let mut patience = until.saturating_duration_since(Instant::now());
+            if recording.processes.awaits_arguments() {
+                patience = patience.min(Duration::from_millis(1));
+            } else if matches!(self.options.target, Target::Processes(_)) {
+                patience = patience.min(WATCH_EVERY);
+            }
+            let mut wakeups: Vec<_> = sources.iter().flat_map(|source| source.wakeups()).collect();
+            wakeups.push(self.signals.as_fd());
+            wait_for(&wakeups, patience);
+
+            sources.iter_mut().try_for_each(|source| source.drain(recording))?;
+            recording.settle()?;
+            let was_signalled = self.take_signals();
+            let now = Instant::now();
+            let mut is_over = self.given_up.is_some()
+                || deadline.is_some_and(|deadline| now >= deadline)
+                || (was_signalled
+                    && self.child.as_mut().is_some_and(|child| child.exit().is_some()));
+            if let Target::Processes(pids) = &self.options.target
+                && now >= next_watch
+            {
+                next_watch = now + WATCH_EVERY;
+                is_over |= !pids.iter().any(|&pid| procfs::is_running(pid));
+            }
+            if is_over {
+                return Ok(());
+            }
+            if now >= next_flush {
+                next_flush = now + FLUSH_EVERY;
+                recording.flush()?;
+                let is_ending = self.asked_to_end.is_some_and(|at| at.elapsed() < REPEAT.end);
+                self.status.show(|| progress(started, recording, output, is_ending));
+            }
+        }
+    }
+
+    /// Passes signals on to the command, and notes when to stop without it. Returns whether any came.
+    fn take_signals(&mut self) -> bool {
+        let mut any = false;
+        while let Some(signal) = self.signals.take() {
+            any = true;
+            if let Some(child) = self.child.as_ref().filter(|_| signal.is_meant_for_command()) {
+                child.signal(signal.number);
+            }
+            if signal.asks_to_end() {
+                let earlier = self.asked_to_end.replace(Instant::now());
+                if self.child.is_none() || earlier.is_some_and(|at| REPEAT.contains(&at.elapsed()))
+                {
+                    self.given_up = Some(signal.number);
+                }
+            }
+        }
+        any
+    }
+
+    fn note_exit(&mut self, recording: &mut Recording, is_followed: bool) -> Result<()> {
+        let child = self.child.as_mut().filter(|_| self.options.target == Target::Command);
+        let Some((pid, Some(exit))) = child.map(|child| (child.pid, child.exit())) else {
+            return Ok(());
+        };
+        // Each count misses something: perf's the end of each exit, this one children left unwaited.
+        let end = &mut recording.end;
+        end.cpu_ns = end.cpu_ns.max(Some(exit.user_ns + exit.system_ns));
+        end.system_ns = Some(exit.system_ns);
+        end.exit_status = Some(exit.status);
+        if !is_followed {
+            let stamp = Stamp::new(now(), pid);
+            recording.processes.thread_exit(&mut recording.writer, stamp, pid.into())?;
+        }
+        Ok(())
+    }
+}
+
+/// Returns early when a descriptor is readable. Failing is no different from waking early.
+fn wait_for(descriptors: &[BorrowedFd<'_>], patience: Duration) {
+    let mut polled: Vec<_> = descriptors.iter().map(|fd| PollFd::new(fd, PollFlags::IN)).collect();
+    let _ = rustix::event::poll(&mut polled, Timespec::try_from(patience).ok().as_ref());
+}
+
+fn command_words(options: &Options) -> Vec<Vec<u8>> {
+    options.command.iter().map(|word| word.as_bytes().to_vec()).collect()
+}
+
+fn describe(options: &Options) -> extension::Recording {
+    let target = match &options.target {
+        Target::Command => procfs::command_line(&command_words(options)),
+        Target::Processes(pids) => {
+            let name = |&pid: &Pid| procfs::thread_name(pid, pid.into()).unwrap_or_default();
+            let each: Vec<_> = pids.iter().map(|pid| format!("{} ({pid})", name(pid))).collect();
+            each.join(", ")
+        }
+        Target::System => "the whole system".into(),
+    };
+    let system = rustix::system::uname();
+    extension::Recording {
+        recorder: env!("CARGO_PKG_VERSION").into(),
+        sampler: "none".into(),
+        target: text::at_most_bytes(target, 2000),
+        host: system.nodename().to_string_lossy().into(),
+        kernel_release: system.release().to_string_lossy().into(),
+        architecture: std::env::consts::ARCH.into(),
+        boot_id: crate::symbols::boot_id().into(),
+        pid_namespace: procfs::pid_namespace(),
+        ..Default::default()
+    }
+}
+
+fn announcement(how: &extension::Recording, options: &Options) -> String {
+    let mut line = format!("recording {}", how.method());
+    if options.command.is_empty() && options.duration.is_none() {
+        line += "; Ctrl-C stops";
+    }
+    line
+}
+
+fn progress(started: Instant, recording: &Recording, output: &Output, is_ending: bool) -> String {
+    let (kept, lost) = recording.progress();
+    let (seconds, size) = (started.elapsed().as_secs(), text::bytes(output.size()));
+    let (kept, lost) = (text::count(kept), text::count(lost));
+    let hint = if is_ending { "; Ctrl-C again stops recording" } else { "" };
+    format!(" syscap: {seconds} s, {kept} samples, {lost} lost, {size}{hint} ")
+}

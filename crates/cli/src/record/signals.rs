@@ -1,0 +1,73 @@
+//! Signals to the recorder, read from a descriptor so that no handler runs.
+
+use std::ffi::c_int;
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+
+use libc::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGXFSZ};
+
+use super::inherited::is_ignored;
+
+pub struct Signals(OwnedFd);
+
+#[derive(Clone, Copy)]
+pub struct Signal {
+    pub number: c_int,
+    /// Whether it was typed, in which case the terminal sent it to the command too.
+    was_typed: bool,
+}
+
+impl Signal {
+    pub fn asks_to_end(self) -> bool {
+        // A shell starts a background job with the keys ignored.
+        [SIGINT, SIGTERM, SIGHUP, SIGQUIT].contains(&self.number)
+            && !(self.was_typed && is_ignored(self.number))
+    }
+
+    /// Whether the command would have got it, had it been started in the recorder's place.
+    pub fn is_meant_for_command(self) -> bool {
+        !self.was_typed && ![SIGCHLD, SIGXFSZ].contains(&self.number)
+    }
+}
+
+impl Signals {
+    /// Call this before any thread starts, so that all have the signals blocked.
+    pub fn block() -> io::Result<Self> {
+        // With SIGXFSZ blocked, passing the limit on file size is an error like a full disk.
+        let always = [SIGINT, SIGTERM, SIGQUIT, SIGUSR1, SIGUSR2, SIGCHLD, SIGXFSZ];
+        let unless_nohup = Some(SIGHUP).filter(|&signal| !is_ignored(signal));
+        // SAFETY: the set is initialised before use, and the new descriptor has no other owner.
+        unsafe {
+            let mut set = std::mem::zeroed();
+            libc::sigemptyset(&mut set);
+            for signal in always.into_iter().chain(unless_nohup) {
+                libc::sigaddset(&mut set, signal);
+            }
+            libc::pthread_sigmask(libc::SIG_BLOCK, &set, std::ptr::null_mut());
+            match libc::signalfd(-1, &set, libc::SFD_CLOEXEC | libc::SFD_NONBLOCK) {
+                -1 => Err(io::Error::last_os_error()),
+                fd => Ok(Self(OwnedFd::from_raw_fd(fd))),
+            }
+        }
+    }
+
+    /// The next one that has arrived.
+    pub fn take(&self) -> Option<Signal> {
+        let size = size_of::<libc::signalfd_siginfo>();
+        // SAFETY: the structure is plain integers, and the kernel writes at most its size.
+        let (info, read) = unsafe {
+            let mut info: libc::signalfd_siginfo = std::mem::zeroed();
+            let read = libc::read(self.0.as_raw_fd(), (&raw mut info).cast(), size);
+            (info, read)
+        };
+        let number = info.ssi_signo as c_int;
+        let was_typed = info.ssi_code == libc::SI_KERNEL && [SIGINT, SIGQUIT].contains(&number);
+        (read == size as isize).then_some(Signal { number, was_typed })
+    }
+}
+
+impl AsFd for Signals {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}

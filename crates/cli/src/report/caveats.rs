@@ -1,0 +1,153 @@
+//! Says in words what could make a profile wrong, and what to do about it.
+
+use crate::capture::extension::Flaw;
+use crate::profile::{Facts, Profile, Trust};
+use crate::symbols::{ANONYMOUS, KERNEL, UNKNOWN};
+use crate::text::{count, counted, micros, percent, share};
+
+/// With fewer samples than this, a share is off by several points as often as not.
+const FEW_SAMPLES: u64 = 100;
+/// The header gives every figure. A smaller share than this needs no explanation.
+const NOTABLE: f64 = 0.005;
+
+pub struct Caveat {
+    pub text: String,
+    /// Whether totals may be wrong or may be misread, beyond the detail of stacks and names.
+    pub is_serious: bool,
+}
+
+pub fn all(profile: &Profile, trust: &Trust) -> Vec<Caveat> {
+    let facts = &profile.facts;
+    let serious = facts.warnings.iter().cloned().chain(ending(facts)).chain(metric(facts, trust));
+    let serious = serious.chain(sample_count(facts, trust)).chain(losses(facts));
+    let mut notes: Vec<String> =
+        facts.recordings().flat_map(|it| it.notes.iter().cloned()).collect();
+    notes.dedup();
+    let detail =
+        unsampled(facts, trust).into_iter().chain(stacks(facts, trust)).chain(names(trust));
+    let caveat = |is_serious| move |text| Caveat { text, is_serious };
+    serious.map(caveat(true)).chain(detail.chain(notes).map(caveat(false))).collect()
+}
+
+fn ending(facts: &Facts) -> Option<String> {
+    let is_unfinished =
+        facts.parts.iter().any(|part| part.recording.is_some() && part.end.is_none());
+    is_unfinished
+        .then(|| "the recording did not end in order, so its last moments are missing".into())
+}
+
+fn metric(facts: &Facts, trust: &Trust) -> Option<String> {
+    if facts.has_cpu_time() || trust.samples == 0 {
+        return None;
+    }
+    Some(match facts.recordings().find(|it| !it.is_cpu_time && it.period > 0) {
+        Some(it) if facts.parts.len() == 1 => {
+            format!(
+                "figures are samples, not CPU time; each stands for {} {}",
+                count(it.period),
+                it.event
+            )
+        }
+        Some(_) => {
+            "figures are samples, not CPU time; the merged recordings may weigh them differently"
+                .into()
+        }
+        None => {
+            "figures are samples, not CPU time, since the capture does not give their period".into()
+        }
+    })
+}
+
+fn sample_count(facts: &Facts, trust: &Trust) -> Option<String> {
+    let sampling = facts.recordings().find(|it| it.period > 0);
+    match (trust.samples, sampling) {
+        (0, None) => Some("the capture has no samples".into()),
+        (0, Some(_)) if facts.loss.samples > 0 => None,
+        (0, Some(it)) if !it.is_cpu_time => {
+            Some(format!("there were too few {} to sample; try a smaller --period", it.event))
+        }
+        (0, _) if facts.duration() > 200_000 => Some(
+            "there are no samples: it was idle, or on the CPU too short a time to sample".into(),
+        ),
+        (0, _) => Some("the run was too short to sample; let it run longer, or raise -F".into()),
+        (1..FEW_SAMPLES, _) => Some(format!(
+            "with only {}, shares are rough; a short run needs a higher -F",
+            counted(trust.samples, "sample")
+        )),
+        _ => None,
+    }
+}
+
+fn losses(facts: &Facts) -> impl Iterator<Item = String> {
+    let loss = facts.loss;
+    let said = [
+        (loss.samples, "lost sample", "the recorder fell behind; a lower -F helps"),
+        (loss.events, "lost record", "some processes or their names may be missing"),
+        (loss.throttles, "pause", "the kernel found sampling too costly; a lower -F helps"),
+        (loss.outside, "omitted sample", "those processes are outside this PID namespace"),
+    ];
+    let happened = said.into_iter().filter(|&(times, ..)| times > 0);
+    happened.map(|(times, what, why)| format!("{}: {why}", counted(times, what)))
+}
+
+fn unsampled(facts: &Facts, trust: &Trust) -> Option<String> {
+    let (missing, counted) = trust.unsampled_cpu().zip(trust.counted_cpu)?;
+    if share(missing, counted) < 0.05
+        || missing < 10_000
+        || trust.samples == 0
+        || facts.loss.samples > 0
+    {
+        return None;
+    }
+    let is_user_only = facts.recordings().any(|it| !it.kernel);
+    let why = match trust.system_cpu {
+        Some(system) if is_user_only && system >= missing / 2 => {
+            "it was in the kernel, which this user may not sample; see `syscap doctor`"
+        }
+        None if is_user_only => {
+            "time in the kernel is not sampled for this user; see `syscap doctor`"
+        }
+        _ => "each thread's last part of a period and its exit are not sampled; a higher -F helps",
+    };
+    Some(format!("{} of CPU time has no sample: {why}", micros(missing)))
+}
+
+fn stacks(facts: &Facts, trust: &Trust) -> Vec<String> {
+    let mut flaws: Vec<_> =
+        facts.flaws.iter().filter(|it| share(*it.1, trust.samples) >= NOTABLE).collect();
+    flaws.sort_by_key(|&(_, count)| std::cmp::Reverse(count));
+    let said = flaws.into_iter().take(3).map(|((flaw, library), &count)| {
+        let why = match flaw {
+            Flaw::TooDeep => {
+                format!("stop in {library}, deeper than the part of the stack that is copied")
+            }
+            Flaw::NoTables => {
+                format!("stop in {library}, which has no unwind tables or frame pointers there")
+            }
+            Flaw::BadTables => format!("stop in {library}, whose unwind tables lead nowhere"),
+            Flaw::NoFramePointer => {
+                format!("stop in {library}, where frame pointers end; --unwind dwarf goes on")
+            }
+            Flaw::OtherAbi => format!("stop in {library}; 32-bit programs are not unwound"),
+            Flaw::Guessed => {
+                format!("pass through {library} without unwind tables, so a caller may be missing")
+            }
+            Flaw::Other => format!("stop in {library}"),
+        };
+        format!("{} of stacks {why}", percent(count, trust.samples))
+    });
+    said.collect()
+}
+
+fn names(trust: &Trust) -> Option<String> {
+    let notable =
+        trust.unnamed.iter().filter(|(_, count)| share(*count, trust.frames) >= 2.0 * NOTABLE);
+    let libraries: Vec<&str> = notable.take(3).map(|(library, _)| &**library).collect();
+    let why = match *libraries.first()? {
+        KERNEL => "the kernel's symbols were hidden or are not in the capture",
+        ANONYMOUS => "it is code that the program generated",
+        UNKNOWN => "nothing is known to have been mapped there",
+        _ => "symbols are stripped or the file is gone; debug files would name them",
+    };
+    Some(format!("names are missing in {}: {why}", libraries.join(", ")))
+}

@@ -1,0 +1,125 @@
+//! What every report opens with: what was recorded, and how far it can be trusted.
+
+use serde_json::{Value, json};
+
+use super::caveats;
+use super::screen::{alarming, bold, faint};
+use crate::profile::{Facts, Profile, Selection, Trust};
+use crate::text::{self, count, counted, harmless, micros, percent, share};
+
+pub fn lines(selection: &Selection<'_>, width: usize) -> Vec<String> {
+    let (profile, facts) = (selection.profile, &selection.profile.facts);
+    let trust = Trust::of(profile);
+    let mut lines = vec![bold(&text::fit(&harmless(&title(profile)), width))];
+    lines.extend(wrap(&extent(facts, &trust), width, ""));
+    if trust.samples > 0 {
+        lines.extend(join_within(&figures(facts, &trust), width));
+    }
+    let caveats = caveats::all(profile, &trust).into_iter().map(|it| (it.text, it.is_serious));
+    for (text, is_serious) in caveats.chain(nothing_selected(selection).map(|text| (text, true))) {
+        let style = if is_serious { alarming } else { faint };
+        lines.extend(wrap(&format!("! {text}"), width, "  ").iter().map(|line| style(line)));
+    }
+    if selection.filter.narrows() && selection.samples > 0 {
+        let (kept, share) =
+            (counted(selection.samples, "sample"), percent(selection.samples, trust.samples));
+        lines.push(format!("The filters keep {kept}, {share} of all; shares below are of those."));
+    }
+    lines
+}
+
+pub fn nothing_selected(selection: &Selection<'_>) -> Option<String> {
+    let is_empty = selection.samples == 0 && !selection.profile.samples.is_empty();
+    is_empty.then(|| "no sample passes the filters".into())
+}
+
+fn title(profile: &Profile) -> String {
+    let facts = &profile.facts;
+    match (&facts.parts[..], facts.recordings().next()) {
+        ([only], Some(recording)) => match only.end.and_then(|end| end.exit_status) {
+            Some(status @ 1..) => format!("(exit status {status}) {}", recording.target),
+            _ => recording.target.clone(),
+        },
+        ([] | [_], None) => format!("A capture of {}", facts.wall_time),
+        (parts, _) => format!("{} merged", counted(parts.len() as u64, "recording")),
+    }
+}
+
+fn extent(facts: &Facts, trust: &Trust) -> String {
+    let samples = counted(trust.samples, "sample");
+    let mut line = match trust.sampled_cpu.filter(|_| trust.samples > 0) {
+        Some(cpu) => format!("{} of CPU in {}: {samples}", micros(cpu), micros(facts.duration())),
+        None => format!("{samples} in {}", micros(facts.duration())),
+    };
+    if let ([_], Some(recording)) = (&facts.parts[..], facts.recordings().find(|it| it.period > 0))
+    {
+        line += &format!(" {}", recording.method());
+    }
+    line
+}
+
+fn figures(facts: &Facts, trust: &Trust) -> Vec<String> {
+    let or_unknown = |figure: Option<String>| figure.unwrap_or_else(|| "unknown".into());
+    let accounted = |figure: String| or_unknown(facts.is_accounted().then_some(figure));
+    let lost = match facts.loss.samples {
+        0 => "0".into(),
+        lost => format!("{} ({})", count(lost), percent(lost, lost.saturating_add(trust.samples))),
+    };
+    let unsampled =
+        trust.unsampled_cpu().zip(trust.counted_cpu).map(|(part, all)| percent(part, all));
+    vec![
+        format!("Samples lost: {}", accounted(lost)),
+        format!("CPU time not sampled: {}", or_unknown(unsampled)),
+        format!("Stacks cut short: {}", accounted(percent(trust.truncated, trust.samples))),
+        format!("Frames without names: {}", percent(trust.unnamed_frames(), trust.frames)),
+    ]
+}
+
+/// As few lines as hold `items`, none of which is split.
+fn join_within(items: &[String], width: usize) -> Vec<String> {
+    fill(items.iter().map(String::as_str), "   ", width, "")
+}
+
+fn wrap(text: &str, width: usize, indent: &str) -> Vec<String> {
+    fill(harmless(text).split(' '), " ", width, indent)
+}
+
+fn fill<'a>(
+    words: impl Iterator<Item = &'a str>,
+    gap: &str,
+    width: usize,
+    indent: &str,
+) -> Vec<String> {
+    let mut lines: Vec<String> = Vec::new();
+    for word in words {
+        match lines.last_mut() {
+            Some(line) if line.chars().count() + gap.len() + word.chars().count() <= width => {
+                line.extend([gap, word]);
+            }
+            Some(_) => lines.push(text::fit(&format!("{indent}{word}"), width)),
+            None => lines.push(word.to_owned()),
+        }
+    }
+    lines
+}
+
+pub fn trust_json(profile: &Profile) -> Value {
+    let (facts, trust) = (&profile.facts, Trust::of(profile));
+    let warnings: Vec<String> =
+        caveats::all(profile, &trust).into_iter().map(|it| it.text).collect();
+    let flaws = facts.flaws.iter().map(|((flaw, library), samples)| {
+        json!({ "cause": flaw, "library": library, "samples": samples })
+    });
+    let accounted = |figure: u64| facts.is_accounted().then_some(figure);
+    json!({
+        "samples": trust.samples,
+        "lost_samples": accounted(facts.loss.samples),
+        "lost_events": accounted(facts.loss.events),
+        "cpu_sampled": trust.sampled_cpu,
+        "cpu_counted": trust.counted_cpu,
+        "truncated_samples": accounted(trust.truncated),
+        "unnamed_frame_share": share(trust.unnamed_frames(), trust.frames),
+        "stack_flaws": flaws.collect::<Vec<_>>(),
+        "warnings": warnings,
+    })
+}

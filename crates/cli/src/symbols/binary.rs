@@ -1,0 +1,174 @@
+//! One executable or library.
+
+use std::fs::{File, Metadata};
+use std::ops::Range;
+use std::os::fd::AsRawFd;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+
+use object::{Object, ObjectSegment};
+use syscap_rt::unwind::{Entry, Place};
+
+use super::image::Image;
+use super::mapped::Mapped;
+use super::symbol_table::SymbolTable;
+use super::unwind_tables::UnwindTables;
+use super::{debug_file, hex, plt};
+
+/// How far past its entry point a program may run before it has unwind tables or a caller.
+const ENTRY_STUB: u64 = 80;
+
+/// An ELF file, held open. Its addresses are those that the linker gave, before loading moved them.
+pub struct Binary {
+    pub(super) image: Image,
+    /// Where the process saw it. Debug files are looked for from there.
+    pub(super) path: PathBuf,
+    /// The process's root folder, if it is not this one's.
+    root: Option<Arc<File>>,
+    build_id: Option<String>,
+    /// The loaded parts of the file, each with its address.
+    segments: Vec<(Range<u64>, u64)>,
+    entry_point: u64,
+    unwind_tables: OnceLock<UnwindTables>,
+    symbols: OnceLock<SymbolTable>,
+    stubs: OnceLock<Vec<Range<u64>>>,
+    debug_file: OnceLock<Option<Image>>,
+}
+
+impl Binary {
+    /// `None` if `file` is not ELF.
+    pub fn open(file: File, path: &Path, root: Option<Arc<File>>) -> Option<Self> {
+        Self::new(Image::File(Mapped::new(file).ok()?), path, root)
+    }
+
+    /// The library that the kernel maps into every 64-bit process, copied from this one.
+    pub fn vdso() -> Option<Self> {
+        use object::read::elf::FileHeader;
+        type Header = object::elf::FileHeader64<object::NativeEndian>;
+        // SAFETY: `getauxval` has no preconditions.
+        let start = unsafe { libc::getauxval(libc::AT_SYSINFO_EHDR) } as *const u8;
+        // SAFETY: the kernel maps the whole file there, read-only, for the life of the process. Its
+        // section headers come last, so the header tells the size.
+        let bytes = |len| unsafe { std::slice::from_raw_parts(start, len) };
+        if start.is_null() {
+            return None;
+        }
+        let (header, order) = (Header::parse(bytes(size_of::<Header>())).ok()?, Default::default());
+        let sections = usize::from(header.e_shnum(order)) * usize::from(header.e_shentsize(order));
+        let image = Image::Memory(bytes(header.e_shoff(order) as usize + sections).to_vec());
+        Self::new(image, Path::new("[vdso]"), None)
+    }
+
+    fn new(image: Image, path: &Path, root: Option<Arc<File>>) -> Option<Self> {
+        let elf = image.elf()?;
+        let segments = elf.segments().map(|segment| {
+            let (offset, size) = segment.file_range();
+            (offset..offset.saturating_add(size), segment.address())
+        });
+        Some(Self {
+            path: path.to_owned(),
+            root,
+            build_id: image.build_id().map(hex),
+            segments: segments.collect(),
+            entry_point: if can_start(&elf) { elf.entry() } else { 0 },
+            unwind_tables: OnceLock::new(),
+            symbols: OnceLock::new(),
+            stubs: OnceLock::new(),
+            debug_file: OnceLock::new(),
+            image,
+        })
+    }
+
+    pub fn build_id(&self) -> Option<&str> {
+        self.build_id.as_deref()
+    }
+
+    /// The file's state when it was opened.
+    pub fn metadata(&self) -> Option<&Metadata> {
+        match &self.image {
+            Image::File(mapped) => Some(mapped.metadata()),
+            Image::Memory(_) => None,
+        }
+    }
+
+    /// Whether the file was overwritten in place since it was opened.
+    pub fn has_changed(&self) -> bool {
+        matches!(&self.image, Image::File(mapped) if mapped.has_changed())
+    }
+
+    pub fn address_of(&self, offset: u64) -> Option<u64> {
+        let (bytes, address) = self.segments.iter().find(|(bytes, _)| bytes.contains(&offset))?;
+        Some(address.wrapping_add(offset - bytes.start))
+    }
+
+    /// The `len` bytes at `offset` in the file.
+    pub fn bytes_at(&self, offset: u64, len: u64) -> Option<&[u8]> {
+        self.image.bytes().get(offset as usize..)?.get(..len as usize)
+    }
+
+    /// The bytes of the file from `address` to the end of its segment.
+    pub(super) fn loaded_from(&self, address: u64) -> Option<Range<usize>> {
+        self.segments.iter().find_map(|(bytes, start)| {
+            let from = bytes.start.checked_add(address.checked_sub(*start)?)?;
+            (from < bytes.end).then_some(from as usize..bytes.end as usize)
+        })
+    }
+
+    /// How to unwind the code at `address`.
+    pub fn place(&self, address: u64) -> Place<'_> {
+        let is_entry =
+            |at: u64| self.entry_point != 0 && at.wrapping_sub(self.entry_point) < ENTRY_STUB;
+        let stubs = || self.stubs.get_or_init(|| plt::sections(&self.image));
+        match self.unwind_entry(address) {
+            // Some loaders describe their entry point as if something had called it.
+            Some(entry) if is_entry(address) && entry.addresses().start == self.entry_point => {
+                Place::EntryPoint
+            }
+            Some(entry) => Place::Described(entry, address),
+            None if stubs().iter().any(|stubs| stubs.contains(&address)) => Place::Stub,
+            None if is_entry(address) && self.unwind_entry(self.entry_point).is_none() => {
+                Place::EntryPoint
+            }
+            None => Place::Bare,
+        }
+    }
+
+    pub(super) fn unwind_entry(&self, address: u64) -> Option<Entry<'_>> {
+        self.unwind_tables.get_or_init(|| UnwindTables::new(self)).find(self, address)
+    }
+
+    /// The start and the raw name of the function around `address`.
+    pub fn symbol_at(&self, address: u64) -> Option<(u64, &[u8])> {
+        self.symbols.get_or_init(|| SymbolTable::new(self)).find(self, address)
+    }
+
+    /// The binary itself if it has the section `name`, or else its separate debug file if that has.
+    pub(super) fn image_with(&self, name: &str) -> Option<&Image> {
+        if self.image.has_section(name) {
+            return Some(&self.image);
+        }
+        let separate = self.debug_file.get_or_init(|| debug_file::find(self));
+        separate.as_ref().filter(|image| image.has_section(name))
+    }
+
+    /// The first file that passes `is_right` among `paths`, in the process's root or in this one's.
+    pub(super) fn find_companion(
+        &self,
+        paths: impl IntoIterator<Item = PathBuf>,
+        is_right: impl Fn(&Image) -> bool,
+    ) -> Option<Image> {
+        let root = self.root.as_ref().map(|root| format!("/proc/self/fd/{}", root.as_raw_fd()));
+        let places = paths.into_iter().flat_map(|path| {
+            let inside = path.strip_prefix("/").ok().zip(root.as_ref());
+            [inside.map(|(path, root)| Path::new(root).join(path)), Some(path)]
+        });
+        places.flatten().filter_map(|path| Image::open(&path)).find(is_right)
+    }
+}
+
+/// Whether a process can start in this file. Old linkers gave plain libraries an entry point too,
+/// at the start of their code. Those need other libraries, yet name no loader.
+fn can_start(elf: &object::File<'_>) -> bool {
+    let needs_others = elf.import_libraries().is_ok_and(|mut needed| needed.next().is_some());
+    !needs_others || elf.section_by_name(".interp").is_some()
+}

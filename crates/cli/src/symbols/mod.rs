@@ -1,0 +1,124 @@
+//! What binaries on this machine say about addresses: names, lines and unwind tables.
+//!
+//! A [`Binary`] is an open ELF file that is known to be the one a process ran. It parses each of
+//! its tables on first use. A [`Symbolizer`] turns places in binaries into [`Site`]s.
+
+mod binary;
+mod debug_file;
+mod demangle;
+mod dwarf;
+mod image;
+mod kernel;
+mod mapped;
+mod plt;
+mod symbol_table;
+mod unwind_tables;
+
+use std::sync::Arc;
+
+pub use binary::Binary;
+use dwarf::DebugInfo;
+use foldhash::HashMap;
+pub use kernel::{KERNEL, KernelSymbols, boot_id};
+pub use mapped::open_regular;
+
+/// One function's part in a [`Site`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SourceFrame {
+    pub function: Arc<str>,
+    pub file: Option<Arc<str>>,
+    /// 0 where it is not known.
+    pub line: u32,
+}
+
+impl SourceFrame {
+    pub fn named(function: impl Into<Arc<str>>) -> Self {
+        Self { function: function.into(), file: None, line: 0 }
+    }
+}
+
+/// What is at one place in a binary.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Site {
+    /// Where the function around it starts, as the binary numbers addresses. If that is not known,
+    /// the place itself.
+    pub start: u64,
+    /// The functions inlined there, innermost first, then the one that holds them. Empty if the
+    /// binary has no name for it.
+    pub frames: Vec<SourceFrame>,
+}
+
+impl Site {
+    pub fn unnamed(start: u64) -> Self {
+        Self { start, frames: Vec::new() }
+    }
+
+    /// The name of the function that was really called, or `library+0x…`.
+    pub fn label(&self, library: &str) -> Arc<str> {
+        match self.frames.last() {
+            Some(outermost) => outermost.function.clone(),
+            None => format!("{library}+{:#x}", self.start).into(),
+        }
+    }
+}
+
+/// Resolves places in binaries, and keeps the debug information of each once it is parsed.
+#[derive(Default)]
+pub struct Symbolizer {
+    /// By the binary's address in memory, which cannot be reused while the entry holds it.
+    debug_info: HashMap<usize, (Arc<Binary>, Option<DebugInfo>)>,
+    /// Readable names by their spelling in the binary, and source paths.
+    texts: HashMap<Box<[u8]>, Arc<str>>,
+}
+
+impl Symbolizer {
+    /// What is `offset` bytes into the file.
+    pub fn resolve(&mut self, binary: &Arc<Binary>, offset: u64) -> Site {
+        let Some(address) = binary.address_of(offset) else { return Site::unnamed(offset) };
+        let (_, debug_info) = self
+            .debug_info
+            .entry(Arc::as_ptr(binary) as usize)
+            .or_insert_with(|| (binary.clone(), DebugInfo::load(binary)));
+        let mut intern = |raw: &[u8], readable: fn(&[u8]) -> String| match self.texts.get(raw) {
+            Some(known) => known.clone(),
+            None => self.texts.entry(raw.into()).or_insert(readable(raw).into()).clone(),
+        };
+
+        let symbol = binary.symbol_at(address);
+        let mut found = debug_info.as_ref().map(|info| info.frames(address)).unwrap_or_default();
+        // The symbol table knows a function by the name that its callers use; DWARF may not.
+        match (symbol, found.last_mut()) {
+            (Some((_, name)), Some(outermost)) => outermost.function = Some(name),
+            (Some((_, name)), None) => found.push(dwarf::Frame::named(name)),
+            (None, Some(outermost)) if outermost.function.is_none() => found.clear(),
+            (None, _) => {}
+        }
+        let frames = found.into_iter().filter_map(|frame| {
+            Some(SourceFrame {
+                function: intern(frame.function?, demangle::readable),
+                file: frame.file.map(|file| intern(file.as_bytes(), dwarf::tidy_path)),
+                line: frame.line,
+            })
+        });
+        let frames = frames.collect();
+        let start = symbol.map(|(start, _)| start);
+        let start = start.or_else(|| Some(binary.unwind_entry(address)?.addresses().start));
+        Site { start: start.unwrap_or(address), frames }
+    }
+}
+
+/// The part of a mapped path that reports show.
+pub fn library_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}
+
+pub fn hex(bytes: &[u8]) -> String {
+    let digits = bytes.iter().flat_map(|byte| [byte >> 4, byte & 15]);
+    digits.filter_map(|digit| char::from_digit(digit.into(), 16)).collect()
+}
+
+/// The path of code that no file holds, such as a JIT compiler's.
+pub const ANONYMOUS: &str = "[anon]";
+
+/// Stands for the function and the library of an address that nothing was mapped at.
+pub const UNKNOWN: &str = "[unknown]";
