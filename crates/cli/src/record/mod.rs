@@ -57,6 +57,9 @@ trait Source {
     /// several times a second without that.
     fn wakeups(&self) -> Vec<BorrowedFd<'_>>;
 
+    /// How soon it wants to be drained again, with or without a wakeup.
+    fn patience(&self) -> Option<Duration>;
+
     /// Hands over what is ready, without waiting for more.
     fn drain(&mut self, recording: &mut Recording) -> Result<()>;
 

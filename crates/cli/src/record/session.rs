@@ -143,7 +143,9 @@ impl<'a> Session<'a> {
         let (mut next_flush, mut next_watch) = (started + FLUSH_EVERY, started);
         loop {
             let until = deadline.map_or(next_flush, |deadline| deadline.min(next_flush));
-            let mut patience = until.saturating_duration_since(Instant::now());
+            let patience = until.saturating_duration_since(Instant::now());
+            let mut patience =
+                sources.iter().filter_map(|source| source.patience()).fold(patience, Duration::min);
             if recording.processes.awaits_arguments() {
                 patience = patience.min(Duration::from_millis(1));
             } else if matches!(self.options.target, Target::Processes(_)) {

@@ -86,6 +86,13 @@ pub(super) fn guess(
     if interrupted && PUSH_RBP_OR_RET.iter().any(next_is) {
         return pop_return(registers, 0, space, read).ok_or(End::NoTables);
     }
+    // glibc's tables end before the system call in `clone`, since the new thread has no caller.
+    const CLONE_RETURNS: &[u8] = b"\x0F\x05\x48\x85\xC0\x7C";
+    if interrupted && space.code(pc.wrapping_sub(2)..pc.wrapping_add(4)) == Some(CLONE_RETURNS) {
+        let is_new_thread = registers.get(X86_64::RAX) == Some(0);
+        let step = if is_new_thread { None } else { pop_return(registers, 0, space, read) };
+        return step.ok_or(if is_new_thread { End::Root } else { End::NoTables });
+    }
     let start = space.function_start(pc.wrapping_sub(u64::from(!interrupted)));
     let so_far =
         start.and_then(|start| space.code(start..pc.min(start.saturating_add(LONGEST_PROLOGUE))));

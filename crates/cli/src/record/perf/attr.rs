@@ -133,6 +133,21 @@ impl Plan {
     }
 }
 
+/// An event that counts a thread's writes to the word at `address`.
+pub fn watchpoint_attr(address: u64) -> perf_event_attr {
+    let mut attr = perf_event_attr { type_: sys::PERF_TYPE_BREAKPOINT, ..Default::default() };
+    attr.bp_type = sys::HW_BREAKPOINT_W;
+    attr.bp_addr = address;
+    attr.bp_len = sys::HW_BREAKPOINT_LEN_8.into();
+    attr.sample_period = 1;
+    attr.set_disabled(1);
+    // An event that is not pinned could be left off the processor, and miss a write.
+    attr.set_pinned(1);
+    attr.set_exclude_kernel(1);
+    attr.set_exclude_hv(1);
+    attr
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

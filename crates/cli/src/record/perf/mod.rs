@@ -3,6 +3,7 @@
 
 mod access;
 mod attr;
+mod deep;
 mod event;
 mod order;
 mod records;
@@ -12,6 +13,7 @@ mod streams;
 mod sys;
 
 use std::os::fd::BorrowedFd;
+use std::time::Duration;
 
 pub use access::{Access, Refusal};
 use anyhow::Result;
@@ -114,6 +116,10 @@ impl Source for Perf {
         self.streams.rings.iter().map(|ring| ring.descriptor()).collect()
     }
 
+    fn patience(&self) -> Option<Duration> {
+        self.handler.stacks.deep.patience()
+    }
+
     fn drain(&mut self, recording: &mut Recording) -> Result<()> {
         let handler = &mut self.handler;
         order::drain(&mut self.streams.rings, |at, bytes| handler.handle(at, bytes, recording))?;
@@ -166,15 +172,21 @@ impl Handler {
                 recording.lose(Loss { outside: 1, ..Loss::default() });
             }
             Body::Sample(sample) => {
-                let stack = self.stacks.build(&sample, processes.get(writer, stamp)?);
+                let origin =
+                    (self.clock_offset == Some(0)).then_some((stamp.pid, record.tid, stamp.time));
+                let stack = self.stacks.build(&sample, processes.get(writer, stamp)?, origin);
                 recording.sample(stamp, record.tid, stack)?;
             }
             _ if record.pid.0 <= 0 => {}
             Body::Map(map) => processes.map(writer, stamp, &map)?,
-            Body::Name { name, is_exec: true } => processes.exec(writer, stamp, name)?,
+            Body::Name { name, is_exec: true } => {
+                self.stacks.deep.forget(record.tid);
+                processes.exec(writer, stamp, name)?;
+            }
             Body::Name { name, .. } => processes.rename(writer, stamp, record.tid, name)?,
             Body::Fork { pid, tid } => processes.fork(writer, stamp, record.tid, pid, tid)?,
             Body::Exit => {
+                self.stacks.deep.forget(record.tid);
                 self.owners.as_mut().map(|owners| owners.remove(&record.tid));
                 processes.thread_exit(writer, stamp, record.tid)?;
             }

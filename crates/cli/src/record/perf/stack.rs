@@ -1,8 +1,9 @@
 //! Makes a whole stack of what the kernel gives for a sample.
 
-use syscap_format::Context;
+use syscap_format::{Context, Nanos, Pid, Tid};
 use syscap_rt::unwind::{End, Registers, Unwinder};
 
+use super::deep::{Copied, DeepStacks};
 use super::records::{Sample, UserState};
 use crate::capture::extension::Flaw;
 use crate::capture::instruction;
@@ -14,16 +15,28 @@ const MAX_KERNEL_DEPTH: usize = 256;
 
 pub struct StackBuilder {
     unwinder: Box<Unwinder<{ 1 << 14 }>>,
+    pub deep: DeepStacks,
     kernel: Vec<u64>,
     user: Box<[u64]>,
 }
 
 impl StackBuilder {
     pub fn new() -> Self {
-        Self { unwinder: Box::default(), kernel: Vec::new(), user: vec![0; MAX_DEPTH].into() }
+        Self {
+            unwinder: Box::default(),
+            deep: DeepStacks::default(),
+            kernel: Vec::new(),
+            user: vec![0; MAX_DEPTH].into(),
+        }
     }
 
-    pub fn build(&mut self, sample: &Sample<'_>, process: &Process) -> Stack<'_> {
+    /// `origin` is the sample's thread and time, if that time is exactly on the recorder's clock.
+    pub fn build(
+        &mut self,
+        sample: &Sample<'_>,
+        process: &Process,
+        origin: Option<(Pid, Tid, Nanos)>,
+    ) -> Stack<'_> {
         let chained = self.split_chain(sample.chain);
         let (len, cut, guessed_at) = match sample.user {
             UserState::None if chained == 0 => (0, None, None),
@@ -34,7 +47,7 @@ impl StackBuilder {
             {
                 (0, None, None)
             }
-            UserState::Copied(registers, stack) => self.unwind(registers, stack, process),
+            UserState::Copied(registers, stack) => self.unwind(registers, stack, process, origin),
             UserState::OtherAbi(pc) => {
                 self.user[0] = pc;
                 (1, Some(Flaw::OtherAbi), None)
@@ -68,12 +81,16 @@ impl StackBuilder {
         registers: Registers,
         stack: &[u8],
         process: &Process,
+        origin: Option<(Pid, Tid, Nanos)>,
     ) -> (usize, Option<Flaw>, Option<u64>) {
-        let read = |address: u64| {
-            let word = stack.get(address.wrapping_sub(registers.sp()) as usize..)?.first_chunk()?;
-            Some(u64::from_ne_bytes(*word))
-        };
-        let walk = self.unwinder.walk(registers, process, read, &mut self.user);
+        let (unwinder, user) = (&mut self.unwinder, &mut self.user);
+        let copy = Copied { start: registers.sp(), bytes: stack };
+        let mut walk = unwinder.walk(registers, process, |address| copy.word(address), user);
+        if let Some(origin) = origin.filter(|_| walk.end == End::OutOfStack) {
+            walk = self
+                .deep
+                .complete(origin, copy, |read| unwinder.walk(registers, process, read, user));
+        }
         let cut = match walk.end {
             End::Root => None,
             End::OutOfStack | End::OutOfRoom => Some(Flaw::TooDeep),

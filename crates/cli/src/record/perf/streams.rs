@@ -206,10 +206,10 @@ fn map_rings(plan: &mut Plan, cpus: &[u32]) -> Result<Vec<Ring>> {
     let wanted = wanted_ring_size(plan, cpus.len());
     let mut size = wanted;
     let rings = loop {
-        let tracking_size = (size / 8).clamp(page, 1 << 20);
+        let tracking_size = (size / 16).clamp(page, 1 << 20);
         let map = |&cpu: &u32| {
             // Samples are gathered in batches. A new process is urgent: its files may soon be gone.
-            let wake_at = if plan.separate_tracking { size / 4 } else { 1 };
+            let wake_at = if plan.separate_tracking { (size / 4).min(wanted / 8) } else { 1 };
             let samples = plan.sampling.map(|_| (size, wake_at, true));
             let tracking = plan.separate_tracking.then_some((tracking_size, 1, false));
             let plan = &*plan;

@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd};
 
 use perf_event_open_sys::bindings::{PERF_FLAG_FD_CLOEXEC, perf_event_attr};
 use perf_event_open_sys::{ioctls, perf_event_open};
-use syscap_format::Tid;
+use syscap_format::{Pid, Tid};
 
 /// Whom an event watches.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -16,11 +16,23 @@ pub enum Task {
     All,
 }
 
-/// One open event on one CPU.
+/// One open event.
 pub struct Counter(File);
 
 impl Counter {
-    pub fn open(mut attr: perf_event_attr, task: Task, cpu: u32) -> io::Result<Self> {
+    pub fn open(attr: perf_event_attr, task: Task, cpu: u32) -> io::Result<Self> {
+        Self::open_on(attr, task, cpu as i32)
+    }
+
+    /// Follows `tid` to every CPU, and switches itself off after it first fires.
+    pub fn open_once(attr: perf_event_attr, tid: Tid) -> io::Result<Self> {
+        let counter = Self::open_on(attr, Task::Thread(tid), -1)?;
+        // SAFETY: the request takes a count, not a pointer.
+        check(unsafe { ioctls::REFRESH(counter.0.as_raw_fd(), 1) })?;
+        Ok(counter)
+    }
+
+    fn open_on(mut attr: perf_event_attr, task: Task, cpu: i32) -> io::Result<Self> {
         let pid = match task {
             Task::Recorder => 0,
             Task::Thread(tid) => tid.0,
@@ -29,7 +41,7 @@ impl Counter {
         attr.size = size_of::<perf_event_attr>() as u32;
         // SAFETY: `attr` is as long as it says and holds no pointer; the descriptor is new.
         unsafe {
-            match perf_event_open(&mut attr, pid, cpu as i32, -1, PERF_FLAG_FD_CLOEXEC.into()) {
+            match perf_event_open(&mut attr, pid, cpu, -1, PERF_FLAG_FD_CLOEXEC.into()) {
                 ..0 => Err(io::Error::last_os_error()),
                 fd => Ok(Self(File::from_raw_fd(fd))),
             }
@@ -52,8 +64,10 @@ impl Counter {
     /// Its count, and the records that it lost if it was opened to tell.
     pub fn read(&self) -> io::Result<(u64, u64)> {
         let mut words = [[0; 8]; 2];
-        // The kernel answers in one piece, which is shorter without the losses.
-        let _len = (&self.0).read(words.as_flattened_mut())?;
+        // The kernel answers in one piece: shorter without the losses, and empty if the event failed.
+        if (&self.0).read(words.as_flattened_mut())? == 0 {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
         Ok((u64::from_ne_bytes(words[0]), u64::from_ne_bytes(words[1])))
     }
 }
@@ -66,6 +80,17 @@ impl AsFd for Counter {
 
 fn check(result: i32) -> io::Result<()> {
     if result < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
+}
+
+/// Appends up to `len` bytes of a process's memory to `bytes`: fewer where it ends or is protected.
+pub fn read_memory(pid: Pid, address: u64, len: usize, bytes: &mut Vec<u8>) {
+    let before = bytes.len();
+    bytes.resize(before + len, 0);
+    let here = libc::iovec { iov_base: bytes[before..].as_mut_ptr().cast(), iov_len: len };
+    let there = libc::iovec { iov_base: address as *mut _, iov_len: len };
+    // SAFETY: `here` is `len` bytes of the vector, and `there` is never used in this process.
+    let read = unsafe { libc::process_vm_readv(pid.0, &here, 1, &there, 1, 0) };
+    bytes.truncate(before + usize::try_from(read).unwrap_or(0));
 }
 
 pub fn online_cpus() -> Vec<u32> {
