@@ -96,7 +96,7 @@ impl Storage {
         }
         let package = debug_file::package(&self.binary).and_then(|image| {
             let image = &*self.companions.alloc(image);
-            let section = |id| Ok::<_, gimli::Error>(self.section(image, id, SectionId::dwo_name));
+            let section = |id| Ok::<_, gimli::Error>(self.section(image, SectionId::dwo_name(id)));
             DwarfPackage::load(section, Slice::default()).ok()
         });
         Some(Parsed { context: Context::from_dwarf(dwarf).ok()?, package })
@@ -127,22 +127,22 @@ impl Storage {
     }
 
     fn dwarf<'a>(&'a self, image: &'a Image, name: SectionName) -> Dwarf<Slice<'a>> {
-        let Ok(dwarf) = Dwarf::load(|id| Ok::<_, Infallible>(self.section(image, id, name)));
-        dwarf
-    }
-
-    fn section<'a>(&'a self, image: &'a Image, id: SectionId, name: SectionName) -> Slice<'a> {
         use SectionId::{
             DebugLoc, DebugLocLists, DebugMacinfo, DebugMacro, DebugNames, DebugTypes,
         };
         // These say nothing of functions, and would cost time to decompress.
         let unused = [DebugLoc, DebugLocLists, DebugMacinfo, DebugMacro, DebugNames, DebugTypes];
-        let bytes =
-            match name(id).filter(|_| !unused.contains(&id)).and_then(|it| image.section(it)) {
-                Some(Cow::Borrowed(bytes)) => bytes,
-                Some(Cow::Owned(bytes)) => self.decompressed.alloc(bytes),
-                None => &[][..],
-            };
+        let section = |id| self.section(image, name(id).filter(|_| !unused.contains(&id)));
+        let Ok(dwarf) = Dwarf::load(|id| Ok::<_, Infallible>(section(id)));
+        dwarf
+    }
+
+    fn section<'a>(&'a self, image: &'a Image, name: Option<&str>) -> Slice<'a> {
+        let bytes = match name.and_then(|name| image.section(name)) {
+            Some(Cow::Borrowed(bytes)) => bytes,
+            Some(Cow::Owned(bytes)) => self.decompressed.alloc(bytes),
+            None => &[][..],
+        };
         Slice::new(bytes, NativeEndian)
     }
 }

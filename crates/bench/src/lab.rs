@@ -1,0 +1,82 @@
+//! The folder that measurements run in, and the shell that runs them.
+
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::time::Instant;
+
+use anyhow::{Context, Result, ensure};
+use tempfile::TempDir;
+
+pub struct Lab(TempDir);
+
+/// What a process used, with the children that it waited for.
+pub struct Usage {
+    pub cpu_seconds: f64,
+    pub peak_megabytes: f64,
+}
+
+impl Lab {
+    pub fn new() -> Result<Self> {
+        Ok(Self(tempfile::tempdir()?))
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    pub fn machine(&self) -> Result<String> {
+        let model = self.output("grep -m1 'model name' /proc/cpuinfo | cut -d: -f2")?;
+        let (cpus, system) = (std::thread::available_parallelism()?, rustix::system::uname());
+        let (release, perf) = (system.release().to_string_lossy(), self.output("perf --version")?);
+        Ok(format!("{cpus} CPUs of {}, Linux {release}, {}", model.trim(), perf.trim()))
+    }
+
+    /// In `script`, the release binaries are on the path, and `$CRATES` is the source.
+    fn shell(&self, script: &str) -> Result<Command> {
+        let built = std::env::current_exe()?.parent().context("no folder")?.display().to_string();
+        let mut shell = Command::new("sh");
+        shell.args(["-ec", script]).current_dir(self.0.path()).stdin(Stdio::null());
+        shell.env("PATH", format!("{built}:{}", std::env::var("PATH")?));
+        shell.env("CRATES", Path::new(env!("CARGO_MANIFEST_DIR")).join(".."));
+        Ok(shell)
+    }
+
+    pub fn output(&self, script: &str) -> Result<String> {
+        let output = self.shell(script)?.output()?;
+        ensure!(output.status.success(), "{script}: {}", String::from_utf8_lossy(&output.stderr));
+        Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+    }
+
+    /// Starts one command, whose output is dropped.
+    pub fn start(&self, command: &str) -> Result<Child> {
+        Ok(self.shell(&format!("exec {command} >/dev/null 2>&1"))?.spawn()?)
+    }
+
+    /// The wall time of one command.
+    pub fn seconds(&self, command: &str) -> Result<f64> {
+        let start = Instant::now();
+        ensure!(self.start(command)?.wait()?.success(), "{command} failed");
+        Ok(start.elapsed().as_secs_f64())
+    }
+
+    pub fn size(&self, name: &str) -> Result<f64> {
+        Ok(std::fs::metadata(self.path(name))?.len() as f64)
+    }
+}
+
+/// Waits for `child` to end without reaping it, so that what it used is not added to this process.
+pub fn usage_at_end(child: &Child) -> Result<Usage> {
+    // SAFETY: both structures are plain data that the call fills in. Only the raw system call takes
+    // the last argument.
+    let (result, status, usage) = unsafe {
+        let (mut info, mut usage): (libc::siginfo_t, libc::rusage) = std::mem::zeroed();
+        let how = libc::WEXITED | libc::WNOWAIT;
+        let result =
+            libc::syscall(libc::SYS_waitid, libc::P_PID, child.id(), &mut info, how, &mut usage);
+        (result, info.si_status(), usage)
+    };
+    ensure!(result == 0 && status == 0, "a command failed with status {status}");
+    let seconds = |time: libc::timeval| time.tv_sec as f64 + time.tv_usec as f64 / 1e6;
+    let cpu_seconds = seconds(usage.ru_utime) + seconds(usage.ru_stime);
+    Ok(Usage { cpu_seconds, peak_megabytes: usage.ru_maxrss as f64 * 1024.0 / 1e6 })
+}

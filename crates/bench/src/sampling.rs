@@ -1,0 +1,109 @@
+//! CPU sampling at 1,000 Hz, beside perf.
+
+use anyhow::{Context, Result};
+use serde_json::Value;
+
+use crate::figures::{repeat, row, titles};
+use crate::gate::together;
+use crate::lab::Lab;
+
+const SYSCAP: &str = "syscap record -o capture.syscap --";
+const SYSCAP_REPORT: &str = "syscap report capture.syscap";
+const PERF: &str =
+    "perf record --no-bpf-event --call-graph dwarf -e cpu-clock -F 1000 -o perf.data --";
+const PERF_REPORT: &str = "perf report --no-inline --stdio -i perf.data";
+
+/// Each with its command, in which `OUT` stands for a file to write.
+fn workloads(lab: &Lab) -> Result<[(&'static str, String); 4]> {
+    lab.output("gcc -O2 -fomit-frame-pointer $CRATES/bench/programs/deep.c -o deep")?;
+    let rustc = format!("{}/bin/rustc", lab.output("rustc --print sysroot")?.trim());
+    Ok([
+        ("Deep C", "./deep".into()),
+        ("Python", "/usr/bin/python3 $CRATES/cli/tests/fixtures/workload.py 15".into()),
+        ("g++", "g++ -O2 -c $CRATES/cli/tests/fixtures/workload.cpp -o OUT".into()),
+        (
+            "rustc",
+            format!("{rustc} -O --edition 2024 --crate-type lib $CRATES/format/src/lib.rs -o OUT"),
+        ),
+    ])
+}
+
+/// How much more CPU time the workload takes than a plain run beside it.
+pub fn slowdown(lab: &Lab) -> Result<()> {
+    titles(&["Extra CPU time, %", "plain", "syscap", "perf"]);
+    for (name, workload) in workloads(lab)? {
+        let extra = |profiler| {
+            let [plain, profiled] = together(lab, ["", profiler], &workload)?;
+            anyhow::Ok(100.0 * (profiled.cpu_seconds / plain.cpu_seconds - 1.0))
+        };
+        let figures = repeat(|| Ok([extra("")?, extra(SYSCAP)?, extra(PERF)?]))?;
+        row(name, figures.iter().map(|figure| figure.with_range(1)));
+    }
+    Ok(())
+}
+
+/// What the profiler itself takes, and what it yields.
+pub fn cost(lab: &Lab) -> Result<()> {
+    titles(&[
+        "Workload",
+        "Profiler",
+        "Added by record and report, ms",
+        "Capture, KB",
+        "Recorder, MB",
+        "Recorder's CPU, ms",
+        "Whole stacks, %",
+    ]);
+    for (name, workload) in workloads(lab)? {
+        for (profiler, record, report, file) in [
+            ("syscap", SYSCAP, SYSCAP_REPORT, "capture.syscap"),
+            ("perf", PERF, PERF_REPORT, "perf.data"),
+        ] {
+            let [added, size, memory, cpu, whole] = repeat(|| {
+                let [run] = together(lab, [record], &workload)?;
+                let added = run.outer_seconds - run.wall_seconds + lab.seconds(report)?;
+                let whole = if record == SYSCAP { whole_share(lab)? } else { f64::NAN };
+                let used = run.profiler;
+                Ok([
+                    1e3 * added,
+                    lab.size(file)? / 1e3,
+                    used.peak_megabytes,
+                    1e3 * used.cpu_seconds,
+                    100.0 * whole,
+                ])
+            })?;
+            let medians = [size, memory, cpu].map(|figure| format!("{:.0}", figure.median()));
+            let whole = if record == SYSCAP { whole.with_range(1) } else { String::new() };
+            row(
+                name,
+                [profiler.into(), added.with_range(0)].into_iter().chain(medians).chain([whole]),
+            );
+        }
+    }
+    Ok(())
+}
+
+fn whole_share(lab: &Lab) -> Result<f64> {
+    let report: Value =
+        serde_json::from_str(&lab.output(&format!("{SYSCAP_REPORT} --json --limit 1"))?)?;
+    let figure = |name: &str| report["trust"][name].as_f64().context("the report lacks a figure");
+    Ok(1.0 - figure("truncated_samples")? / figure("samples")?)
+}
+
+/// The shortest run, and the largest fork.
+pub fn edges(lab: &Lab) -> Result<()> {
+    titles(&["Milliseconds", "plain", "syscap", "perf"]);
+    let each = |measure: &dyn Fn(&str) -> Result<f64>| {
+        let figures = repeat(|| Ok([measure("")?, measure(SYSCAP)?, measure(PERF)?]))?;
+        anyhow::Ok(figures.map(|figure| figure.with_range(0)))
+    };
+    row(
+        "Running `true`",
+        each(&|profiler| Ok(1e3 * lab.seconds(&format!("{profiler} /bin/true"))?))?,
+    );
+    lab.output("gcc -O2 $CRATES/cli/tests/fixtures/forks.c -o forks")?;
+    let fork = |profiler: &str| {
+        Ok(lab.output(&format!("{profiler} ./forks 2048"))?.trim().parse::<f64>()? / 1e3)
+    };
+    row("`fork` of a 2 GiB process", each(&fork)?);
+    Ok(())
+}

@@ -1,0 +1,169 @@
+//! The command behaves as it does unprofiled, and however either side ends, the capture survives.
+
+use std::time::Duration;
+
+use rustix::process::Signal;
+
+use crate::sandbox::{Job, Sandbox, assert_has, eventually};
+
+#[test]
+fn the_commands_status_is_the_recorders() {
+    let sandbox = Sandbox::new();
+    sandbox.build("chain");
+    for (ending, status) in [("exit 3", 3), ("kill -ABRT $$", 134), ("kill -KILL $$", 137)] {
+        assert_eq!(
+            sandbox.try_run(&format!("syscap record sh -c './chain; {ending}'")).status,
+            status
+        );
+        let info = sandbox.json("info");
+        assert_eq!(
+            (&info["damaged"], &info["recordings"][0]["exit_status"]),
+            (&false.into(), &status.into())
+        );
+        sandbox.folded("").assert_mostly("main;a;b;spin");
+    }
+}
+
+#[test]
+fn a_command_that_cannot_start_leaves_the_last_capture_alone() {
+    let sandbox = Sandbox::new();
+    sandbox.run("echo precious > capture.syscap; touch plain");
+    let failures = [
+        ("no-such-program", 127, "cannot run no-such-program"),
+        ("./plain", 126, "Permission denied"),
+        ("-o no/folder.syscap true", 125, "cannot create no/folder.syscap: No such file"),
+        ("-p 999999999", 125, "there is no process 999999999"),
+        ("--no-such-flag true", 125, "--no-such-flag"),
+    ];
+    for (arguments, status, message) in failures {
+        let outcome = sandbox.try_run(&format!("syscap record {arguments}"));
+        assert_eq!(outcome.status, status, "{outcome:?}");
+        assert_has(&outcome.stderr, message);
+    }
+    assert_eq!(sandbox.run("ls -A; cat capture.syscap"), "capture.syscap\nplain\nprecious\n");
+    assert_eq!(sandbox.run("syscap record -q true; cat capture.syscap.old"), "precious\n");
+}
+
+#[test]
+fn the_command_inherits_what_it_would_have() {
+    let sandbox = Sandbox::new();
+    let look = "grep -E '^Sig(Blk|Ign)' /proc/self/status; RUN grep -E 'files|locked' /proc/self/limits
+                RUN nice; echo typed | RUN cat; RUN env | grep -v -E '^(_|SYSPROF_CONTROL_FD)=' | sort";
+    for before in ["", "trap '' PIPE HUP INT; ulimit -Sn 500; ulimit -Sl 4096"] {
+        let [plain, recorded] = ["", "syscap record -q --"].map(|prefix| {
+            sandbox.run(&format!("{before}\n{prefix} {}", look.replace("RUN", prefix)))
+        });
+        assert_eq!(recorded, plain);
+    }
+}
+
+#[test]
+fn a_capture_is_private_and_holds_neither_environment_nor_stack_memory() {
+    let sandbox = Sandbox::new();
+    // The environment lies at the top of the stack, inside every copy.
+    sandbox.build("chain").run("umask 0; SECRET=hunter2hunter2 syscap record -q ./chain");
+    assert_eq!(sandbox.run("stat -c %a capture.syscap"), "600\n");
+    assert_eq!(sandbox.try_run("grep -c hunter2 capture.syscap").stdout, "0\n");
+}
+
+fn recording(sandbox: &Sandbox, arguments: &str) -> Job {
+    let job = sandbox.build("obedient").start(&format!("exec syscap record -q {arguments}"));
+    sandbox.wait_for_samples(50);
+    job
+}
+
+#[track_caller]
+fn assert_readable(sandbox: &Sandbox, is_finished: bool) {
+    sandbox.folded("").assert_mostly("main;spin");
+    assert_eq!(sandbox.json("info")["recordings"][0]["finished"], is_finished);
+}
+
+#[test]
+fn a_signal_to_the_recorder_reaches_the_command() {
+    for (signal, status) in [(Signal::INT, 130), (Signal::TERM, 143)] {
+        let sandbox = Sandbox::new();
+        let mut job = recording(&sandbox, "./obedient");
+        job.signal(signal);
+        assert_eq!(job.wait(), status);
+        assert_readable(&sandbox, true);
+    }
+}
+
+#[test]
+fn a_second_interrupt_ends_the_recording_of_a_command_that_goes_on() {
+    let sandbox = Sandbox::new();
+    let mut job = recording(&sandbox, "./obedient stubborn");
+    job.signal(Signal::INT);
+    sandbox.wait_for_samples(sandbox.wait_for_samples(0));
+    std::thread::sleep(Duration::from_millis(200));
+    job.signal(Signal::INT);
+    assert_eq!(job.wait(), 130);
+    assert_readable(&sandbox, true);
+    assert_eq!(job.close_input().line(), "done\n");
+}
+
+#[test]
+fn a_killed_recorder_leaves_a_readable_capture_and_a_running_command() {
+    for output in ["capture.syscap", "capture.zst"] {
+        let sandbox = Sandbox::new();
+        let mut job = sandbox
+            .build("obedient")
+            .start(&format!("exec syscap record -q -o {output} ./obedient"));
+        eventually(|| {
+            (sandbox.try_run(&format!("syscap export {output}")).stdout.contains("spin"))
+                .then_some(())
+        });
+        job.signal(Signal::KILL);
+        assert_eq!(job.wait(), 137);
+        assert_eq!(job.close_input().line(), "done\n");
+        sandbox.folded(output).assert_mostly("main;spin");
+        assert_has(&sandbox.run(&format!("syscap report {output}")), "did not end in order");
+    }
+}
+
+#[test]
+fn a_duration_ends_the_recording_but_not_the_command() {
+    let sandbox = Sandbox::new();
+    let mut job = recording(&sandbox, "-d 600ms ./obedient");
+    eventually(|| (sandbox.json("info")["files"]["__symbols__"].is_number()).then_some(()));
+    assert_eq!(job.close_input().wait(), 7);
+    assert_readable(&sandbox, true);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_full_disk_is_named_and_what_was_written_stays_readable() {
+    let sandbox = Sandbox::new();
+    let outcome = sandbox.build("split").try_run(
+        "mkdir small; unshare -m sh -c 'mount -t tmpfs -o size=32k none small
+            syscap record -q -o small/x sh -c \"./split 1500; echo finished\"; echo $?; cp small/x capture.syscap'",
+    );
+    assert_eq!(outcome.stdout, "finished\n125\n");
+    assert_has(&outcome.stderr, "No space left on device");
+    sandbox.folded("").assert_mostly("main;heavy");
+}
+
+#[test]
+fn a_limit_on_file_size_is_an_error_like_a_full_disk() {
+    let sandbox = Sandbox::new();
+    let outcome = sandbox.build("split").try_run("ulimit -f 32; syscap record -q ./split 1500");
+    assert_eq!(outcome.status, 125);
+    assert_has(&outcome.stderr, "File too large");
+    sandbox.folded("").assert_mostly("main;heavy");
+}
+
+#[test]
+fn a_terminal_gets_a_status_line_and_ctrl_c_gets_a_summary() {
+    let sandbox = Sandbox::new();
+    // `script` gives the recorder a terminal, and passes the typed key on to it.
+    let screen = sandbox.build("split").try_run(
+        r"(until grep -qs ' samples, ' screen; do sleep 0.1; done; printf '\003') |
+          TERM=xterm script -qefc 'stty rows 24 cols 100; exec syscap record ./split 60000' screen",
+    );
+    assert_eq!(screen.status, 130);
+    let (status, summary) =
+        screen.stdout.rsplit_once("\x1b[r").expect("the status row is given back");
+    assert_has(status, " samples, ");
+    assert_has(summary, "heavy");
+    assert_has(summary, "next, run: syscap report");
+}

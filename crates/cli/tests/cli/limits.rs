@@ -1,0 +1,87 @@
+//! Recording under limits, and what is lost.
+
+use rustix::process::Signal;
+
+use crate::sandbox::{Sandbox, assert_has, assert_near, number};
+
+#[test]
+fn what_a_stopped_recorder_misses_is_counted_stored_and_shown() {
+    let sandbox = Sandbox::new();
+    sandbox.build("split");
+    // It resumes before the end, or only after it, when the kernel has no next record to tell by.
+    for milliseconds in [3000, 700] {
+        let script = format!("exec syscap record -q -- sh -c 'echo; ./split {milliseconds}; echo'");
+        let mut job = sandbox.start(&script);
+        job.signal(Signal::STOP);
+        if milliseconds < 1000 {
+            job.line();
+        } else {
+            std::thread::sleep(std::time::Duration::from_secs(1));
+        }
+        job.signal(Signal::CONT);
+        assert_eq!(job.wait(), 0);
+        let info = sandbox.json("info");
+        let (lost, kept) = (number(&info["lost"]["samples"]), number(&info["frames"]["sample"]));
+        assert!(lost > 0.0);
+        assert_near(lost + kept, milliseconds.into(), 0.07);
+        assert_has(&sandbox.run("syscap report"), "lost samples: the recorder fell behind");
+        sandbox.folded("").assert_mostly("main");
+    }
+}
+
+#[test]
+fn a_run_that_is_too_short_says_so() {
+    let sandbox = Sandbox::new();
+    let outcome = sandbox.try_run("syscap record -F 10 true");
+    assert_eq!((outcome.status, &*outcome.stdout), (0, ""));
+    assert_has(&outcome.stderr, "too short to sample");
+    assert_eq!(sandbox.json("info")["damaged"], false);
+    assert_eq!(sandbox.json("report")["total"], 0);
+}
+
+/// One test, because the locked memory of all of a user's recorders counts together.
+#[test]
+fn little_locked_memory_and_two_recorders_at_once_still_record() {
+    let sandbox = Sandbox::unprivileged();
+    sandbox.build_as("obedient", "obedient.c", "-fno-omit-frame-pointer");
+    let start = |name| {
+        sandbox
+            .start(&format!("ulimit -l 64; exec syscap record -o {name} ./obedient 2>{name}.log"))
+    };
+    let mut jobs = [start("capture.syscap"), start("second.syscap")];
+    sandbox.wait_for_samples(200);
+    for (job, name) in jobs.iter_mut().zip(["capture.syscap", "second.syscap"]) {
+        assert_eq!(job.close_input().wait(), 7);
+        sandbox.folded(name).assert_mostly("main;spin");
+        assert_has(&sandbox.run(&format!("cat {name}.log")), "`ulimit -l` limits each CPU's ring");
+    }
+}
+
+#[test]
+fn denied_perf_events_get_a_clear_message_and_the_command_does_not_run() {
+    let sandbox = Sandbox::new();
+    let outcome = sandbox.build("deny_perf").try_run("./deny_perf syscap record echo ran");
+    assert_eq!((outcome.status, &*outcome.stdout), (125, ""));
+    assert_has(&outcome.stderr, "a seccomp filter denies perf_event_open");
+    assert_eq!(sandbox.run("ls -A"), "deny_perf\n");
+    assert_has(
+        &sandbox.run("./deny_perf syscap doctor"),
+        "to allow it: docker run --cap-add PERFMON",
+    );
+}
+
+#[test]
+fn the_whole_system_is_refused_with_the_remedy_that_the_doctor_gives() {
+    let sandbox = Sandbox::unprivileged();
+    let level: i32 =
+        sandbox.run("cat /proc/sys/kernel/perf_event_paranoid").trim().parse().unwrap();
+    let doctor = sandbox.run("syscap doctor");
+    assert_eq!(doctor.contains("yes  Whole system"), level <= 0);
+    if level > 0 {
+        let outcome = sandbox.try_run("syscap record -a true");
+        assert_eq!(outcome.status, 125);
+        for said in [doctor, outcome.stderr] {
+            assert_has(&said, "sudo sysctl kernel.perf_event_paranoid=0");
+        }
+    }
+}

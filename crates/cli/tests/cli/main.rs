@@ -1,0 +1,16 @@
+//! Tests that run the `syscap` binary on real programs whose true profile is known.
+//!
+//! Those that need root are ignored unless asked for, as `scripts/test` does for root.
+
+mod cpu;
+mod ending;
+mod folded;
+mod inputs;
+mod limits;
+mod made_up;
+mod names;
+mod processes;
+mod sandbox;
+mod stacks;
+mod sysprof;
+mod views;

@@ -1,0 +1,118 @@
+//! Every thread and child is followed, under its own id and name.
+
+use std::collections::BTreeSet;
+
+use rustix::process::Signal;
+
+use crate::sandbox::{Sandbox, assert_has, assert_near, number, row};
+
+#[test]
+fn a_fork_without_exec_has_its_own_pid_and_named_stacks_even_at_two_gibibytes() {
+    let sandbox = Sandbox::new();
+    sandbox.build("forks").record("./forks 2048");
+    let processes = &sandbox.json("report --view processes")["processes"];
+    assert_eq!(processes[1]["parent"], processes[0]["pid"]);
+    for (index, own, other) in [(0, "in_parent", "in_child"), (1, "in_child", "in_parent")] {
+        assert_eq!(processes[index]["command"], "./forks 2048");
+        let stacks = sandbox.folded(&format!("--pid {}", processes[index]["pid"]));
+        assert_near(stacks.under(&format!("main;{own}")), 100_000.0, 0.15);
+        assert_eq!((stacks.under(other), stacks.under("forks")), (0.0, stacks.total()));
+    }
+}
+
+#[test]
+fn wrapper_scripts_give_way_to_the_programs_that_they_run() {
+    let sandbox = Sandbox::new();
+    sandbox.build("chain").build_as("a-program-with-a-long-name", "split.c", "");
+    sandbox.run(
+        r#"printf '#!/bin/sh\n./chain 100 "two words"\nexec ./a-program-with-a-long-name 200\n' > wrapper
+           chmod +x wrapper"#,
+    );
+    let stacks = sandbox.record("./wrapper");
+    assert_near(stacks.under("chain;_start"), 100_000.0, 0.15);
+    assert_near(stacks.under("a-program-with-a-long-name;_start"), 200_000.0, 0.1);
+    let processes = &sandbox.json("report --view processes")["processes"];
+    assert_eq!(processes[0]["command"], "./a-program-with-a-long-name 200");
+    assert_eq!(processes[1]["command"], "./chain 100 'two words'");
+}
+
+#[test]
+fn five_hundred_short_programs_each_have_a_pid_a_name_and_named_stacks() {
+    let sandbox = Sandbox::new();
+    let stacks = sandbox.build("chain").record("sh -c 'for i in $(seq 500); do ./chain 20; done'");
+    assert_near(stacks.under("main;a;b;spin;step"), 500.0 * 20_000.0, 0.08);
+    let report = sandbox.json("report --view processes --focus ^spin$");
+    let runs =
+        report["processes"].as_array().unwrap().iter().filter(|process| process["name"] == "chain");
+    assert_eq!(runs.map(|run| run["pid"].as_i64()).collect::<BTreeSet<_>>().len(), 500);
+}
+
+#[test]
+fn a_parallel_build_reads_as_a_tree() {
+    let sandbox = Sandbox::new();
+    sandbox
+        .build("chain")
+        .run(r"printf 'all: x y\nx:\n\t./chain 300; true\ny:\n\tsleep 0.4\n' > Makefile");
+    sandbox.record("make -s -j2");
+    let processes = &sandbox.json("report --view processes")["processes"];
+    let [make, shell, chain, sleep] =
+        ["make", "sh", "chain", "sleep"].map(|name| row(processes, name));
+    assert_eq!(
+        [&shell["parent"], &sleep["parent"], &chain["parent"]],
+        [&make["pid"], &make["pid"], &shell["pid"]]
+    );
+    assert_near(number(&chain["self"]), 300_000.0, 0.1);
+    assert!(number(&sleep["wall"]) >= 400_000.0 && number(&sleep["self"]) < 20_000.0);
+    assert_eq!(make["total"], sandbox.json("report")["total"]);
+    assert_has(&sandbox.run("syscap report --view processes"), "└ ./chain 300");
+}
+
+#[test]
+fn attaching_covers_three_hundred_threads_under_a_low_descriptor_limit() {
+    let sandbox = Sandbox::unprivileged();
+    sandbox.build("spinners");
+    // The second also lowers the hard limit, to what one event for each thread and CPU needs.
+    for limit in ["-Sn 1024", "-n $((301 * $(getconf _NPROCESSORS_ONLN) + 400))"] {
+        let mut target = sandbox.start("exec ./spinners 10 300 wait");
+        let record = format!("ulimit {limit}; exec syscap record -F 500 -p {} 2>&1", target.pid());
+        let mut recorder = sandbox.start(&record);
+        assert_eq!(target.close_input().wait(), 0);
+        assert_eq!(recorder.wait(), 0);
+        let report = sandbox.json("report --view processes --focus ^spin$");
+        let threads = report["processes"][0]["threads"].as_array().unwrap();
+        let names: BTreeSet<_> = threads.iter().map(|thread| thread["name"].as_str()).collect();
+        // The recorder has no privilege to keep up by, so whole threads may be among the losses.
+        let lost = number(&report["trust"]["lost_samples"]) as usize;
+        assert!(names.len() + lost / 3 >= 300, "{} threads, {lost} lost", names.len());
+        assert_near(number(&report["trust"]["cpu_counted"]), 3e6, 0.2);
+    }
+}
+
+#[test]
+fn an_attached_process_runs_on_after_the_recorder_is_stopped() {
+    let sandbox = Sandbox::new();
+    let mut target = sandbox.build("obedient").start("exec ./obedient");
+    let mut recorder = sandbox.start(&format!("exec syscap record -p {} 2>&1", target.pid()));
+    sandbox.wait_for_samples(50);
+    recorder.signal(Signal::INT);
+    assert_eq!(recorder.wait(), 0);
+    assert_eq!(target.close_input().wait(), 7);
+    sandbox.folded("").assert_mostly("main;spin");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn the_whole_system_has_old_and_new_processes_and_no_idle_time() {
+    let sandbox = Sandbox::new();
+    sandbox.build("split").build("chain").run(
+        "unshare --pid --fork --mount-proc sh -c '
+            ./split 100000 & sleep 0.2
+            syscap record -q -a -- sh -c \"./chain 300; kill $!; sleep 0.5\"'",
+    );
+    let stacks = sandbox.folded("");
+    assert!(stacks.under("main;heavy") > 50_000.0);
+    // Samples fall on whoever has the CPU at each tick, which only averages out.
+    assert_near(stacks.under("main;a;b;spin"), 300_000.0, 0.25);
+    assert_eq!(stacks.under("do_idle") + stacks.containing(";swapper"), 0.0);
+    assert!(sandbox.folded("--focus ^main$").whole_share() > 0.99);
+}

@@ -1,0 +1,145 @@
+//! Stacks are whole, or marked as cut short; never made up.
+
+use crate::sandbox::{Sandbox, assert_has, assert_near, number};
+
+const CHAIN: &str = "main;a;b;spin;step";
+
+#[test]
+fn every_linker_and_layout_gives_the_same_chain() {
+    let sandbox = Sandbox::new();
+    for linker in ["bfd", "lld", "mold"] {
+        for layout in ["-pie", "-no-pie", "-static"] {
+            sandbox.build_as("chain", "chain.c", &format!("-fuse-ld={linker} {layout}"));
+            let stacks = sandbox.record("./chain");
+            stacks.assert_mostly(CHAIN);
+            stacks.assert_mostly("chain;_start");
+        }
+    }
+}
+
+#[test]
+fn debug_frame_serves_where_there_is_no_eh_frame() {
+    let sandbox = Sandbox::new();
+    let stacks = sandbox
+        .build_as("chain", "chain.c", "-fno-asynchronous-unwind-tables -gz")
+        .record("./chain");
+    stacks.assert_mostly(CHAIN);
+    stacks.assert_mostly("chain;_start");
+}
+
+#[test]
+fn two_thousand_small_frames_reach_main() {
+    let sandbox = Sandbox::new();
+    let stacks = sandbox.build_as("deep", "deep.c", "-DLOCALS=4").record("./deep 2000 1 200000");
+    stacks.assert_mostly(&format!("main;first;{}spin_first", "recurse;".repeat(2000)));
+    assert_has(&sandbox.run("syscap report --view tree"), "recurse ×2000");
+}
+
+#[test]
+fn a_stack_past_the_copy_is_whole_or_marked_and_never_credits_the_wrong_caller() {
+    let sandbox = Sandbox::new();
+    sandbox.build_as("deep", "deep.c", "-DLOCALS=1024");
+    let recursion = "recurse;".repeat(200);
+    for (turns, microseconds) in [(4, 200_000), (80, 10_000), (200, 3_000), (2000, 100)] {
+        let stacks = sandbox.record(&format!("./deep 200 {turns} {microseconds}"));
+        let mut whole = 0.0;
+        for caller in ["first", "second"] {
+            let leaf = format!("spin_{caller}");
+            let right = stacks.under(&format!("main;{caller};{recursion}{leaf}"));
+            let marked = stacks.0.iter().filter(|(stack, _)| {
+                stack.starts_with(";deep;[truncated];") && stack.contains(&leaf)
+            });
+            assert_eq!(right + marked.map(|(_, value)| value).sum::<f64>(), stacks.under(&leaf));
+            whole += right;
+        }
+        let counted = number(&sandbox.json("report")["trust"]["truncated_samples"]);
+        assert_eq!(counted * 1000.0, stacks.under("[truncated]"));
+        assert!(turns > 4 || whole > stacks.total() / 2.0, "long calls should be completed");
+    }
+}
+
+#[test]
+fn a_library_without_unwind_tables_is_crossed_by_frame_pointers_or_named() {
+    let sandbox = Sandbox::new();
+    let bare = "-shared -fPIC -DNAME=bare -g0 -fno-asynchronous-unwind-tables";
+    sandbox.build("host").build_as(
+        "libbare.so",
+        "library.c",
+        &format!("{bare} -fno-omit-frame-pointer"),
+    );
+    sandbox.record("./host ./libbare.so 150").assert_mostly("main;entry;bare_middle;bare_spin");
+    assert_has(&sandbox.run("syscap report"), "pass through libbare.so without unwind tables");
+
+    let stacks =
+        sandbox.build_as("libbare.so", "library.c", bare).record("./host ./libbare.so 150");
+    stacks.assert_mostly("host;[truncated];bare_spin");
+    assert_has(&sandbox.run("syscap report"), "stop in libbare.so, which has no unwind tables");
+}
+
+#[test]
+fn the_vdso_and_the_plt_have_names_and_callers() {
+    let sandbox = Sandbox::new();
+    for linker in ["bfd", "bfd -Wl,-z,ibtplt", "lld", "mold"] {
+        sandbox.build_as("calls", "calls.c", &format!("-fno-builtin -fuse-ld={linker}"));
+        let stacks = sandbox.record("./calls");
+        assert!(stacks.whole_share() > 0.99, "{linker}: {stacks:#?}");
+        let in_stub = stacks.containing("@plt;");
+        assert!(in_stub > 0.0, "{linker}: {stacks:#?}");
+        let under_caller = [
+            "call_library;toascii@plt",
+            "read_clock;clock_gettime@plt",
+            "cpu_microseconds;clock_gettime@plt",
+        ];
+        assert_eq!(under_caller.map(|frames| stacks.under(frames)).iter().sum::<f64>(), in_stub);
+
+        let report = sandbox.json("report --focus read_clock");
+        let functions = report["functions"].as_array().unwrap();
+        let vdso = functions.iter().find(|function| function["library"] == "[vdso]").unwrap();
+        assert_eq!(vdso["name"], "clock_gettime");
+    }
+}
+
+#[test]
+fn a_stack_goes_on_through_a_signal_frame() {
+    let sandbox = Sandbox::new();
+    let stacks = sandbox.build("handler").record("./handler");
+    let in_handler = sandbox.folded("--focus on_alarm");
+    assert_near(in_handler.under("on_alarm;spin"), 150_000.0, 0.1);
+    assert_eq!(in_handler.under("main;interrupted"), in_handler.total());
+    assert!(stacks.whole_share() > 0.98);
+}
+
+#[test]
+fn frame_pointers_alone_serve_a_program_that_has_them() {
+    let sandbox = Sandbox::new();
+    sandbox.build_as("chain", "chain.c", "-fno-omit-frame-pointer");
+    sandbox.record("--unwind fp ./chain").assert_mostly(CHAIN);
+    assert_eq!(sandbox.json("info")["recordings"][0]["unwind"], "fp");
+    let stacks = sandbox.build("chain").record("--unwind fp ./chain");
+    stacks.assert_mostly("chain;[truncated]");
+}
+
+#[track_caller]
+fn assert_whole(command: &str, least: f64) {
+    let stacks = Sandbox::new().record(command);
+    assert!(stacks.total() > 500_000.0);
+    assert!(stacks.whole_share() >= least, "only {} are whole", stacks.whole_share());
+}
+
+#[test]
+fn python_stacks_reach_their_root() {
+    assert_whole("/usr/bin/python3 $FIXTURES/workload.py 15", 0.99);
+}
+
+#[test]
+fn gcc_stacks_reach_their_root() {
+    assert_whole("g++ -O2 -c $FIXTURES/workload.cpp", 0.99);
+}
+
+#[test]
+fn rustc_stacks_reach_their_root() {
+    assert_whole(
+        "rustc -O --edition 2024 --crate-type lib $FIXTURES/../../../format/src/lib.rs",
+        0.85,
+    );
+}
