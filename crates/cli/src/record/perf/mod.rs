@@ -117,7 +117,10 @@ impl Source for Perf {
     }
 
     fn patience(&self) -> Option<Duration> {
-        self.handler.stacks.deep.patience()
+        [self.streams.plan.patience(), self.handler.stacks.deep.patience()]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
     fn drain(&mut self, recording: &mut Recording) -> Result<()> {

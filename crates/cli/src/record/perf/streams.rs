@@ -4,6 +4,7 @@
 //! are small and have a ring of their own, because one lost map would misname many samples.
 
 use std::io;
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use foldhash::HashSet;
@@ -23,6 +24,8 @@ const FULL_COPY: usize = 65_528;
 const LEAST_COPY: usize = 2 << 10;
 /// A ring holds at least this many samples, or the copies shrink.
 const LEAST_SAMPLES_PER_RING: usize = 8;
+/// About what a sample takes besides its copy of the stack.
+const SAMPLE_OVERHEAD: usize = 512;
 /// Descriptors to leave for binaries and the like.
 const SPARE_DESCRIPTORS: u64 = 200;
 
@@ -57,6 +60,14 @@ impl Plan {
     /// What a recording of a command would get.
     pub fn trial(sampling: Sampling) -> Result<Self> {
         Ok(Streams::open(&Target::Command, Some(sampling))?.plan)
+    }
+
+    /// How often to look at the rings without being woken. A wakeup costs the target two interrupts,
+    /// and samples of CPU time come no faster than a known rate, so they need none.
+    pub(super) fn patience(&self) -> Option<Duration> {
+        let period = self.sampling.filter(|it| it.event.is_cpu_time())?.period;
+        let samples = (self.ring_size / (self.stack_copy + SAMPLE_OVERHEAD) / 4).clamp(1, 16);
+        Some(Duration::from_nanos(period * samples as u64).max(Duration::from_micros(500)))
     }
 
     pub(super) fn describe(&self, how: &mut extension::Recording) {
@@ -208,8 +219,12 @@ fn map_rings(plan: &mut Plan, cpus: &[u32]) -> Result<Vec<Ring>> {
     let rings = loop {
         let tracking_size = (size / 16).clamp(page, 1 << 20);
         let map = |&cpu: &u32| {
-            // Samples are gathered in batches. A new process is urgent: its files may soon be gone.
-            let wake_at = if plan.separate_tracking { (size / 4).min(wanted / 8) } else { 1 };
+            // A new process is urgent, since its files may soon be gone.
+            let wake_at = match plan.sampling {
+                _ if !plan.separate_tracking => 1,
+                Some(it) if it.event.is_cpu_time() => size / 4 * 3,
+                _ => size / 8,
+            };
             let samples = plan.sampling.map(|_| (size, wake_at, true));
             let tracking = plan.separate_tracking.then_some((tracking_size, 1, false));
             let plan = &*plan;
@@ -253,7 +268,7 @@ fn wanted_ring_size(plan: &Plan, cpus: usize) -> usize {
         Some(_) => 10_000,
         None => 1_000,
     };
-    let wanted = (per_second / 8).max(32) * (plan.stack_copy + 256);
+    let wanted = (per_second / 8).max(32) * (plan.stack_copy + SAMPLE_OVERHEAD).min(1 << 16);
     let most = ((128 << 20) / cpus.max(1)).clamp(2 << 20, 32 << 20);
     wanted.clamp(2 << 20, most).next_power_of_two()
 }
