@@ -1,8 +1,9 @@
-//! Puts embedded files together from their chunks.
+//! Embedded files, which a capture holds in chunks.
 
 use std::io::Read;
 
 use foldhash::HashMap;
+use syscap_format::{Stamp, Writer};
 
 use super::compress::Compression;
 
@@ -50,4 +51,11 @@ fn unpack(stored: Vec<u8>, may_be_compressed: bool) -> Result<Vec<u8>, String> {
         }
     };
     if bytes.len() > MAX_SIZE { Err("it is larger than 1 GiB".into()) } else { Ok(bytes) }
+}
+
+/// Sysprof 3.46, looking for one file, passes over the frame after each chunk of another. A
+/// timestamp goes first, to be that frame.
+pub fn embed(writer: &mut Writer, stamp: Stamp, path: &str, bytes: &[u8]) -> syscap_format::Result<()> {
+    writer.timestamp(stamp)?;
+    writer.file(stamp, path, bytes)
 }

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use syscap_format::{Body, Nanos, Pid, Reader, Stamp, Writer};
 
 use super::extension::{Extension, Part};
-use super::{EmbeddedFiles, Input, sysprof_symbols, warnings};
+use super::{EmbeddedFiles, Input, embed, sysprof_symbols, warnings};
 
 /// Above every id that Linux gives out.
 const FIRST_SPARE_PID: i32 = (1 << 22) + 1;
@@ -77,7 +77,7 @@ pub fn merge(
     // Sysprof reads only the first such file, so there is one for all.
     if !symbols.is_empty() {
         let stamp = Stamp::new(Nanos(0), Pid::NONE);
-        writer.file(stamp, sysprof_symbols::FILE, &sysprof_symbols::encode(symbols)[..])?;
+        embed(writer, stamp, sysprof_symbols::FILE, &sysprof_symbols::encode(symbols))?;
     }
     writer.flush()?;
     Ok(notes)

@@ -10,7 +10,7 @@ pub mod names;
 mod output;
 pub mod sysprof_symbols;
 
-pub use files::EmbeddedFiles;
+pub use files::{EmbeddedFiles, embed};
 pub use input::{Input, warnings};
 pub use merge::merge;
 pub use output::Output;

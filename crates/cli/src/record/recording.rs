@@ -9,7 +9,7 @@ use super::naming::{Code, Embedded, Naming, Request};
 use super::now;
 use super::processes::Processes;
 use crate::capture::extension::{self, End, Flaw, Loss};
-use crate::capture::{TRUNCATED, instruction};
+use crate::capture::{TRUNCATED, embed, instruction};
 
 /// The most user addresses that one sample keeps. With a kernel stack they still fit a frame.
 pub const MAX_DEPTH: usize = 7_900;
@@ -147,7 +147,7 @@ impl Recording {
             extension::Stacks { flaw, library, count }.write(&mut self.writer, stamp)?;
         }
         for (path, bytes) in files {
-            self.writer.file(stamp, path, &bytes[..])?;
+            embed(&mut self.writer, stamp, path, &bytes)?;
         }
         self.writer.timestamp(stamp)?;
         Ok(self.writer.flush()?)
