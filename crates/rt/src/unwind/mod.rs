@@ -2,7 +2,7 @@
 //!
 //! Each step from a function to its caller takes the first of three ways that applies: a compact
 //! rule from the cache, the full DWARF evaluator, or, for code without unwind tables, a checked
-//! guess from the frame pointer. Stack memory comes through the caller's closure and code through
+//! guess from the frame pointer. Stack comes through [`Memory`] and code through
 //! [`AddressSpace`], so one unwinder serves a copied stack and a live one, without `unsafe`.
 
 mod evaluate;
@@ -16,7 +16,7 @@ use evaluate::Scratch;
 use rule::Rule;
 pub use tables::{Entry, FrameSection, Kind};
 use x86_64 as arch;
-pub use x86_64::Registers;
+pub use x86_64::{Registers, follows_call};
 
 /// The code of the process whose stack is walked.
 pub trait AddressSpace {
@@ -32,6 +32,18 @@ pub trait AddressSpace {
 
     /// Where the function around `address` starts. Asked only of code without unwind tables.
     fn function_start(&self, address: u64) -> Option<u64>;
+}
+
+/// The memory of the stack that is walked.
+pub trait Memory {
+    /// The word at `address`, if it can be read.
+    fn word(&self, address: u64) -> Option<u64>;
+
+    /// As [`word`](Self::word), where unwind tables say that a frame keeps its return address.
+    #[inline]
+    fn return_address(&self, address: u64) -> Option<u64> {
+        self.word(address)
+    }
 }
 
 /// What is at an address.
@@ -103,10 +115,10 @@ impl<const SLOTS: usize> Unwinder<SLOTS> {
         &mut self,
         mut registers: Registers,
         space: &impl AddressSpace,
-        read: impl Fn(u64) -> Option<u64>,
+        stack: &(impl Memory + ?Sized),
         addresses: &mut [u64],
     ) -> Walk {
-        let version = space.version();
+        let (version, read) = (space.version(), |address| stack.word(address));
         let mut walk = Walk { len: 0, end: End::OutOfRoom, guessed_at: None };
         let mut interrupted = true;
         for stored in addresses {
@@ -123,7 +135,7 @@ impl<const SLOTS: usize> Unwinder<SLOTS> {
             let was_interrupted = core::mem::replace(&mut interrupted, false);
             let stepped = match rule {
                 Rule::Root => Err(End::Root),
-                Rule::Offsets(offsets) => offsets.apply(&mut registers, &read),
+                Rule::Offsets(offsets) => offsets.apply(&mut registers, stack),
                 Rule::Evaluate => self
                     .evaluate(space, address, &mut registers, &read)
                     .map(|left_signal_frame| interrupted = left_signal_frame),
@@ -135,7 +147,7 @@ impl<const SLOTS: usize> Unwinder<SLOTS> {
             let advanced = registers.sp() > sp || (registers.sp() == sp && registers.pc() != pc);
             match stepped {
                 Err(end) => return Walk { end, ..walk },
-                Ok(()) if registers.pc() == 0 => return Walk { end: End::Root, ..walk },
+
                 Ok(()) if !advanced && !interrupted => return Walk { end: End::BadTables, ..walk },
                 Ok(()) => {}
             }

@@ -3,7 +3,7 @@
 use gimli::{CfaRule, RegisterRule};
 
 use super::evaluate::{Row, Scratch};
-use super::{AddressSpace, End, Place, Registers, arch};
+use super::{AddressSpace, End, Memory, Place, Registers, arch};
 
 /// How to get from one address to its caller.
 #[derive(Clone, Copy)]
@@ -76,15 +76,16 @@ impl Offsets {
     pub(super) fn apply(
         self,
         registers: &mut Registers,
-        read: &impl Fn(u64) -> Option<u64>,
+        stack: &(impl Memory + ?Sized),
     ) -> Result<(), End> {
         let base = registers.get(gimli::Register(self.base.into())).ok_or(End::BadTables)?;
         let frame_end = base.wrapping_add_signed(self.offset.into());
         let slot = |words: i8| frame_end.wrapping_add_signed(8 * i64::from(words));
-        let return_address = read(slot(self.return_address)).ok_or(End::OutOfStack)?;
+        let return_address =
+            stack.return_address(slot(self.return_address)).ok_or(End::OutOfStack)?;
         for (words, register) in self.saved.into_iter().zip(arch::CALLEE_SAVED) {
             if words != 0 && registers.still_holds(slot(words)) {
-                registers.set(register, read(slot(words)).ok_or(End::OutOfStack)?);
+                registers.set(register, stack.word(slot(words)).ok_or(End::OutOfStack)?);
             }
         }
         registers.return_to(return_address, frame_end);

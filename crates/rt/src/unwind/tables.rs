@@ -108,7 +108,8 @@ impl<'a> Entry<'a> {
         self.fde.initial_address()..self.fde.end_address()
     }
 
-    pub(super) fn is_signal_frame(&self) -> bool {
+    /// Whether it is the code that a signal handler returns to.
+    pub fn is_signal_frame(&self) -> bool {
         self.fde.is_signal_trampoline()
     }
 

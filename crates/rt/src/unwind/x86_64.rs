@@ -148,7 +148,8 @@ fn pop_return(
     Some(())
 }
 
-fn follows_call(space: &impl AddressSpace, address: u64) -> bool {
+/// Whether the instruction before `address` is a call.
+pub fn follows_call(space: &impl AddressSpace, address: u64) -> bool {
     let Some(&[a, b, c, d, e, f, g]) = space.code(address.wrapping_sub(7)..address) else {
         return false;
     };

@@ -1,17 +1,21 @@
 //! Stacks that go on past the kernel's copy.
 //!
 //! The rest can be read from the live process, but by then it may belong to another caller. So the
-//! recorder first sets a hardware watchpoint on one *anchor* slot, where a frame keeps its return
-//! address, and only then copies the stack above it. Making a frame writes its slot. If a later
-//! sample unwinds through that slot, and the watchpoint has not fired, that frame has lived since
+//! recorder first sets a hardware watchpoint on one *anchor* slot, where a call left its return
+//! address, and only then copies the stack from there up. Making a frame writes its slot. If a later
+//! sample returns through that slot, and the watchpoint has not fired, that frame has lived since
 //! before the copy, and so have all its callers. Any other sample stays cut short.
+//!
+//! Two things escape the watchpoint. The kernel writes a signal frame unseen, so the slot's value is
+//! checked too. And a tail call saves registers anew below the slot, so nothing there is taken from
+//! the copy.
 
 use std::cell::{Cell, RefCell};
 use std::time::Duration;
 
 use foldhash::HashMap;
 use syscap_format::{Nanos, Pid, Tid};
-use syscap_rt::unwind::{End, Walk};
+use syscap_rt::unwind::{End, Memory, Walk};
 
 use super::attr::watchpoint_attr;
 use super::sys::{Counter, read_memory};
@@ -21,17 +25,14 @@ use crate::record::now;
 const ANCHORS_PER_THREAD: usize = 3;
 const MOST_THREADS: usize = 64;
 const LONGEST_TAIL: usize = 8 << 20;
-/// A frame saves registers a little below its return address.
-const SAVED_BELOW: u64 = 256;
+/// Stands for a saved register that is not known. A walk that needs it ends.
+const UNKNOWN_REGISTER: u64 = 1 << 63;
 /// Anchors that die unused are set ever more rarely, down to this often.
 const LONGEST_PAUSE: i64 = 128_000_000;
 /// Samples between an anchor's need and its setting stay cut, and so do those just before it dies.
 /// While stacks are deep, the recorder therefore looks this often.
 const PROMPT: Duration = Duration::from_millis(2);
 const STAYS_PROMPT: i64 = 250_000_000;
-
-/// Reads a word of stack.
-pub type Memory<'a> = &'a dyn Fn(u64) -> Option<u64>;
 
 /// Stack memory from `start` on.
 #[derive(Clone, Copy)]
@@ -40,18 +41,25 @@ pub struct Copied<'a> {
     pub bytes: &'a [u8],
 }
 
-impl Copied<'_> {
+impl Memory for Copied<'_> {
     #[inline]
-    pub fn word(&self, address: u64) -> Option<u64> {
+    fn word(&self, address: u64) -> Option<u64> {
         let word = self.bytes.get(address.wrapping_sub(self.start) as usize..)?.first_chunk()?;
         Some(u64::from_ne_bytes(*word))
     }
 }
 
+/// The sample at hand.
+pub trait Sample {
+    /// Unwinds it over `stack`, and stores the addresses.
+    fn walk(&mut self, stack: &dyn Memory) -> Walk;
+    fn follows_call(&self, address: u64) -> bool;
+}
+
 struct Anchor {
     slot: u64,
     watchpoint: Counter,
-    /// The stack from [`SAVED_BELOW`] the slot on.
+    /// The stack from the slot on.
     tail: Vec<u8>,
     /// The tail is that of any frame that uses the slot between these times.
     proven: std::ops::Range<Nanos>,
@@ -59,16 +67,87 @@ struct Anchor {
 }
 
 impl Anchor {
-    fn tail(&self) -> Copied<'_> {
-        Copied { start: self.slot - SAVED_BELOW, bytes: &self.tail }
-    }
-
-    fn holds_at(&mut self, time: Nanos) -> bool {
-        let asked = now();
-        if time >= self.proven.end && self.watchpoint.read().is_ok_and(|(writes, _)| writes == 0) {
-            self.proven.end = asked;
+    fn holds_at(&mut self, pid: Pid, time: Nanos) -> bool {
+        if time >= self.proven.end {
+            let (asked, mut value) = (now(), Vec::new());
+            read_memory(pid, self.slot, 8, &mut value);
+            let is_unwritten = self.watchpoint.read().is_ok_and(|(writes, _)| writes == 0);
+            if is_unwritten && self.tail.get(..8) == Some(&value) {
+                self.proven.end = asked;
+            }
         }
         self.proven.contains(&time)
+    }
+}
+
+/// The word at `address` for a walk that has returned through `slot`.
+fn beyond(slot: u64, tail: &[u8], address: u64) -> Option<u64> {
+    if address < slot {
+        Some(UNKNOWN_REGISTER)
+    } else {
+        Copied { start: slot, bytes: tail }.word(address)
+    }
+}
+
+/// A sample's copy, and past its end the tail of the last anchor that the walk returned through.
+struct Joined<'a> {
+    copy: Copied<'a>,
+    anchors: &'a [Anchor],
+    time: Nanos,
+    passed: Cell<Option<usize>>,
+    used: Cell<Option<usize>>,
+}
+
+impl Memory for Joined<'_> {
+    fn word(&self, address: u64) -> Option<u64> {
+        self.copy.word(address).or_else(|| {
+            self.used.set(self.used.get().or(self.passed.get()));
+            let anchor = &self.anchors[self.used.get()?];
+            beyond(anchor.slot, &anchor.tail, address)
+        })
+    }
+
+    fn return_address(&self, address: u64) -> Option<u64> {
+        let is_here = |anchor: &Anchor| anchor.slot == address && anchor.proven.start <= self.time;
+        self.passed.set(self.anchors.iter().position(is_here).or(self.passed.get()));
+        self.word(address)
+    }
+}
+
+/// A sample's copy, and a list of the slots that a walk over it returns through.
+struct Noting<'a>(Copied<'a>, RefCell<Vec<u64>>);
+
+impl Memory for Noting<'_> {
+    fn word(&self, address: u64) -> Option<u64> {
+        self.0.word(address)
+    }
+
+    fn return_address(&self, address: u64) -> Option<u64> {
+        self.1.borrow_mut().push(address);
+        self.word(address)
+    }
+}
+
+/// A sample's copy, and from `slot` on the live process, copied as far as a walk goes.
+struct Live<'a> {
+    copy: Copied<'a>,
+    pid: Pid,
+    slot: u64,
+    tail: RefCell<Vec<u8>>,
+}
+
+impl Memory for Live<'_> {
+    fn word(&self, address: u64) -> Option<u64> {
+        const STEP: usize = 32 << 10;
+        let Some(distance) = address.checked_sub(self.slot) else {
+            return self.copy.word(address).or(Some(UNKNOWN_REGISTER));
+        };
+        let (mut tail, needed) = (self.tail.borrow_mut(), (distance as usize).saturating_add(8));
+        if (tail.len() + 1..=LONGEST_TAIL).contains(&needed) {
+            let more = (needed - tail.len()).next_multiple_of(STEP);
+            read_memory(self.pid, self.slot + tail.len() as u64, more, &mut tail);
+        }
+        beyond(self.slot, &tail, address)
     }
 }
 
@@ -87,22 +166,21 @@ pub struct DeepStacks {
 }
 
 impl DeepStacks {
-    /// Walks again a sample that ran out of `copy`. `walk` stores the addresses that it finds, and
-    /// the result describes those of its last call.
+    /// Walks again a sample that ran out of `copy`. The result is that of its last walk.
     pub fn complete(
         &mut self,
         (pid, tid, time): (Pid, Tid, Nanos),
         copy: Copied<'_>,
-        mut walk: impl FnMut(Memory<'_>) -> Walk,
+        sample: &mut impl Sample,
     ) -> Walk {
         if self.threads.len() >= MOST_THREADS {
             self.threads.retain(|_, thread| thread.is_active(time));
         }
         if self.threads.len() < MOST_THREADS || self.threads.contains_key(&tid) {
             let thread = self.threads.entry(tid).or_default();
-            let joined = thread.join(time, copy, &mut walk);
+            let joined = thread.join(pid, time, copy, sample);
             if joined.is_none() && time >= thread.next_try {
-                thread.anchor(pid, tid, copy, &mut walk);
+                thread.anchor(pid, tid, copy, sample);
             }
             if thread.pause < LONGEST_PAUSE {
                 self.prompt_until = Nanos(time.0 + STAYS_PROMPT);
@@ -111,7 +189,7 @@ impl DeepStacks {
                 return joined;
             }
         }
-        walk(&|address| copy.word(address))
+        sample.walk(&copy)
     }
 
     /// Call this when the thread ends or runs another program.
@@ -133,61 +211,44 @@ impl Thread {
 
     fn join(
         &mut self,
+        pid: Pid,
         time: Nanos,
         copy: Copied<'_>,
-        walk: &mut impl FnMut(Memory<'_>) -> Walk,
+        sample: &mut impl Sample,
     ) -> Option<Walk> {
         loop {
-            // The outermost anchor that the walk has passed; it is the likeliest to have lived.
-            let (passed, used) = (Cell::new(None), Cell::new(None));
-            let walked = walk(&|address| {
-                let is_here = |it: &Anchor| it.slot == address && it.proven.start <= time;
-                passed.set(self.anchors.iter().position(is_here).or(passed.get()));
-                copy.word(address).or_else(|| {
-                    used.set(used.get().or(passed.get()));
-                    self.anchors[used.get()?].tail().word(address)
-                })
-            });
-            // A guess may read a slot that its frame never wrote.
-            let index = used.get().filter(|_| walked.guessed_at.is_none())?;
-            let is_whole = matches!(walked.end, End::Root | End::OutOfRoom);
-            if is_whole && self.anchors[index].holds_at(time) {
+            let (passed, used) = Default::default();
+            let joined = Joined { copy, anchors: &self.anchors, time, passed, used };
+            let walk = sample.walk(&joined);
+            let index = joined.used.get()?;
+            if is_complete(walk) && self.anchors[index].holds_at(pid, time) {
                 (self.anchors[index].last_use, self.pause) = (Some(time), 0);
-                return Some(walked);
+                return Some(walk);
             }
             self.anchors.swap_remove(index);
         }
     }
 
     /// Sets an anchor that would have served this sample.
-    fn anchor(
-        &mut self,
-        pid: Pid,
-        tid: Tid,
-        copy: Copied<'_>,
-        walk: &mut impl FnMut(Memory<'_>) -> Walk,
-    ) {
-        let slots = RefCell::new(Vec::new());
-        walk(&|address| {
-            slots.borrow_mut().push(address);
-            copy.word(address)
-        });
-        let slots = slots.into_inner();
-        // The slot just past the copy lives longest, but is out of reach of any deeper sample. With
-        // an anchor further out already, the stack is growing, so leave it room.
-        let Some(&edge) = slots.last() else { return };
-        let is_growing = self.anchors.iter().any(|anchor| anchor.slot > edge);
-        let middle = copy.start + copy.bytes.len() as u64 / 2;
-        let slot = slots.into_iter().find(|&slot| is_growing && slot >= middle).unwrap_or(edge);
-
-        if self.anchors.iter().all(|anchor| anchor.slot != slot) {
-            if self.anchors.len() == ANCHORS_PER_THREAD {
-                let stalest = |index: &usize| self.anchors[*index].last_use;
-                let stalest = (0..self.anchors.len()).min_by_key(stalest).unwrap_or(0);
-                self.anchors.remove(stalest);
-            }
-            self.anchors.extend(set_anchor(pid, tid, slot, copy, walk));
+    fn anchor(&mut self, pid: Pid, tid: Tid, copy: Copied<'_>, sample: &mut impl Sample) {
+        let noting = Noting(copy, RefCell::default());
+        sample.walk(&noting);
+        let mut slots = noting.1.into_inner();
+        // The outermost slot lives longest, but is out of reach of any deeper sample. With an anchor
+        // further out already, the stack is growing, so leave it room.
+        if self.anchors.iter().any(|anchor| Some(&anchor.slot) > slots.last()) {
+            let middle = copy.start + copy.bytes.len() as u64 / 2;
+            slots.truncate(slots.partition_point(|&slot| slot < middle) + 1);
         }
+        if self.anchors.len() == ANCHORS_PER_THREAD {
+            let stalest = (0..self.anchors.len()).min_by_key(|&index| self.anchors[index].last_use);
+            self.anchors.remove(stalest.unwrap_or(0));
+        }
+        // The outermost fails where its caller needs a saved register, or is the kernel.
+        let is_free = |slot: &u64| self.anchors.iter().all(|anchor| anchor.slot != *slot);
+        let mut candidates = slots.into_iter().rev().take(2).take_while(is_free);
+        let anchor = candidates.find_map(|slot| set_anchor(pid, tid, slot, copy, sample));
+        self.anchors.extend(anchor);
         self.next_try = Nanos(now().0 + self.pause);
         self.pause = (2 * self.pause).clamp(250_000, LONGEST_PAUSE);
     }
@@ -198,33 +259,16 @@ fn set_anchor(
     tid: Tid,
     slot: u64,
     copy: Copied<'_>,
-    walk: &mut impl FnMut(Memory<'_>) -> Walk,
+    sample: &mut impl Sample,
 ) -> Option<Anchor> {
-    const STEP: usize = 32 << 10;
-    let start = slot.checked_sub(SAVED_BELOW)?;
     let watchpoint = Counter::open_once(watchpoint_attr(slot), tid).ok()?;
     // A trial walk finds how much to copy, and whether the frame is even there any more.
-    let tail = RefCell::new(Vec::new());
-    let walked = walk(&|address| {
-        if address < slot {
-            return copy
-                .word(address)
-                .or_else(|| Copied { start, bytes: &tail.borrow() }.word(address));
-        }
-        let (mut tail, needed) = (tail.borrow_mut(), (address - start).saturating_add(8));
-        if (tail.len() as u64) < needed && needed <= LONGEST_TAIL as u64 {
-            let more = (needed as usize - tail.len()).next_multiple_of(STEP);
-            read_memory(pid, start + tail.len() as u64, more, &mut tail);
-        }
-        Copied { start, bytes: &tail }.word(address)
-    });
-    let copied = now();
-    let anchor = Anchor {
-        slot,
-        watchpoint,
-        tail: tail.into_inner(),
-        proven: copied..copied,
-        last_use: None,
-    };
-    matches!(walked.end, End::Root | End::OutOfRoom).then_some(anchor)
+    let live = Live { copy, pid, slot, tail: RefCell::default() };
+    let is_usable = is_complete(sample.walk(&live)) && sample.follows_call(live.word(slot)?);
+    let (tail, copied) = (live.tail.into_inner(), now());
+    is_usable.then_some(Anchor { slot, watchpoint, tail, proven: copied..copied, last_use: None })
+}
+
+fn is_complete(walk: Walk) -> bool {
+    matches!(walk.end, End::Root | End::OutOfRoom)
 }

@@ -1,9 +1,9 @@
 //! Makes a whole stack of what the kernel gives for a sample.
 
 use syscap_format::{Context, Nanos, Pid, Tid};
-use syscap_rt::unwind::{End, Registers, Unwinder};
+use syscap_rt::unwind::{End, Memory, Registers, Unwinder, Walk, follows_call};
 
-use super::deep::{Copied, DeepStacks};
+use super::deep::{self, Copied, DeepStacks};
 use super::records::{Sample, UserState};
 use crate::capture::extension::Flaw;
 use crate::capture::instruction;
@@ -13,8 +13,10 @@ use crate::record::recording::{MAX_DEPTH, Stack};
 /// Leaves room in a frame for the deepest user stack.
 const MAX_KERNEL_DEPTH: usize = 256;
 
+const CACHED_RULES: usize = 1 << 14;
+
 pub struct StackBuilder {
-    unwinder: Box<Unwinder<{ 1 << 14 }>>,
+    unwinder: Box<Unwinder<CACHED_RULES>>,
     pub deep: DeepStacks,
     kernel: Vec<u64>,
     user: Box<[u64]>,
@@ -83,13 +85,12 @@ impl StackBuilder {
         process: &Process,
         origin: Option<(Pid, Tid, Nanos)>,
     ) -> (usize, Option<Flaw>, Option<u64>) {
-        let (unwinder, user) = (&mut self.unwinder, &mut self.user);
         let copy = Copied { start: registers.sp(), bytes: stack };
-        let mut walk = unwinder.walk(registers, process, |address| copy.word(address), user);
+        let mut walk = self.unwinder.walk(registers, process, &copy, &mut self.user);
         if let Some(origin) = origin.filter(|_| walk.end == End::OutOfStack) {
-            walk = self
-                .deep
-                .complete(origin, copy, |read| unwinder.walk(registers, process, read, user));
+            let (unwinder, addresses) = (&mut *self.unwinder, &mut *self.user);
+            let mut sample = DeepSample { unwinder, registers, process, addresses };
+            walk = self.deep.complete(origin, copy, &mut sample);
         }
         let cut = match walk.end {
             End::Root => None,
@@ -111,5 +112,22 @@ impl StackBuilder {
         }
         let is_whole = self.unwinder.is_root(process, outermost);
         (len, (!is_whole).then_some(Flaw::NoFramePointer), None)
+    }
+}
+
+struct DeepSample<'a> {
+    unwinder: &'a mut Unwinder<CACHED_RULES>,
+    registers: Registers,
+    process: &'a Process,
+    addresses: &'a mut [u64],
+}
+
+impl deep::Sample for DeepSample<'_> {
+    fn walk(&mut self, stack: &dyn Memory) -> Walk {
+        self.unwinder.walk(self.registers, self.process, stack, self.addresses)
+    }
+
+    fn follows_call(&self, address: u64) -> bool {
+        follows_call(self.process, address)
     }
 }
