@@ -1,6 +1,7 @@
 //! Inline frames, files and lines from DWARF. Each compilation unit is parsed on first use.
 
 use std::borrow::Cow;
+use std::cell::RefCell;
 use std::convert::Infallible;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -12,20 +13,21 @@ use gimli::{Dwarf, DwarfPackage, EndianSlice, NativeEndian, SectionId};
 use typed_arena::Arena;
 
 use super::image::Image;
+use super::scopes::{self, Scopes};
 use super::{Binary, debug_file};
 
-type Slice<'a> = EndianSlice<'a, NativeEndian>;
+pub type Slice<'a> = EndianSlice<'a, NativeEndian>;
 
 /// One function at an address, as the binary spells it.
 pub struct Frame<'a> {
-    pub function: Option<&'a [u8]>,
+    pub function: Option<Cow<'a, [u8]>>,
     pub file: Option<&'a str>,
     pub line: u32,
 }
 
 impl<'a> Frame<'a> {
     pub fn named(function: &'a [u8]) -> Self {
-        Self { function: Some(function), file: None, line: 0 }
+        Self { function: Some(function.into()), file: None, line: 0 }
     }
 }
 
@@ -39,6 +41,7 @@ struct Storage {
 struct Parsed<'a> {
     context: Context<Slice<'a>>,
     package: Option<DwarfPackage<Slice<'a>>>,
+    scopes: RefCell<Scopes>,
 }
 
 self_cell::self_cell!(
@@ -77,7 +80,15 @@ impl DebugInfo {
             while let Ok(Some(frame)) = found.next() {
                 let location = frame.location.as_ref();
                 frames.push(Frame {
-                    function: frame.function.map(|function| function.name.slice()),
+                    function: frame.function.map(|function| {
+                        let name = function.name.slice();
+                        let scoped = scopes::is_bare(name, function.language).then(|| {
+                            let unit =
+                                parsed.context.find_dwarf_and_unit(address).skip_all_loads()?;
+                            parsed.scopes.borrow_mut().qualify(unit, frame.dw_die_offset?)
+                        });
+                        scoped.flatten().map_or(name.into(), |scoped| scoped.into_bytes().into())
+                    }),
                     file: location.and_then(|location| location.file),
                     line: location.and_then(|location| location.line).unwrap_or(0),
                 });
@@ -99,7 +110,11 @@ impl Storage {
             let section = |id| Ok::<_, gimli::Error>(self.section(image, SectionId::dwo_name(id)));
             DwarfPackage::load(section, Slice::default()).ok()
         });
-        Some(Parsed { context: Context::from_dwarf(dwarf).ok()?, package })
+        Some(Parsed {
+            context: Context::from_dwarf(dwarf).ok()?,
+            package,
+            scopes: RefCell::default(),
+        })
     }
 
     /// The part of a unit that `-gsplit-dwarf` left in a `.dwo` file or a package.

@@ -11,6 +11,7 @@ mod image;
 mod kernel;
 mod mapped;
 mod plt;
+mod scopes;
 mod symbol_table;
 mod unwind_tables;
 
@@ -84,18 +85,22 @@ impl Symbolizer {
             None => self.texts.entry(raw.into()).or_insert(readable(raw).into()).clone(),
         };
 
+        // A handler returns to the very start of this code, so its address is just outside any symbol.
+        let signal_frame = || binary.unwind_entry(address).filter(|entry| entry.is_signal_frame());
         let symbol = binary.symbol_at(address);
+        let symbol =
+            symbol.or_else(|| Some((signal_frame()?.addresses().start, &b"[signal frame]"[..])));
         let mut found = debug_info.as_ref().map(|info| info.frames(address)).unwrap_or_default();
         // The symbol table knows a function by the name that its callers use; DWARF may not.
         match (symbol, found.last_mut()) {
-            (Some((_, name)), Some(outermost)) => outermost.function = Some(name),
+            (Some((_, name)), Some(outermost)) => outermost.function = Some(name.into()),
             (Some((_, name)), None) => found.push(dwarf::Frame::named(name)),
             (None, Some(outermost)) if outermost.function.is_none() => found.clear(),
             (None, _) => {}
         }
         let frames = found.into_iter().filter_map(|frame| {
             Some(SourceFrame {
-                function: intern(frame.function?, demangle::readable),
+                function: intern(&frame.function?, demangle::readable),
                 file: frame.file.map(|file| intern(file.as_bytes(), dwarf::tidy_path)),
                 line: frame.line,
             })
