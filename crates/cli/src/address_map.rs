@@ -39,6 +39,10 @@ impl<M> Default for AddressMap<M> {
 }
 
 impl<M: Clone + PartialEq> AddressMap<M> {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub fn find(&self, address: u64) -> Option<&Mapping<M>> {
         let (_, mapping) = self.0.range(..=address).next_back()?;
         mapping.addresses.contains(&address).then_some(mapping)

@@ -41,6 +41,7 @@ impl Writer {
                 numbers.copy(frame, self)?;
             }
         }
+        self.header.start_no_later_than(capture.header());
         for time in [capture.header().start, capture.header().end].into_iter().flatten() {
             self.span.cover(time, Nanos(0));
         }

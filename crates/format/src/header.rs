@@ -72,6 +72,15 @@ impl Header {
         data
     }
 
+    /// Takes the date of `other` if it is earlier, unless that would disown this one's thread ids.
+    pub(crate) fn start_no_later_than(&mut self, other: &Self) {
+        let is_comparable =
+            other.wall_time.len() == self.wall_time.len() && other.wall_time.ends_with('Z');
+        if is_comparable && other.wall_time < self.wall_time && !other.predates_thread_ids() {
+            self.wall_time.clone_from(&other.wall_time);
+        }
+    }
+
     /// Samples gained their thread id without a new version, so only the date tells. Years before
     /// the format existed come from a clock that was never set.
     pub(crate) fn predates_thread_ids(&self) -> bool {

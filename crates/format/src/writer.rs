@@ -28,7 +28,7 @@ const TRACE_FD: &str = "SYSPROF_TRACE_FD";
 pub struct Writer {
     sink: Sink,
     buffer: Vec<u8>,
-    header: Header,
+    pub(crate) header: Header,
     pub(crate) span: Span,
     counts: FrameCounts,
     names: HashMap<Box<[u8]>, u64>,

@@ -125,6 +125,13 @@ pub struct Stacks {
     pub count: u64,
 }
 
+/// Something that happened during the recording, which its reader should know.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Warning {
+    pub text: String,
+}
+
 /// The recording ended in order.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -178,6 +185,7 @@ extensions! {
     Thread = "syscap.thread/1",
     Loss = "syscap.loss/1",
     Stacks = "syscap.stacks/1",
+    Warning = "syscap.warning/1",
     End = "syscap.end/1",
     Part = "syscap.part/1",
 }

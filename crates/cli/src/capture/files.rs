@@ -55,7 +55,12 @@ fn unpack(stored: Vec<u8>, may_be_compressed: bool) -> Result<Vec<u8>, String> {
 
 /// Sysprof 3.46, looking for one file, passes over the frame after each chunk of another. A
 /// timestamp goes first, to be that frame.
-pub fn embed(writer: &mut Writer, stamp: Stamp, path: &str, bytes: &[u8]) -> syscap_format::Result<()> {
+pub fn embed(
+    writer: &mut Writer,
+    stamp: Stamp,
+    path: &str,
+    bytes: &[u8],
+) -> syscap_format::Result<()> {
     writer.timestamp(stamp)?;
     writer.file(stamp, path, bytes)
 }

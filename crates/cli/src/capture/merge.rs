@@ -30,7 +30,7 @@ pub fn merge(
 ) -> Result<Vec<String>> {
     let mut notes = Vec::new();
     let mut owners = BTreeMap::<Pid, Option<System>>::new();
-    let mut symbols = Vec::new();
+    let (mut symbols, mut merged) = (Vec::new(), BTreeSet::new());
     for input in inputs {
         let input = input?;
         let (mut reader, damage) = input.rewindable_reader()?;
@@ -38,6 +38,12 @@ pub fn merge(
         let found = damage.into_iter().chain(warnings(&reader));
         let warnings: Vec<String> = found.map(|text| format!("{}: {text}", input.name)).collect();
         notes.extend(warnings.clone());
+        if !merged.insert((survey.system.clone(), survey.pids.clone(), reader.time_range())) {
+            notes.push(format!(
+                "{} repeats an earlier capture, so its figures count twice",
+                input.name
+            ));
+        }
 
         // Without a word on its system, a capture is taken to come from the same as the others.
         let is_elsewhere = |owner: &Option<System>| {

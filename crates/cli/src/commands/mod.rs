@@ -10,9 +10,11 @@ mod report;
 mod selection;
 mod values;
 
+use std::ffi::OsString;
 use std::io::{self, BufWriter, Write};
 
 use anyhow::Result;
+use clap::error::ContextKind::{InvalidArg, InvalidValue};
 use clap::{Parser, Subcommand};
 
 use crate::text::{self, say};
@@ -42,9 +44,26 @@ enum Command {
     Doctor,
 }
 
+fn parse(mut words: Vec<OsString>) -> Result<Cli, clap::Error> {
+    Cli::try_parse_from(&words).or_else(|error| {
+        // `-p` takes a list, so in `-p 12 sleep 5` it takes the command too unless `--` ends it.
+        let context = |kind| error.get(kind).map(ToString::to_string).unwrap_or_default();
+        let is_pids =
+            |word: &OsString| word.as_encoded_bytes().last().is_some_and(u8::is_ascii_digit);
+        let command = words
+            .windows(2)
+            .position(|pair| is_pids(&pair[0]) && pair[1] == *context(InvalidValue));
+        match command.filter(|_| context(InvalidArg).starts_with("--pid") && words[1] == "record") {
+            Some(before) => words.insert(before + 1, "--".into()),
+            None => return Err(error),
+        }
+        Cli::try_parse_from(&words)
+    })
+}
+
 /// Returns the exit status.
 pub fn run() -> u8 {
-    let command = match Cli::try_parse() {
+    let command = match parse(std::env::args_os().collect()) {
         Ok(cli) => cli.command,
         Err(usage) => {
             let _ = usage.print();

@@ -63,6 +63,10 @@ pub struct Record {
     #[arg(long, value_enum, default_value_t = Unwind::Auto)]
     unwind: Unwind,
 
+    /// Accepted as perf's habit; stacks are always recorded
+    #[arg(short = 'g', hide = true)]
+    _call_graph: bool,
+
     /// Print nothing but errors
     #[arg(short, long)]
     quiet: bool,

@@ -181,6 +181,7 @@ impl Scanner {
                 next.warnings.into_iter().for_each(|warning| self.scan.facts.warn(warning));
                 self.end_part();
             }
+            Extension::Warning(warning) => self.scan.facts.warn(warning.text),
             Extension::End(end) => self.part.end = Some(end),
             Extension::Loss(loss) => self.scan.facts.loss.add(loss),
             Extension::Stacks(it) => {

@@ -9,13 +9,19 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 static PIPE_WAS_IGNORED: AtomicBool = AtomicBool::new(false);
+static WAS_CLOSED: [AtomicBool; 3] = [const { AtomicBool::new(false) }; 3];
 
-/// Rust's runtime ignores SIGPIPE before `main`, so the earlier state must be read before that.
+/// Before `main`, Rust's runtime ignores SIGPIPE and opens any standard descriptor that is closed.
+/// The earlier state must be read before that.
 #[used]
 #[unsafe(link_section = ".init_array")]
 static BEFORE_MAIN: extern "C" fn() = {
     extern "C" fn remember() {
         PIPE_WAS_IGNORED.store(is_ignored(libc::SIGPIPE), Ordering::Relaxed);
+        for (fd, was_closed) in (0..).zip(&WAS_CLOSED) {
+            // SAFETY: this only asks for flags.
+            was_closed.store(unsafe { libc::fcntl(fd, libc::F_GETFD) } < 0, Ordering::Relaxed);
+        }
     }
     remember
 };
@@ -66,8 +72,12 @@ impl Inherited {
         for (resource, limit) in RAISED.into_iter().zip(self.limits) {
             setrlimit(resource, limit)?;
         }
-        // SAFETY: neither action is a handler, and the mask came from the kernel.
+        // SAFETY: neither action is a handler, the mask came from the kernel, and the
+        // descriptors are not used again before `exec`.
         unsafe {
+            for (fd, _) in (0..).zip(&WAS_CLOSED).filter(|(_, was)| was.load(Ordering::Relaxed)) {
+                libc::close(fd);
+            }
             for (signal, was_ignored) in self.ignored {
                 libc::signal(signal, if was_ignored { libc::SIG_IGN } else { libc::SIG_DFL });
             }

@@ -18,6 +18,7 @@ pub struct Process {
     pub unnamed_since: Option<Nanos>,
     /// Those that have not ended.
     pub threads: HashMap<Tid, Thread>,
+    pub has_execed: bool,
     pub exited: Option<Nanos>,
     pub maps: AddressMap<Arc<Module>>,
     /// See [`AddressSpace::version`].

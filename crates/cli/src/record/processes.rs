@@ -44,8 +44,7 @@ impl Processes {
         let process =
             self.all.entry(pid).or_insert_with(|| Process { version, ..Process::default() });
         let Some(name) = procfs::thread_name(pid, pid.into()) else {
-            process.threads.clear();
-            return self.exit_if_empty(writer, stamp);
+            return self.exit(writer, stamp);
         };
         let named = |tid| Some((tid, Thread::new(procfs::thread_name(pid, tid)?)));
         process.threads = procfs::threads(pid).into_iter().filter_map(named).collect();
@@ -102,7 +101,10 @@ impl Processes {
         self.write_exec(writer, stamp.pid, &[])?;
         let threads = [(stamp.pid.into(), Thread::new(name.clone()))].into_iter().collect();
         let version = self.new_version();
-        self.all.insert(stamp.pid, Process { threads, version, ..Process::default() });
+        self.all.insert(
+            stamp.pid,
+            Process { threads, version, has_execed: true, ..Process::default() },
+        );
         self.fresh_execs.insert(stamp.pid, (stamp.time, name));
         match self.expected.take_if(|(pid, _)| *pid == stamp.pid) {
             Some((pid, arguments)) => self.write_exec(writer, pid, &arguments),
@@ -155,9 +157,26 @@ impl Processes {
     }
 
     pub fn thread_exit(&mut self, writer: &mut Writer, stamp: Stamp, tid: Tid) -> Result<()> {
-        if let Some(process) = self.all.get_mut(&stamp.pid) {
-            process.threads.remove(&tid);
+        let Some(process) = self.all.get_mut(&stamp.pid) else { return Ok(()) };
+        let thread = process.threads.remove(&tid);
+        // The kernel reports an exit when it stops following a process, before that maps anything.
+        if let Some(Thread { name, .. }) =
+            thread.filter(|_| process.maps.is_empty() && process.has_execed)
+        {
+            let text = format!(
+                "{name} and its children were not recorded: the kernel hides a program that is \
+                 setuid or unreadable, unless root records it"
+            );
+            process.exited = Some(stamp.time);
+            extension::Warning { text }.write(writer, stamp)?;
+            return self.settle_exec(writer, stamp.pid, true);
         }
+        self.exit_if_empty(writer, stamp)
+    }
+
+    /// For a command that nothing followed.
+    pub fn exit(&mut self, writer: &mut Writer, stamp: Stamp) -> Result<()> {
+        self.all.entry(stamp.pid).or_default().threads.clear();
         self.exit_if_empty(writer, stamp)
     }
 

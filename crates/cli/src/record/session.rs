@@ -32,6 +32,8 @@ pub struct Session<'a> {
     child: Option<Child>,
     /// When a signal last asked the command to end.
     asked_to_end: Option<Instant>,
+    /// Whether a signal has ended the recording.
+    is_interrupted: bool,
     /// The signal that made the recorder give up on the command.
     given_up: Option<i32>,
 }
@@ -45,6 +47,7 @@ impl<'a> Session<'a> {
             status: StatusLine::new(!options.quiet),
             child: None,
             asked_to_end: None,
+            is_interrupted: false,
             given_up: None,
         })
     }
@@ -159,7 +162,7 @@ impl<'a> Session<'a> {
             recording.settle()?;
             let was_signalled = self.take_signals();
             let now = Instant::now();
-            let mut is_over = self.given_up.is_some()
+            let mut is_over = self.is_interrupted
                 || deadline.is_some_and(|deadline| now >= deadline)
                 || (was_signalled
                     && self.child.as_mut().is_some_and(|child| child.exit().is_some()));
@@ -189,11 +192,16 @@ impl<'a> Session<'a> {
             if let Some(child) = self.child.as_ref().filter(|_| signal.is_meant_for_command()) {
                 child.signal(signal.number);
             }
-            if signal.asks_to_end() {
+            if signal.number == libc::SIGTSTP {
+                self.status.clear();
+                self.signals.suspend();
+            } else if signal.asks_to_end() {
                 let earlier = self.asked_to_end.replace(Instant::now());
                 if self.child.is_none() || earlier.is_some_and(|at| REPEAT.contains(&at.elapsed()))
                 {
-                    self.given_up = Some(signal.number);
+                    self.is_interrupted = true;
+                    // A command that outlives typed keys, as a REPL does, still needs the terminal.
+                    self.given_up = (!signal.was_typed).then_some(signal.number);
                 }
             }
         }
@@ -212,7 +220,7 @@ impl<'a> Session<'a> {
         end.exit_status = Some(exit.status);
         if !is_followed {
             let stamp = Stamp::new(now(), pid);
-            recording.processes.thread_exit(&mut recording.writer, stamp, pid.into())?;
+            recording.processes.exit(&mut recording.writer, stamp)?;
         }
         Ok(())
     }
@@ -263,7 +271,7 @@ fn announcement(how: &extension::Recording, options: &Options) -> String {
 fn progress(started: Instant, recording: &Recording, output: &Output, is_ending: bool) -> String {
     let (kept, lost) = recording.progress();
     let (seconds, size) = (started.elapsed().as_secs(), text::bytes(output.size()));
-    let (kept, lost) = (text::count(kept), text::count(lost));
+    let (kept, lost) = (text::counted(kept, "sample"), text::count(lost));
     let hint = if is_ending { "; Ctrl-C again stops recording" } else { "" };
-    format!(" syscap: {seconds} s, {kept} samples, {lost} lost, {size}{hint} ")
+    format!(" syscap: {seconds} s, {kept}, {lost} lost, {size}{hint} ")
 }

@@ -4,7 +4,7 @@ use std::ffi::c_int;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
-use libc::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGXFSZ};
+use libc::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2, SIGXFSZ};
 
 use super::inherited::is_ignored;
 
@@ -14,7 +14,7 @@ pub struct Signals(OwnedFd);
 pub struct Signal {
     pub number: c_int,
     /// Whether it was typed, in which case the terminal sent it to the command too.
-    was_typed: bool,
+    pub was_typed: bool,
 }
 
 impl Signal {
@@ -35,20 +35,23 @@ impl Signals {
     pub fn block() -> io::Result<Self> {
         // With SIGXFSZ blocked, passing the limit on file size is an error like a full disk.
         let always = [SIGINT, SIGTERM, SIGQUIT, SIGUSR1, SIGUSR2, SIGCHLD, SIGXFSZ];
-        let unless_nohup = Some(SIGHUP).filter(|&signal| !is_ignored(signal));
-        // SAFETY: the set is initialised before use, and the new descriptor has no other owner.
+        let unless_ignored = [SIGHUP, SIGTSTP].into_iter().filter(|&signal| !is_ignored(signal));
+        let set = mask(libc::SIG_BLOCK, always.into_iter().chain(unless_ignored));
+        // SAFETY: the set is valid, and the new descriptor has no other owner.
         unsafe {
-            let mut set = std::mem::zeroed();
-            libc::sigemptyset(&mut set);
-            for signal in always.into_iter().chain(unless_nohup) {
-                libc::sigaddset(&mut set, signal);
-            }
-            libc::pthread_sigmask(libc::SIG_BLOCK, &set, std::ptr::null_mut());
             match libc::signalfd(-1, &set, libc::SFD_CLOEXEC | libc::SFD_NONBLOCK) {
                 -1 => Err(io::Error::last_os_error()),
                 fd => Ok(Self(OwnedFd::from_raw_fd(fd))),
             }
         }
+    }
+
+    /// Stops the recorder as SIGTSTP would have, and returns when it is continued.
+    pub fn suspend(&self) {
+        mask(libc::SIG_UNBLOCK, [SIGTSTP]);
+        // SAFETY: the signal has its default action.
+        unsafe { libc::raise(SIGTSTP) };
+        mask(libc::SIG_BLOCK, [SIGTSTP]);
     }
 
     /// The next one that has arrived.
@@ -61,7 +64,8 @@ impl Signals {
             (info, read)
         };
         let number = info.ssi_signo as c_int;
-        let was_typed = info.ssi_code == libc::SI_KERNEL && [SIGINT, SIGQUIT].contains(&number);
+        let was_typed =
+            info.ssi_code == libc::SI_KERNEL && [SIGINT, SIGQUIT, SIGTSTP].contains(&number);
         (read == size as isize).then_some(Signal { number, was_typed })
     }
 }
@@ -69,5 +73,19 @@ impl Signals {
 impl AsFd for Signals {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
+    }
+}
+
+/// Blocks or unblocks `signals` in this thread, and returns them as a set.
+fn mask(how: c_int, signals: impl IntoIterator<Item = c_int>) -> libc::sigset_t {
+    // SAFETY: the set is initialised before use.
+    unsafe {
+        let mut set = std::mem::zeroed();
+        libc::sigemptyset(&mut set);
+        for signal in signals {
+            libc::sigaddset(&mut set, signal);
+        }
+        libc::pthread_sigmask(how, &set, std::ptr::null_mut());
+        set
     }
 }

@@ -29,7 +29,9 @@ impl StatusLine {
             return self.clear();
         };
         let mut out = String::new();
-        if self.row.replace(rows) != Some(rows) {
+        if self.row != Some(rows) {
+            self.clear();
+            self.row = Some(rows);
             // Down and up again scrolls if the cursor is on the last row, and keeps its column.
             out = format!("\x1bD\x1b[A{SAVE_CURSOR}\x1b[1;{}r{RESTORE_CURSOR}", rows - 1);
         }
@@ -39,8 +41,9 @@ impl StatusLine {
     }
 
     pub fn clear(&mut self) {
-        if let Some(row) = self.row.take() {
-            draw(&format!("{SAVE_CURSOR}\x1b[r\x1b[{row};1H\x1b[2K{RESTORE_CURSOR}"));
+        if self.row.take().is_some() {
+            // Wherever a change of size has moved it, it is below the cursor.
+            draw(&format!("{SAVE_CURSOR}\x1b[r{RESTORE_CURSOR}\x1b[J"));
         }
     }
 }

@@ -62,7 +62,7 @@ fn sample_count(facts: &Facts, trust: &Trust) -> Option<String> {
     let sampling = facts.recordings().find(|it| it.period > 0);
     match (trust.samples, sampling) {
         (0, None) => Some("the capture has no samples".into()),
-        (0, Some(_)) if facts.loss.samples > 0 => None,
+        (0, Some(_)) if facts.loss.samples > 0 || !facts.warnings.is_empty() => None,
         (0, Some(it)) if !it.is_cpu_time => {
             Some(format!("there were too few {} to sample; try a smaller --period", it.event))
         }
@@ -71,8 +71,13 @@ fn sample_count(facts: &Facts, trust: &Trust) -> Option<String> {
         ),
         (0, _) => Some("the run was too short to sample; let it run longer, or raise -F".into()),
         (1..FEW_SAMPLES, _) => Some(format!(
-            "with only {}, shares are rough; a short run needs a higher -F",
-            counted(trust.samples, "sample")
+            "with only {}, shares are rough; a short run needs {}",
+            counted(trust.samples, "sample"),
+            if sampling.is_some_and(|it| !it.is_cpu_time) {
+                "a smaller --period"
+            } else {
+                "a higher -F"
+            }
         )),
         _ => None,
     }
@@ -96,6 +101,7 @@ fn unsampled(facts: &Facts, trust: &Trust) -> Option<String> {
         || missing < 10_000
         || trust.samples == 0
         || facts.loss.samples > 0
+        || !facts.warnings.is_empty()
     {
         return None;
     }
@@ -126,7 +132,7 @@ fn stacks(facts: &Facts, trust: &Trust) -> Vec<String> {
             }
             Flaw::BadTables => format!("stop in {library}, whose unwind tables lead nowhere"),
             Flaw::NoFramePointer => {
-                format!("stop in {library}, where frame pointers end; --unwind dwarf goes on")
+                format!("stop in {library}, where the chain of frame pointers ends")
             }
             Flaw::OtherAbi => format!("stop in {library}; 32-bit programs are not unwound"),
             Flaw::Guessed => {

@@ -28,7 +28,7 @@ impl<'a> Functions<'a> {
 
 impl Table for Functions<'_> {
     fn print(&self, out: &mut dyn Write, width: usize) -> io::Result<()> {
-        const INLINED: &str = " (inlined)";
+        let inlined = if width < 100 { " (inl)" } else { " (inlined)" };
         let code = &self.selection.profile.code;
         let room = width.saturating_sub(flat::TITLES.len() + 1);
         let library =
@@ -36,7 +36,7 @@ impl Table for Functions<'_> {
         let libraries = self.entries.iter().map(|entry| library(entry).width()).fold(7, usize::max);
         let room = room.saturating_sub(libraries + 2);
         let name = |entry: &Entry<_>| {
-            let note = if entry.is_inlined { INLINED } else { "" };
+            let note = if entry.is_inlined { inlined } else { "" };
             shorten(&code.function(entry.key).name, room.saturating_sub(note.len())) + note
         };
         let names: Vec<String> = self.entries.iter().map(name).collect();

@@ -48,7 +48,12 @@ fn title(profile: &Profile) -> String {
 fn extent(facts: &Facts, trust: &Trust) -> String {
     let samples = counted(trust.samples, "sample");
     let mut line = match trust.sampled_cpu.filter(|_| trust.samples > 0) {
-        Some(cpu) => format!("{} of CPU in {}: {samples}", micros(cpu), micros(facts.duration())),
+        Some(cpu) => {
+            let more = trust.counted_cpu.filter(|&counted| share(cpu, counted) < 0.95);
+            let of =
+                more.map(|counted| format!(" sampled of {}", micros(counted))).unwrap_or_default();
+            format!("{}{of} of CPU in {}: {samples}", micros(cpu), micros(facts.duration()))
+        }
         None => format!("{samples} in {}", micros(facts.duration())),
     };
     if let ([_], Some(recording)) = (&facts.parts[..], facts.recordings().find(|it| it.period > 0))

@@ -11,7 +11,8 @@ use super::outline::guides;
 use super::screen::{bold, faint};
 use super::{Bounds, Table, more_rows};
 use crate::profile::{Metric, Process, Selection};
-use crate::text::{fit, fit_end, harmless, micros};
+use crate::symbols::library_name;
+use crate::text::{fit, harmless, micros};
 
 pub struct Processes<'a> {
     selection: &'a Selection<'a>,
@@ -73,8 +74,15 @@ impl<'a> Processes<'a> {
             rows.into_iter().zip(is_shown).filter_map(|(row, is_shown)| is_shown.then_some(row));
         let mut rows: Vec<_> = shown.collect();
         let all = rows.len();
-        rows.retain(|row| row.total >= bounds.least);
-        rows.truncate(bounds.limit);
+        // The largest stay. A parent is at least as large as its child, and comes first among equals.
+        let mut ranks: Vec<_> =
+            rows.iter().map(|row| std::cmp::Reverse(row.total)).zip(0..).collect();
+        ranks.sort_unstable();
+        let (first_left_out, mut index) = (ranks.get(bounds.limit), 0..);
+        rows.retain(|row| {
+            let rank = (std::cmp::Reverse(row.total), index.next().unwrap_or(usize::MAX));
+            row.total >= bounds.least && first_left_out.is_none_or(|first| rank < *first)
+        });
         Self { selection, left_out: all - rows.len(), rows }
     }
 
@@ -108,20 +116,22 @@ fn family_order(processes: &[Process]) -> Vec<(usize, usize)> {
     order
 }
 
-/// Long command lines lose their program's folder and their middle: the input is usually last.
+/// A long command line loses its folders, and then all but the words that look like files.
 fn fit_command(line: &str, columns: usize) -> String {
     let line = harmless(line);
     if line.width() <= columns {
         return line.into_owned();
     }
-    let program = line.split(' ').next().unwrap_or_default();
-    let line = &line[program.rfind('/').map_or(0, |at| at + 1)..];
-    if line.width() <= columns {
-        return line.to_owned();
+    let without_folder = |word| if str::starts_with(word, '-') { word } else { library_name(word) };
+    let mut words: Vec<&str> = line.split(' ').map(without_folder).collect();
+    if words.join(" ").width() > columns {
+        let is_file = |word: &str| word.contains('.') && !word.starts_with('-');
+        if words.iter().skip(1).any(|word| is_file(word)) {
+            words.iter_mut().skip(1).filter(|word| !is_file(word)).for_each(|word| *word = "…");
+            words.dedup();
+        }
     }
-    let head = fit(line, columns * 2 / 3);
-    let tail = fit_end(line, columns - head.width().min(columns) + 1);
-    head + tail.trim_start_matches('…')
+    fit(&words.join(" "), columns)
 }
 
 impl Table for Processes<'_> {

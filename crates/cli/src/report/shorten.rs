@@ -16,7 +16,10 @@ pub fn shorten(name: &str, columns: usize) -> String {
     forms.find(|form| form.width() <= columns).unwrap_or_else(|| {
         let bare = without_arguments_below(&name, 0);
         let local = without_namespaces(&bare);
-        fit_end(if local.width() <= columns { &local } else { &bare }, columns)
+        let barest = local.replace("<…>", "").replace("(…)", "");
+        let barest =
+            barest.trim_end_matches(" const").trim_start_matches("(anonymous namespace)::");
+        fit_end(if local.width() <= columns { &local } else { barest }, columns)
     })
 }
 
@@ -81,7 +84,7 @@ mod tests {
             (sort, 200, sort),
             (sort, 75, "std::__introsort_loop<__gnu_cxx::__normal_iterator<…>, long>(int*, long)"),
             (sort, 40, "std::__introsort_loop<…>(…)"),
-            (sort, 20, "…ntrosort_loop<…>(…)"),
+            (sort, 20, "…d::__introsort_loop"),
             (next, 40, "<map::Map<…> as Iterator>::fold"),
             ("geo::operator<<(std::ostream&, geo::Shape const&)", 20, "geo::operator<<(…)"),
             (

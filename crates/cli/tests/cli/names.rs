@@ -211,6 +211,20 @@ fn cpp_has_names_inline_frames_and_lines() {
 }
 
 #[test]
+fn cpp_functions_that_are_local_to_a_file_keep_their_scopes() {
+    let sandbox = Sandbox::new();
+    let stacks = sandbox.build_as("locals", "locals.cpp", "").record("./locals");
+    for name in [
+        "(anonymous namespace)::A::run",
+        "(anonymous namespace)::B::run",
+        "main::{lambda at 18:",
+        "main::{lambda at 19:",
+    ] {
+        assert!(stacks.containing(name) > 40_000.0, "{name} in {stacks:#?}");
+    }
+}
+
+#[test]
 fn rust_has_names_inline_frames_and_lines() {
     assert_inlined(
         "rustc -O -g $FIXTURES/shapes.rs",

@@ -116,3 +116,18 @@ fn the_whole_system_has_old_and_new_processes_and_no_idle_time() {
     assert_eq!(stacks.under("do_idle") + stacks.containing(";swapper"), 0.0);
     assert!(sandbox.folded("--focus ^main$").whole_share() > 0.99);
 }
+
+#[test]
+fn a_program_that_the_kernel_hides_is_named() {
+    let sandbox = Sandbox::unprivileged();
+    sandbox.build("chain").run("chmod 111 chain; syscap record -q sh -c './chain; true'");
+    assert_has(&sandbox.run("syscap report"), "chain and its children were not recorded");
+}
+
+#[test]
+fn a_command_may_follow_a_list_of_pids_and_times_the_recording() {
+    let sandbox = Sandbox::new();
+    let jobs = [(); 2].map(|()| sandbox.start("echo; exec sleep 60"));
+    sandbox.run(&format!("syscap record -q -p {} {} sleep 0.1", jobs[0].pid(), jobs[1].pid()));
+    assert_eq!(sandbox.json("info")["frames"]["process"], 2);
+}

@@ -59,6 +59,19 @@ fn a_stack_past_the_copy_is_whole_or_marked_and_never_credits_the_wrong_caller()
 }
 
 #[test]
+fn a_frame_larger_than_the_copy_never_gets_the_wrong_caller() {
+    let sandbox = Sandbox::new();
+    sandbox.build("big_frames");
+    for way in ["", "by-signal"] {
+        let stacks = sandbox.record(&format!("./big_frames {way}"));
+        assert!(!way.is_empty() || stacks.whole_share() > 0.5, "{stacks:#?}");
+        for (leaf, other) in [("spin_first", "second"), ("spin_second", "first")] {
+            assert_eq!(sandbox.folded(&format!("--focus {leaf}")).under(other), 0.0);
+        }
+    }
+}
+
+#[test]
 fn a_library_without_unwind_tables_is_crossed_by_frame_pointers_or_named() {
     let sandbox = Sandbox::new();
     let bare = "-shared -fPIC -DNAME=bare -g0 -fno-asynchronous-unwind-tables";
@@ -104,7 +117,7 @@ fn a_stack_goes_on_through_a_signal_frame() {
     let sandbox = Sandbox::new();
     let stacks = sandbox.build("handler").record("./handler");
     let in_handler = sandbox.folded("--focus on_alarm");
-    assert_near(in_handler.under("on_alarm;spin"), 150_000.0, 0.1);
+    assert_near(in_handler.under("[signal frame];on_alarm;spin"), 150_000.0, 0.1);
     assert_eq!(in_handler.under("main;interrupted"), in_handler.total());
     assert!(stacks.whole_share() > 0.98);
 }

@@ -37,9 +37,12 @@ fn sysprof_reads_every_frame_and_names_functions_without_the_binaries() {
 /// Without kernel frames, one embedded file fewer comes before `__symbols__`.
 #[test]
 fn sysprof_finds_the_names_whatever_other_files_come_first() {
-    for (sandbox, milliseconds) in [(Sandbox::unprivileged(), 200), (Sandbox::new(), 700), (Sandbox::new(), 1200)] {
+    for (sandbox, milliseconds) in
+        [(Sandbox::unprivileged(), 200), (Sandbox::new(), 700), (Sandbox::new(), 1200)]
+    {
         sandbox.build_as("read", "sysprof_read.c", SYSPROF).build("split");
-        let read = sandbox.run(&format!("syscap record -q ./split {milliseconds}; ./read capture.syscap"));
+        let read =
+            sandbox.run(&format!("syscap record -q ./split {milliseconds}; ./read capture.syscap"));
         assert!(!read.contains('?'), "{read}");
         assert_has(&read, "light;main;");
     }
