@@ -111,3 +111,14 @@ fn build_id(after_path: Bytes<'_>) -> Option<&str> {
 pub(crate) fn is_build_id(digits: &[u8]) -> bool {
     !digits.is_empty() && digits.len().is_multiple_of(2) && digits.iter().all(u8::is_ascii_hexdigit)
 }
+
+impl<'a> Frame<'a> {
+    /// Decodes one frame that stands alone, in this machine's byte order, as the rings of Sysprof's
+    /// collector hold them. `None` if `bytes` are not exactly one frame of a known kind.
+    #[inline]
+    pub fn parse(bytes: &'a [u8]) -> Option<Self> {
+        let bytes = Bytes { data: bytes, big_endian: cfg!(target_endian = "big") };
+        let is_whole = usize::from(bytes.u16(0)?) == bytes.data.len();
+        frame(FrameKind::from_code(bytes.u8(16)?).filter(|_| is_whole)?, bytes, true)
+    }
+}

@@ -3,7 +3,7 @@
 //! Each step from a function to its caller takes the first of three ways that applies: a compact
 //! rule from the cache, the full DWARF evaluator, or, for code without unwind tables, a checked
 //! guess from the frame pointer. Stack comes through [`Memory`] and code through
-//! [`AddressSpace`], so one unwinder serves a copied stack and a live one, without `unsafe`.
+//! [`AddressSpace`], so one unwinder serves a copied stack and a live one.
 
 mod evaluate;
 mod rule;
@@ -20,9 +20,9 @@ pub use x86_64::{Registers, follows_call};
 
 /// The code of the process whose stack is walked.
 pub trait AddressSpace {
-    /// Not zero, and different whenever an address may hold other code than before, or than in
-    /// another process that shares the [`Unwinder`].
-    fn version(&self) -> u32;
+    /// Not zero, and different whenever `address` may hold other code than before, or than in another
+    /// process that shares the [`Unwinder`].
+    fn version(&self, address: u64) -> u32;
 
     /// What is known about the code at `address`.
     fn place(&self, address: u64) -> Place<'_>;
@@ -93,6 +93,10 @@ struct Slot {
     rule: Rule,
 }
 
+impl Slot {
+    const EMPTY: Self = Self { address: 0, version: 0, rule: Rule::Root };
+}
+
 /// Unwinds stacks, and remembers the rules of up to `SLOTS` addresses, a power of two.
 pub struct Unwinder<const SLOTS: usize> {
     cache: [Slot; SLOTS],
@@ -101,12 +105,25 @@ pub struct Unwinder<const SLOTS: usize> {
 
 impl<const SLOTS: usize> Default for Unwinder<SLOTS> {
     fn default() -> Self {
-        let empty = Slot { address: 0, version: 0, rule: Rule::Root };
-        Self { cache: [empty; SLOTS], scratch: Scratch::new_in() }
+        Self { cache: [Slot::EMPTY; SLOTS], scratch: Scratch::new_in() }
     }
 }
 
 impl<const SLOTS: usize> Unwinder<SLOTS> {
+    /// Makes one in place. A signal handler's stack may be too small to hold one even for a moment.
+    ///
+    /// # Safety
+    ///
+    /// `place` is aligned, and is valid for writing `Self`.
+    pub unsafe fn init(place: *mut Self) {
+        // SAFETY: both fields lie within `place`, and each part of them is written.
+        unsafe {
+            let cache = (&raw mut (*place).cache).cast::<Slot>();
+            (0..SLOTS).for_each(|index| cache.add(index).write(Slot::EMPTY));
+            (&raw mut (*place).scratch).write(Scratch::new_in());
+        }
+    }
+
     /// Stores in `addresses` the stack of a thread that was interrupted with `registers`, leaf first.
     ///
     /// Every address but the first is one past an instruction of its function, as a return address
@@ -118,13 +135,13 @@ impl<const SLOTS: usize> Unwinder<SLOTS> {
         stack: &(impl Memory + ?Sized),
         addresses: &mut [u64],
     ) -> Walk {
-        let (version, read) = (space.version(), |address| stack.word(address));
+        let read = |address| stack.word(address);
         let mut walk = Walk { len: 0, end: End::OutOfRoom, guessed_at: None };
         let mut interrupted = true;
         for stored in addresses {
             let (pc, sp) = (registers.pc(), registers.sp());
             let address = pc.wrapping_sub(u64::from(!interrupted));
-            let rule = match self.rule(space, version, address) {
+            let rule = match self.rule(space, address) {
                 Some(rule) => rule,
                 None if walk.len == 0 => Rule::Guess,
                 None => return Walk { end: End::BadTables, ..walk },
@@ -157,12 +174,13 @@ impl<const SLOTS: usize> Unwinder<SLOTS> {
 
     /// Whether the code at `address` is where threads start.
     pub fn is_root(&mut self, space: &impl AddressSpace, address: u64) -> bool {
-        matches!(self.rule(space, space.version(), address), Some(Rule::Root))
+        matches!(self.rule(space, address), Some(Rule::Root))
     }
 
     /// `None` where there is no code. That is not cached, since code may be mapped there later.
     #[inline]
-    fn rule(&mut self, space: &impl AddressSpace, version: u32, address: u64) -> Option<Rule> {
+    fn rule(&mut self, space: &impl AddressSpace, address: u64) -> Option<Rule> {
+        let version = space.version(address);
         let hash = (address ^ u64::from(version) << 40).wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 40;
         let slot = self.cache.get_mut(hash as usize % SLOTS)?;
         if slot.address != address || slot.version != version {

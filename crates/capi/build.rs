@@ -1,0 +1,8 @@
+//! Links the shared library under the name that it is installed with.
+
+fn main() {
+    if std::env::var("CARGO_CFG_TARGET_OS").is_ok_and(|system| system == "linux") {
+        // It is never unloaded, because threads run its code when they end.
+        println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,libsyscap.so.0,-z,nodelete");
+    }
+}

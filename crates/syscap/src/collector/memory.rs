@@ -1,0 +1,47 @@
+//! Memory straight from the kernel, since an event may come from inside the allocator.
+
+use std::ptr::NonNull;
+
+pub fn page_size() -> usize {
+    // SAFETY: it only reads a value that the loader was given.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
+}
+
+/// Pages that are unmapped when this is dropped.
+pub struct Mapping {
+    start: NonNull<u8>,
+    len: usize,
+}
+
+impl Mapping {
+    pub fn anonymous(len: usize, protection: i32) -> Option<Self> {
+        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
+        // SAFETY: the kernel chooses an address that nothing uses.
+        let start = unsafe { libc::mmap(std::ptr::null_mut(), len, protection, flags, -1, 0) };
+        Some(Self { start: NonNull::new(start.cast()).filter(|_| start != libc::MAP_FAILED)?, len })
+    }
+
+    /// Puts `len` bytes of a file, from `offset` on, at `at` bytes into this mapping.
+    pub fn share(&mut self, at: usize, len: usize, fd: i32, offset: usize) -> Option<()> {
+        let (protection, flags) =
+            (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_SHARED | libc::MAP_FIXED);
+        (at + len <= self.len).then_some(())?;
+        // SAFETY: the pages that are replaced are this mapping's own, and nothing borrows them.
+        let placed = unsafe {
+            libc::mmap(self.start().add(at).cast(), len, protection, flags, fd, offset as _)
+        };
+        (placed != libc::MAP_FAILED).then_some(())
+    }
+
+    #[inline(always)]
+    pub fn start(&self) -> *mut u8 {
+        self.start.as_ptr()
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        // SAFETY: the pages are this mapping's own.
+        unsafe { libc::munmap(self.start().cast(), self.len) };
+    }
+}

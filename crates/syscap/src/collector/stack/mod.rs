@@ -1,0 +1,133 @@
+//! Walks the calling thread's own stack.
+
+mod bounds;
+mod loaded;
+
+use std::arch::asm;
+use std::ops::Range;
+
+use loaded::LoadedCode;
+use syscap_rt::event::TRUNCATED;
+use syscap_rt::unwind::{End, Memory, Registers, Unwinder};
+
+use super::memory::Mapping;
+use super::process::keeping_errno;
+
+type ThreadUnwinder = Unwinder<1024>;
+
+/// The registers of a function that is still running.
+pub struct Caller {
+    registers: Registers,
+    /// How many innermost frames are not the program's.
+    skip: usize,
+}
+
+impl Caller {
+    /// Inlined, so that these are the registers of the function that calls it. Passing the result
+    /// by reference keeps that function's frame from being given up for a tail call.
+    #[inline(always)]
+    pub fn here(skip: usize) -> Self {
+        let mut caller = Self { registers: Registers::default(), skip };
+        // SAFETY: it stores the registers that unwind tables rely on, each in its place in the array.
+        unsafe {
+            asm!(
+                "mov [rdi + 3*8], rbx",
+                "mov [rdi + 6*8], rbp",
+                "mov [rdi + 7*8], rsp",
+                "mov [rdi + 12*8], r12",
+                "mov [rdi + 13*8], r13",
+                "mov [rdi + 14*8], r14",
+                "mov [rdi + 15*8], r15",
+                "lea rax, [rip]",
+                "mov [rdi + 16*8], rax",
+                in("rdi") caller.registers.0.as_mut_ptr(),
+                out("rax") _,
+                options(nostack, preserves_flags),
+            );
+        }
+        caller
+    }
+}
+
+/// What a thread keeps between walks.
+pub struct Walker {
+    /// Holds a [`ThreadUnwinder`].
+    unwinder: Option<Mapping>,
+    /// The mappings that the thread's stack pointer has been in, latest first. Coroutines and signal
+    /// handlers have their own.
+    stacks: [Range<u64>; 8],
+}
+
+impl Walker {
+    pub const fn new() -> Self {
+        Self { unwinder: None, stacks: [const { 0..0 }; 8] }
+    }
+
+    /// Fills `room` with addresses, leaf first, and returns their number.
+    pub fn walk(&mut self, caller: &Caller, room: &mut [u8], marks_cuts: bool) -> usize {
+        // SAFETY: any bytes are a valid `u64`. Frames are aligned, so nothing is left in front.
+        let (_, addresses, _) = unsafe { room.align_to_mut::<u64>() };
+        let stack = OwnStack(caller.registers.sp()..self.stack_end(caller.registers.sp()));
+        let (Some(unwinder), Some(limit)) = (self.unwinder(), addresses.len().checked_sub(1))
+        else {
+            return 0;
+        };
+        let walk = unwinder.walk(
+            caller.registers,
+            &LoadedCode::default(),
+            &stack,
+            &mut addresses[..limit],
+        );
+        let skipped = caller.skip.min(walk.len);
+        addresses.copy_within(skipped..walk.len, 0);
+        let mut len = walk.len - skipped;
+        if skipped > 0 && len > 0 {
+            // A stack's first address is looked up as it is, not as a return address.
+            addresses[0] -= 1;
+        }
+        if walk.end != End::Root && marks_cuts {
+            addresses[len] = TRUNCATED;
+            len += 1;
+        }
+        len
+    }
+
+    fn stack_end(&mut self, sp: u64) -> u64 {
+        let known = self.stacks.iter().find(|stack| stack.contains(&sp)).map(|stack| stack.end);
+        known.unwrap_or_else(|| {
+            self.stacks.rotate_right(1);
+            self.stacks[0] = keeping_errno(|| bounds::mapping_around(sp)).unwrap_or(sp..sp + 1);
+            self.stacks[0].end
+        })
+    }
+
+    fn unwinder(&mut self) -> Option<&mut ThreadUnwinder> {
+        if self.unwinder.is_none() {
+            self.unwinder = keeping_errno(new_unwinder);
+        }
+        // SAFETY: the mapping holds an unwinder, which only this walker uses.
+        Some(unsafe { &mut *self.unwinder.as_ref()?.start().cast() })
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn new_unwinder() -> Option<Mapping> {
+    let mapping =
+        Mapping::anonymous(size_of::<ThreadUnwinder>(), libc::PROT_READ | libc::PROT_WRITE)?;
+    // SAFETY: the mapping is large enough and aligned to a page.
+    unsafe { ThreadUnwinder::init(mapping.start().cast()) };
+    Some(mapping)
+}
+
+/// From the caller's stack pointer to the end of its mapping.
+struct OwnStack(Range<u64>);
+
+impl Memory for OwnStack {
+    #[inline]
+    fn word(&self, address: u64) -> Option<u64> {
+        let is_inside = self.0.contains(&address) && self.0.end - address >= 8;
+        // SAFETY: the thread is running on this mapping, so it is there.
+        is_inside.then(|| unsafe { (address as *const u64).read_unaligned() })
+    }
+}

@@ -1,0 +1,29 @@
+//! The levels of log messages.
+
+/// How serious a log message is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Level {
+    /// An operation failed.
+    Error,
+    /// Something looks wrong.
+    Warning,
+    /// Routine information.
+    Info,
+    /// Information for developers.
+    Debug,
+}
+
+impl Level {
+    /// GLib's flag, which captures use.
+    #[doc(hidden)]
+    #[inline]
+    pub fn __severity(self) -> u16 {
+        match self {
+            Self::Error => 4,
+            Self::Warning => 16,
+            Self::Info => 64,
+            Self::Debug => 128,
+        }
+    }
+}
