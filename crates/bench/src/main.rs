@@ -4,6 +4,7 @@ mod figures;
 mod format;
 mod gate;
 mod lab;
+mod marks;
 mod sampling;
 
 use anyhow::{Result, ensure};
@@ -16,14 +17,18 @@ const SECTIONS: &[(&str, Section)] = &[
     ("cost", sampling::cost),
     ("edges", sampling::edges),
     ("format", format::speed),
+    ("marks", marks::cost),
+    ("flood", marks::flood),
 ];
 
 fn main() -> Result<()> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
-    if let Some((gate::SUBCOMMAND, rest)) =
-        arguments.split_first().map(|(first, rest)| (&**first, rest))
-    {
+    let first = arguments.split_first().map(|(first, rest)| (&**first, rest));
+    if let Some((gate::SUBCOMMAND, rest)) = first {
         return gate::run(rest);
+    }
+    if let Some((marks::SUBCOMMAND, rest)) = first {
+        return marks::run(rest);
     }
     let names: Vec<&str> = SECTIONS.iter().map(|(name, _)| *name).collect();
     for asked in &arguments {

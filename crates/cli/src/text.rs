@@ -118,6 +118,15 @@ pub fn micros(value: u64) -> String {
     }
 }
 
+pub fn nanos(value: u64) -> String {
+    match value {
+        0..1_000 => format!("{value} ns"),
+        1_000..100_000 => format!("{:.1} µs", value as f64 / 1e3),
+        10_000_000..100_000_000 => format!("{:.1} ms", value as f64 / 1e6),
+        _ => micros(value / 1_000),
+    }
+}
+
 pub fn share(part: u64, whole: u64) -> f64 {
     if whole == 0 { 0.0 } else { part as f64 / whole as f64 }
 }

@@ -75,6 +75,13 @@ pub struct Thread {
     pub name: String,
 }
 
+/// The marks and logs of the stamp's process that follow are this thread's, until the next such frame.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Speaker {
+    pub tid: Option<i32>,
+}
+
 /// What went missing since the last such frame.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -82,6 +89,8 @@ pub struct Loss {
     pub samples: u64,
     /// Records other than samples, such as maps and forks.
     pub events: u64,
+    /// Marks, logs and the like that programs sent, and that did not get through.
+    pub dropped: u64,
     /// How often the kernel paused sampling because it took too long.
     pub throttles: u64,
     /// Samples of processes that have no id in the recorder's PID namespace.
@@ -89,9 +98,14 @@ pub struct Loss {
 }
 
 impl Loss {
+    /// All that is not a sample.
+    pub fn all_events(&self) -> u64 {
+        self.events.saturating_add(self.dropped)
+    }
     pub fn add(&mut self, more: Self) {
         self.samples = self.samples.saturating_add(more.samples);
         self.events = self.events.saturating_add(more.events);
+        self.dropped = self.dropped.saturating_add(more.dropped);
         self.throttles = self.throttles.saturating_add(more.throttles);
         self.outside = self.outside.saturating_add(more.outside);
     }
@@ -183,6 +197,7 @@ extensions! {
     Recording = "syscap.recording/1",
     Program = "syscap.program/1",
     Thread = "syscap.thread/1",
+    Speaker = "syscap.speaker/1",
     Loss = "syscap.loss/1",
     Stacks = "syscap.stacks/1",
     Warning = "syscap.warning/1",

@@ -26,3 +26,9 @@ pub const KALLSYMS: &str = "/proc/kallsyms";
 pub fn instruction(address: u64, is_leaf: bool) -> u64 {
     address.wrapping_sub(u64::from(!is_leaf))
 }
+
+/// Whether a metadata id or an embedded file is one of which a recording has only its recorder's.
+pub fn is_recorders(name: &str) -> bool {
+    extension::is_ours(name)
+        || [sysprof_symbols::FILE, KALLSYMS].contains(&name.trim_end_matches(".gz"))
+}

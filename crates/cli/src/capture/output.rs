@@ -60,12 +60,12 @@ impl Output {
         Ok(Self { path: path.to_owned(), file, unpublished: Some((temporary, target)) })
     }
 
-    /// Gives the capture its name. A file that had the name is kept, with `.old` added.
-    pub fn publish(&mut self) -> Result<()> {
+    /// Gives the capture its name. A file that had the name may be kept, with `.old` added.
+    pub fn publish(&mut self, keeps_old: bool) -> Result<()> {
         let Some((temporary, target)) = self.unpublished.take() else { return Ok(()) };
         let mut old = target.clone().into_os_string();
         old.push(".old");
-        match fs::rename(&target, &old) {
+        match if keeps_old { fs::rename(&target, &old) } else { Ok(()) } {
             Err(error) if error.kind() != std::io::ErrorKind::NotFound => Err(error)
                 .with_context(|| format!("cannot keep {} as {}", target.display(), old.display())),
             _ => temporary

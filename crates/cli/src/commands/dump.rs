@@ -8,6 +8,7 @@ use syscap_format::{Body, Bus, CounterValue, Frame, Stack};
 
 use super::{DEFAULT_CAPTURE, to_stdout, write_json};
 use crate::capture::{self, Input};
+use crate::report::counter_json;
 use crate::symbols::hex;
 use crate::text::say;
 
@@ -78,7 +79,7 @@ fn fields(body: Body<'_>, types: &mut CounterTypes) -> Value {
                     "name": counter.name.to_string(),
                     "description": counter.description.to_string(),
                     "float": matches!(counter.value, CounterValue::Float(_)),
-                    "value": number(counter.value),
+                    "value": counter_json(counter.value),
                 })
             });
             json!({ "counters": counters.collect::<Vec<_>>() })
@@ -86,7 +87,7 @@ fn fields(body: Body<'_>, types: &mut CounterTypes) -> Value {
         Body::CounterValues { values, .. } => {
             let values = values.map(|(id, value)| {
                 let like = types.get(&id.0).copied().unwrap_or(CounterValue::Int(0));
-                json!({ "id": id.0, "value": number(value.typed_like(like)) })
+                json!({ "id": id.0, "value": counter_json(value.typed_like(like)) })
             });
             json!({ "values": values.collect::<Vec<_>>() })
         }
@@ -123,14 +124,6 @@ fn fields(body: Body<'_>, types: &mut CounterTypes) -> Value {
             };
             json!({ "bus": bus, "too_large": too_large, "data": hex(data) })
         }
-        _ => Value::Null,
-    }
-}
-
-fn number(value: CounterValue) -> Value {
-    match value {
-        CounterValue::Int(value) => value.into(),
-        CounterValue::Float(value) => value.into(),
         _ => Value::Null,
     }
 }

@@ -58,7 +58,7 @@ fn print(out: &mut dyn Write, facts: &Facts) -> io::Result<()> {
         }
         it.notes.iter().try_for_each(|note| row("Note", note))?;
     }
-    let (samples, events) = (facts.loss.samples, facts.loss.events);
+    let (samples, events) = (facts.loss.samples, facts.loss.all_events());
     let lost =
         format!("{}, {}", text::counted(samples, "sample"), text::counted(events, "other event"));
     row("Lost", if facts.is_accounted() { &lost } else { "not counted" })?;
@@ -108,7 +108,7 @@ fn to_json(facts: &Facts) -> Value {
         "frames": frames,
         "lost": {
             "samples": facts.loss.samples,
-            "events": facts.loss.events,
+            "events": facts.loss.all_events(),
             "counted": facts.is_accounted(),
         },
         "files": facts.files,

@@ -24,6 +24,6 @@ impl Merge {
         let (mut output, mut writer) = Output::create(&self.output)?;
         let notes = capture::merge(self.files.iter().map(|path| Input::open(path)), &mut writer)?;
         notes.iter().for_each(|note| say!("{note}"));
-        output.publish()
+        output.publish(true)
     }
 }

@@ -63,6 +63,34 @@ pub struct Record {
     #[arg(long, value_enum, default_value_t = Unwind::Auto)]
     unwind: Unwind,
 
+    /// Do not keep a file that has the output's name
+    #[arg(short, long)]
+    force: bool,
+
+    /// Set a variable in the command's environment
+    #[arg(short, long, value_name = "NAME=VALUE", value_parser = values::variable)]
+    env: Vec<(OsString, OsString)>,
+
+    /// Record no counters about the machine
+    #[arg(long)]
+    no_counters: bool,
+
+    /// The same as --sampler none
+    #[arg(long, conflicts_with = "sampler", help_heading = "As in sysprof-cli")]
+    no_perf: bool,
+
+    /// Add the capture that the command writes to SYSPROF_TRACE_FD
+    #[arg(long, help_heading = "As in sysprof-cli")]
+    use_trace_fd: bool,
+
+    /// Switch on the profiler of GJS, and add its capture
+    #[arg(long, help_heading = "As in sysprof-cli")]
+    gjs: bool,
+
+    /// Add the capture that GTK 3 writes to GTK_TRACE_FD. GTK 4 needs no flag
+    #[arg(long, help_heading = "As in sysprof-cli")]
+    gtk: bool,
+
     /// Accepted as perf's habit; stacks are always recorded
     #[arg(short = 'g', hide = true)]
     _call_graph: bool,
@@ -117,9 +145,38 @@ impl Record {
             say!("sampling at {rate} Hz, the most that the kernel allows");
         }
         let period = self.period.unwrap_or(event.period_for(rate));
-        let sampling =
-            (self.sampler != Sampler::None).then_some(Sampling { event, period, unwind });
-        Ok(Options { target, command, output, duration, sampling, quiet })
+        let sampling = (self.sampler != Sampler::None && !self.no_perf).then_some(Sampling {
+            event,
+            period,
+            unwind,
+        });
+        let traces = [
+            (self.use_trace_fd, "SYSPROF_TRACE_FD"),
+            (self.gjs, "GJS_TRACE_FD"),
+            (self.gtk, "GTK_TRACE_FD"),
+        ];
+        let trace_variables: Vec<_> =
+            traces.into_iter().filter_map(|(is_on, name)| is_on.then_some(name)).collect();
+        let gjs = self.gjs.then(|| ("GJS_ENABLE_PROFILER".into(), "1".into()));
+        let environment: Vec<_> = gjs.into_iter().chain(self.env).collect();
+        let needs_command = !(trace_variables.is_empty() && environment.is_empty());
+        ensure!(
+            !(needs_command && command.is_empty()),
+            "-e, --use-trace-fd, --gjs and --gtk need a command to run"
+        );
+        let (keeps_old, counters) = (!self.force, !self.no_counters);
+        Ok(Options {
+            target,
+            command,
+            environment,
+            trace_variables,
+            output,
+            keeps_old,
+            counters,
+            duration,
+            sampling,
+            quiet,
+        })
     }
 }
 
@@ -154,7 +211,9 @@ fn summarise(output: Output) -> Result<()> {
     } else {
         format!(" {}", text::shell_word(&name))
     };
-    say!("wrote {name} ({}); next, run: syscap report{argument}", text::bytes(size));
+    let has_only_marks = selection.samples == 0 && !profile.events.marks.is_empty();
+    let view = if has_only_marks { " --view marks" } else { "" };
+    say!("wrote {name} ({}); next, run: syscap report{argument}{view}", text::bytes(size));
     std::mem::forget(profile);
     Ok(())
 }

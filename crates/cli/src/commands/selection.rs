@@ -37,6 +37,14 @@ pub struct SelectionArgs {
     #[arg(long, value_name = "TIME", value_parser = values::duration, help_heading = "Filters")]
     to: Option<Duration>,
 
+    /// Keep only the time inside marks with this name or GROUP/NAME, which may be a pattern
+    #[arg(long, value_name = "MARK", value_parser = values::name, help_heading = "Filters")]
+    during: Option<Regex>,
+
+    /// Keep only the time inside marks that are longer than this, such as 16ms
+    #[arg(long, value_name = "TIME", value_parser = values::duration, help_heading = "Filters")]
+    slower_than: Option<Duration>,
+
     /// Keep only stacks with a function that matches
     #[arg(long, value_name = "REGEX", help_heading = "Filters")]
     focus: Option<Regex>,
@@ -49,12 +57,13 @@ pub struct SelectionArgs {
 impl SelectionArgs {
     /// Loads the profile, and shows `view` what was asked for.
     pub fn with(self, view: impl FnOnce(&Selection<'_>) -> Result<()>) -> Result<()> {
-        let Self { file, metric, pid, thread, from, to, focus, hide } = self;
+        let Self { file, metric, pid, thread, from, to, during, slower_than, focus, hide } = self;
         ensure!(
             from.zip(to).is_none_or(|(from, to)| from < to),
             "--from must be earlier than --to"
         );
-        let filter = Filter { pids: pid, threads: thread, from, to, focus, hide };
+        let filter =
+            Filter { pids: pid, threads: thread, from, to, during, slower_than, focus, hide };
         let profile = Profile::load(&Input::open(&file)?)?;
         let shown = view(&Selection::new(&profile, metric, &filter));
         // The process is about to end, which frees it faster.

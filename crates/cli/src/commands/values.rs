@@ -1,5 +1,6 @@
 //! Parsers for the values of options.
 
+use std::ffi::OsString;
 use std::time::Duration;
 
 use regex::Regex;
@@ -33,13 +34,21 @@ pub fn pid(text: &str) -> Result<Pid, String> {
 }
 
 pub fn thread(text: &str) -> Result<ThreadFilter, regex::Error> {
-    match text.parse() {
-        Ok(tid) => Ok(ThreadFilter::Id(Tid(tid))),
-        // Whole, or `worker-1` would take `worker-10` too.
-        Err(_) => Regex::new(&format!("^(?:{text}|{})$", regex::escape(text)))
-            .or_else(|_| Regex::new(&format!("^{}$", regex::escape(text))))
-            .map(ThreadFilter::Name),
-    }
+    text.parse()
+        .map(|tid| ThreadFilter::Id(Tid(tid)))
+        .or_else(|_| name(text).map(ThreadFilter::Name))
+}
+
+/// Matches a whole name, or `worker-1` would take `worker-10` too: as a pattern, or letter for letter.
+pub fn name(text: &str) -> Result<Regex, regex::Error> {
+    let literal = regex::escape(text);
+    Regex::new(&format!("^(?:{text}|{literal})$")).or_else(|_| Regex::new(&format!("^{literal}$")))
+}
+
+pub fn variable(text: &str) -> Result<(OsString, OsString), String> {
+    let (name, value) = text.split_once('=').filter(|(name, _)| !name.is_empty()).unzip();
+    let pair = name.zip(value).map(|(name, value)| (name.into(), value.into()));
+    pair.ok_or("write NAME=VALUE; to sample on an event, use --event".into())
 }
 
 pub fn percent(text: &str) -> Result<f64, String> {

@@ -19,6 +19,8 @@ pub struct Facts {
     pub counts: FrameCounts,
     /// One for each recording that was merged into it.
     pub parts: Vec<Part>,
+    /// Samples that programs took of themselves, which no part counts.
+    pub own_samples: u64,
     pub loss: Loss,
     pub flaws: BTreeMap<(Flaw, String), u64>,
     /// Embedded files, with the bytes that they take.
@@ -55,12 +57,15 @@ impl Facts {
         self.parts.iter().filter_map(|part| part.recording.as_ref())
     }
 
-    /// Whether every sample's CPU time is known.
+    /// Whether the CPU time of every sample is known, but for those that programs took themselves.
     pub fn has_cpu_time(&self) -> bool {
         let mut sampled = self.parts.iter().filter(|part| part.samples > 0).peekable();
         match sampled.peek() {
             Some(_) => sampled.all(|part| part.cpu_per_sample().is_some()),
-            None => self.recordings().all(|it| it.is_cpu_time || it.period == 0),
+            None => {
+                self.own_samples == 0
+                    && self.recordings().all(|it| it.is_cpu_time || it.period == 0)
+            }
         }
     }
 

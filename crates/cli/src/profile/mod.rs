@@ -5,7 +5,9 @@
 //! sample is [resolved](resolve) against what its process had mapped at that moment.
 
 mod code;
+mod events;
 mod facts;
+mod filter;
 mod resolve;
 mod scan;
 mod select;
@@ -17,8 +19,10 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 pub use code::{Code, FunctionId, LocationId};
+pub use events::{Counter, Events, Log};
 pub use facts::Facts;
-pub use select::{Branch, Filter, Metric, Selection, ThreadFilter};
+pub use filter::{Filter, ThreadFilter};
+pub use select::{Branch, Metric, Selection};
 use syscap_format::{Nanos, Pid, Tid};
 pub use tree::{NodeId, Tree};
 pub use trust::Trust;
@@ -36,6 +40,7 @@ pub struct Profile {
     pub threads: Vec<Thread>,
     /// In time order.
     pub samples: Vec<Sample>,
+    pub events: Events,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -72,7 +77,8 @@ pub struct Sample {
     pub time: Nanos,
     pub thread: ThreadId,
     pub stack: NodeId,
-    /// The microseconds of CPU time that it stands for; 0 where that is not known.
+    /// The microseconds of CPU time that it stands for; 0 where that is not known, and for one
+    /// that a program took of itself.
     pub cpu: u64,
 }
 

@@ -9,6 +9,7 @@ use foldhash::HashMap;
 use hashbrown::HashTable;
 use syscap_format::{Body, Frame, Nanos, Pid, Reader, Stack, Stamp, Tid};
 
+use super::events::{Events, Gatherer, Sender};
 use super::facts::{Facts, Part};
 use super::resolve::{Module, Names};
 use crate::address_map::Mapping;
@@ -23,6 +24,7 @@ pub struct Scan {
     pub changes: Vec<Change>,
     pub samples: Vec<RawSample>,
     pub stacks: RawStacks,
+    pub events: Events,
 }
 
 /// Something that happened to a process.
@@ -53,6 +55,8 @@ pub struct RawSample {
 pub struct RawStack {
     pub pid: Pid,
     pub part: usize,
+    /// Whether the program took it of itself, while syscap recorded.
+    pub is_own: bool,
     addresses: std::ops::Range<usize>,
 }
 
@@ -69,21 +73,21 @@ impl RawStacks {
         &self.addresses[stack.addresses.clone()]
     }
 
-    fn intern(&mut self, pid: Pid, part: usize, stack: Stack<'_>) -> u32 {
+    fn intern(&mut self, pid: Pid, part: usize, is_own: bool, stack: Stack<'_>) -> u32 {
         let start = self.addresses.len();
         self.addresses.extend(stack.iter());
         let new = &self.addresses[start..];
         let hash = self.hasher.hash_one((pid, new));
         let is_same = |&(_, id): &(u64, u32)| {
             let old = &self.all[id as usize];
-            (old.pid, old.part) == (pid, part) && self.addresses(old) == new
+            (old.pid, old.part, old.is_own) == (pid, part, is_own) && self.addresses(old) == new
         };
         if let Some(&(_, id)) = self.index.find(hash, is_same) {
             self.addresses.truncate(start);
             return id;
         }
         let id = self.all.len() as u32;
-        self.all.push(RawStack { pid, part, addresses: start..self.addresses.len() });
+        self.all.push(RawStack { pid, part, is_own, addresses: start..self.addresses.len() });
         self.index.insert_unique(hash, (hash, id), |entry| entry.0);
         id
     }
@@ -96,10 +100,12 @@ pub fn scan(reader: &mut Reader<impl Read>) -> Result<Scan> {
         scanner.take(frame);
     }
     scanner.end_part();
-    let mut scan = scanner.scan;
+    let mut scan = Scan { events: scanner.events.finish(), ..scanner.scan };
     let facts = &mut scan.facts;
     facts.wall_time = reader.header().wall_time.clone();
-    facts.time_range = reader.time_range();
+    // Programs give their marks any time that they like, so a recorder's own is the better measure.
+    let is_all_ours = facts.parts.iter().all(|part| part.recording.is_some());
+    facts.time_range = scanner.recorded.filter(|_| is_all_ours).or(reader.time_range());
     facts.counts = reader.counts().clone();
     facts.is_damaged = reader.damage().is_some();
     facts.warnings.splice(..0, capture::warnings(reader));
@@ -112,6 +118,9 @@ struct Scanner {
     /// It will have the next index in the facts.
     part: Part,
     files: EmbeddedFiles,
+    events: Gatherer,
+    /// The first and last time that a recorder stamped itself.
+    recorded: Option<(Nanos, Nanos)>,
     modules: HashMap<Module, Arc<Module>>,
 }
 
@@ -121,11 +130,18 @@ impl Scanner {
         let what = match body {
             Body::Sample { tid, stack, .. } => {
                 let tid = tid.filter(|tid| tid.0 > 0).unwrap_or(stamp.pid.into());
-                let stack = self.scan.stacks.intern(stamp.pid, part, stack);
+                let is_own = stamp.cpu < 0 && self.part.recording.is_some();
+                let stack = self.scan.stacks.intern(stamp.pid, part, is_own, stack);
                 self.scan.samples.push(RawSample { time: stamp.time, tid, stack });
-                self.part.samples += 1;
+                if is_own {
+                    self.scan.facts.own_samples += 1;
+                } else {
+                    self.part.samples += 1;
+                    self.note_time(stamp.time);
+                }
                 None
             }
+            Body::Timestamp => return self.note_time(stamp.time),
             Body::Map { start, end, offset, inode, path, build_id, .. } => {
                 let path = path.to_string_lossy();
                 let module = Module {
@@ -156,11 +172,21 @@ impl Scanner {
             Body::FileChunk { path, is_last, data, .. } => {
                 return self.chunk(&path.to_string_lossy(), is_last, data);
             }
-            _ => None,
+            body => {
+                self.events.take(stamp, body);
+                None
+            }
         };
         self.part.has_frames = true;
         if let Some(what) = what {
             self.change(stamp, what);
+        }
+    }
+
+    fn note_time(&mut self, time: Nanos) {
+        if time.0 > 0 {
+            let (first, last) = self.recorded.unwrap_or((time, time));
+            self.recorded = Some((first.min(time), last.max(time)));
         }
     }
 
@@ -172,8 +198,12 @@ impl Scanner {
         match extension {
             Extension::Program(program) => self.change(stamp, What::Program(program)),
             Extension::Thread(thread) => self.change(stamp, What::Thread(thread)),
+            Extension::Speaker(speaker) => {
+                self.events.speaker = Some(Sender { pid: stamp.pid, tid: speaker.tid.map(Tid) });
+            }
             Extension::Recording(recording) => {
                 self.end_part();
+                self.note_time(stamp.time);
                 self.part =
                     Part { recording: Some(recording), has_frames: true, ..Part::default() };
             }
@@ -206,6 +236,7 @@ impl Scanner {
 
     fn end_part(&mut self) {
         self.files = EmbeddedFiles::default();
+        self.events.speaker = None;
         if self.part.has_frames {
             self.scan.facts.parts.push(std::mem::take(&mut self.part));
         }

@@ -1,13 +1,12 @@
 //! The part of a profile that the user asked about, summed by thread and stack.
 
 use std::borrow::Cow;
-use std::time::Duration;
 
 use foldhash::HashMap;
 use regex::Regex;
-use syscap_format::{Pid, Tid};
 
-use super::{Code, FunctionId, NodeId, Profile, Stacks, Thread, ThreadId, Tree};
+use super::filter::Windows;
+use super::{Code, Filter, FunctionId, NodeId, Profile, Stacks, ThreadId, Tree};
 use crate::text;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -41,44 +40,6 @@ impl Metric {
     }
 }
 
-#[derive(Clone, Debug)]
-pub enum ThreadFilter {
-    Id(Tid),
-    Name(Regex),
-}
-
-/// An empty list or `None` lets everything through.
-#[derive(Default)]
-pub struct Filter {
-    pub pids: Vec<Pid>,
-    pub threads: Vec<ThreadFilter>,
-    /// Both count from the start of the capture.
-    pub from: Option<Duration>,
-    pub to: Option<Duration>,
-    /// Keeps the stacks that have such a function.
-    pub focus: Option<Regex>,
-    /// Takes such functions out of stacks.
-    pub hide: Option<Regex>,
-}
-
-impl Filter {
-    /// Whether it can leave samples out.
-    pub fn narrows(&self) -> bool {
-        !(self.pids.is_empty() && self.threads.is_empty())
-            || self.from.or(self.to).is_some()
-            || self.focus.is_some()
-    }
-
-    fn keeps(&self, profile: &Profile, thread: &Thread) -> bool {
-        let is_wanted = |wanted: &ThreadFilter| match wanted {
-            ThreadFilter::Id(tid) => *tid == thread.tid,
-            ThreadFilter::Name(pattern) => pattern.is_match(&thread.name),
-        };
-        (self.pids.is_empty() || self.pids.contains(&profile.process(thread.process).pid))
-            && (self.threads.is_empty() || self.threads.iter().any(is_wanted))
-    }
-}
-
 #[derive(Clone, Copy)]
 pub struct Row {
     pub thread: ThreadId,
@@ -90,6 +51,7 @@ pub struct Row {
 pub struct Selection<'a> {
     pub profile: &'a Profile,
     pub filter: &'a Filter,
+    pub windows: Windows,
     /// It differs from the one asked for where the capture cannot give that.
     pub metric: Metric,
     pub stacks: Cow<'a, Stacks>,
@@ -102,20 +64,18 @@ pub struct Selection<'a> {
 impl<'a> Selection<'a> {
     pub fn new(profile: &'a Profile, metric: Metric, filter: &'a Filter) -> Self {
         let metric = if profile.facts.has_cpu_time() { metric } else { Metric::Samples };
-        let start = profile.facts.time_range.map_or(0, |(start, _)| i128::from(start.0));
-        let first_at = |offset: Duration| {
-            let time = start + offset.as_nanos() as i128;
-            profile.samples.partition_point(|sample| i128::from(sample.time.0) < time)
-        };
-        let (from, to) =
-            (filter.from.map_or(0, first_at), filter.to.map_or(profile.samples.len(), first_at));
+        let windows = Windows::new(profile, filter);
+        let [from, to] = [windows.bounds.start, windows.bounds.end]
+            .map(|time| profile.samples.partition_point(|sample| sample.time < time));
         let threads: Vec<bool> =
-            profile.threads.iter().map(|it| filter.keeps(profile, it)).collect();
+            profile.threads.iter().map(|it| filter.keeps_thread(profile, it)).collect();
         let focused = filter.focus.as_ref().map(|focus| stacks_with(profile, focus));
 
         let mut sums = HashMap::<(ThreadId, NodeId), (u64, u64)>::default();
         for sample in &profile.samples[from..to.max(from)] {
             if threads[sample.thread.0 as usize]
+                && (metric != Metric::Cpu || sample.cpu > 0)
+                && windows.contains(sample.time)
                 && focused.as_ref().is_none_or(|it| it[sample.stack.slot()])
             {
                 let (value, samples) = sums.entry((sample.thread, sample.stack)).or_default();
@@ -132,7 +92,7 @@ impl<'a> Selection<'a> {
         };
         let (total, samples) =
             rows.iter().fold((0, 0), |sum, row| (sum.0 + row.value, sum.1 + row.samples));
-        Self { profile, filter, metric, stacks, rows, total, samples }
+        Self { profile, filter, windows, metric, stacks, rows, total, samples }
     }
 
     /// The value of the samples whose leaf each node is.

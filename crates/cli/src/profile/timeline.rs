@@ -18,7 +18,8 @@ use crate::symbols::{UNKNOWN, library_name};
 type Maps = AddressMap<Arc<Module>>;
 
 pub fn replay(scan: Scan) -> Profile {
-    let Scan { facts, names, mut changes, samples: mut raw_samples, stacks: raw_stacks } = scan;
+    let Scan { facts, names, mut changes, samples: mut raw_samples, stacks: raw_stacks, events } =
+        scan;
     changes.sort_by_key(|change| change.stamp.time);
     raw_samples.sort_by_key(|sample| sample.time);
 
@@ -40,7 +41,7 @@ pub fn replay(scan: Scan) -> Profile {
             _ => timeline.resolve(raw, raw_stacks.addresses(raw), &mut resolver),
         };
         *last = Some((version, stack));
-        Sample { time: sample.time, thread, stack, cpu: cpu[raw.part] }
+        Sample { time: sample.time, thread, stack, cpu: if raw.is_own { 0 } else { cpu[raw.part] } }
     });
     let samples = samples.collect();
     changes.for_each(|change| timeline.apply(change));
@@ -48,7 +49,7 @@ pub fn replay(scan: Scan) -> Profile {
 
     let Timeline { stacks, processes, threads, .. } = timeline;
     let code = resolver.code;
-    Profile { facts, code, stacks, processes, threads, samples }
+    Profile { facts, code, stacks, processes, threads, samples, events }
 }
 
 /// Other recorders may stamp a map later than the samples inside it. For their processes, this has

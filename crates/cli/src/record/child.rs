@@ -1,10 +1,12 @@
 //! The command that the recorder launches.
 
 use std::ffi::{OsString, c_int};
+use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::{fmt, io};
 
+use rustix::io::{FdFlags, fcntl_dupfd_cloexec, fcntl_setfd};
 use syscap_format::Pid;
 
 use super::inherited::Inherited;
@@ -91,4 +93,14 @@ impl Child {
             unsafe { libc::kill(self.pid.0, signal) };
         }
     }
+}
+
+/// Lets the command inherit a copy of `fd`, and returns its number there. That is out of the way of
+/// the numbers that scripts choose. The recorder's copy goes with `command`.
+pub fn inherit(command: &mut Command, fd: BorrowedFd<'_>) -> io::Result<RawFd> {
+    let copy = fcntl_dupfd_cloexec(fd, 40).or_else(|_| fcntl_dupfd_cloexec(fd, 3))?;
+    let number = copy.as_raw_fd();
+    // SAFETY: the closure makes one system call.
+    unsafe { command.pre_exec(move || Ok(fcntl_setfd(&copy, FdFlags::empty())?)) };
+    Ok(number)
 }

@@ -4,6 +4,8 @@
 //! [`Recording`], and flushes. A second thread finds [names](naming) meanwhile.
 
 mod child;
+mod collector;
+mod counters;
 mod inherited;
 mod modules;
 mod naming;
@@ -15,10 +17,12 @@ mod recording;
 mod session;
 mod signals;
 mod status;
+mod traces;
 
 use std::ffi::OsString;
 use std::os::fd::BorrowedFd;
 use std::path::PathBuf;
+use std::process::Command;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -32,7 +36,15 @@ pub struct Options {
     pub target: Target,
     /// Run while recording. It is what is recorded only if the target says so.
     pub command: Vec<OsString>,
+    /// Added to the command's environment.
+    pub environment: Vec<(OsString, OsString)>,
+    /// Variables that each give the command a descriptor to write a capture of its own to.
+    pub trace_variables: Vec<&'static str>,
     pub output: PathBuf,
+    /// Whether a file that has the output's name is kept under another.
+    pub keeps_old: bool,
+    /// Whether to record counters about the machine.
+    pub counters: bool,
     pub duration: Option<Duration>,
     /// `None` records processes but takes no samples.
     pub sampling: Option<perf::Sampling>,
@@ -48,20 +60,32 @@ pub enum Target {
     System,
 }
 
-/// Something that yields frames.
+/// Something that yields frames. Its methods come in the order of its life.
 trait Source {
     /// Begins, before the command is launched.
-    fn start(&mut self, recording: &mut Recording) -> Result<()>;
+    fn start(&mut self, _: &mut Recording) -> Result<()> {
+        Ok(())
+    }
 
-    /// Descriptors that become readable when [`drain`](Self::drain) is urgent. It is also called
-    /// several times a second without that.
-    fn wakeups(&self) -> Vec<BorrowedFd<'_>>;
+    /// Gives the command what it needs to reach this source.
+    fn prepare(&mut self, _: &mut Command) -> Result<()> {
+        Ok(())
+    }
 
-    /// How soon it wants to be drained again, with or without a wakeup.
-    fn patience(&self) -> Option<Duration>;
+    /// Descriptors that become readable when [`drain`](Self::drain) is urgent.
+    fn wakeups(&self) -> Vec<BorrowedFd<'_>> {
+        Vec::new()
+    }
+
+    /// How soon it wants to be drained without a wakeup. It is at least twice a second anyway.
+    fn patience(&self) -> Option<Duration> {
+        None
+    }
 
     /// Hands over what is ready, without waiting for more.
-    fn drain(&mut self, recording: &mut Recording) -> Result<()>;
+    fn drain(&mut self, _: &mut Recording) -> Result<()> {
+        Ok(())
+    }
 
     /// Stops, and hands over the rest.
     fn finish(&mut self, recording: &mut Recording) -> Result<()>;

@@ -5,25 +5,26 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context as _, Result};
 use foldhash::HashMap;
-use syscap_format::Pid;
+use syscap_format::{Context, Pid};
 
 use super::modules::Module;
+use super::process::Process;
 use crate::capture::names::{self, ModuleId};
 use crate::capture::{KALLSYMS, TRUNCATED, instruction, sysprof_symbols};
 use crate::symbols::{KERNEL, KernelSymbols, Site, Symbolizer};
 
 /// An address that a process has in a stack for the first time.
-pub struct Request {
-    pub pid: Pid,
+struct Request {
+    pid: Pid,
     /// As the stack has it.
-    pub address: u64,
-    pub is_leaf: bool,
-    pub code: Code,
+    address: u64,
+    is_leaf: bool,
+    code: Code,
 }
 
-pub enum Code {
+enum Code {
     /// An offset in a mapped file.
     User(Arc<Module>, u64),
     Kernel(u64),
@@ -56,8 +57,34 @@ impl Naming {
         Ok(Self { queued: Vec::new(), messages: Some(messages), files })
     }
 
-    pub fn request(&mut self, request: Request) {
-        self.queued.push(request);
+    /// Asks for the addresses of one context of a stack that are new to `process`.
+    pub fn request_stack(
+        &mut self,
+        pid: Pid,
+        process: &mut Process,
+        context: Context,
+        stack: &[u64],
+    ) {
+        for (depth, &address) in stack.iter().enumerate() {
+            let (is_leaf, place) = (depth == 0, instruction(address, depth == 0));
+            if process.seen.contains(&(address, is_leaf)) {
+                continue;
+            }
+            let code = match (context, process.maps.find(place)) {
+                (Context::Kernel, _) => Code::Kernel(place),
+                (_, Some(mapping)) => Code::User(mapping.module.clone(), mapping.offset_of(place)),
+                (_, None) => continue,
+            };
+            process.seen.insert((address, is_leaf));
+            self.queued.push(Request { pid, address, is_leaf, code });
+        }
+    }
+
+    /// `address` is the one that marks a stack as cut short.
+    pub fn request_truncated(&mut self, pid: Pid, process: &mut Process, address: u64) {
+        if process.seen.insert((address, true)) {
+            self.queued.push(Request { pid, address, is_leaf: true, code: Code::Truncated });
+        }
     }
 
     /// Sends the requests so far on their way.

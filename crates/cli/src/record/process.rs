@@ -1,14 +1,17 @@
 //! One process as the recorder knows it at the moment.
 
+use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
+use anyhow::Result;
 use foldhash::{HashMap, HashSet};
-use syscap_format::{Nanos, Tid};
+use syscap_format::{Nanos, Stamp, Tid, Writer};
 use syscap_rt::unwind::{AddressSpace, Place};
 
 use super::modules::Module;
 use crate::address_map::AddressMap;
+use crate::capture::extension;
 use crate::symbols::Binary;
 
 #[derive(Default)]
@@ -18,6 +21,8 @@ pub struct Process {
     pub unnamed_since: Option<Nanos>,
     /// Those that have not ended.
     pub threads: HashMap<Tid, Thread>,
+    /// The last few threads that ended, whose rings may not have been read yet.
+    pub ended_threads: VecDeque<(Tid, Thread)>,
     pub has_execed: bool,
     pub exited: Option<Nanos>,
     pub maps: AddressMap<Arc<Module>>,
@@ -40,6 +45,21 @@ impl Thread {
 }
 
 impl Process {
+    /// Writes what the capture does not have yet of the names of this process and its thread `tid`.
+    pub fn introduce(&mut self, writer: &mut Writer, stamp: Stamp, tid: Tid) -> Result<()> {
+        if let Some(time) = self.unnamed_since.take() {
+            writer.process(Stamp::new(time, stamp.pid), &self.command_line)?;
+        }
+        let mut ended = self.ended_threads.iter_mut();
+        let thread =
+            self.threads.get_mut(&tid).or_else(|| Some(&mut ended.rfind(|it| it.0 == tid)?.1));
+        if let Some(thread) = thread.filter(|thread| !thread.is_written) {
+            extension::Thread { tid: tid.0, name: thread.name.clone() }.write(writer, stamp)?;
+            thread.is_written = true;
+        }
+        Ok(())
+    }
+
     /// The library at `address`, for messages.
     pub fn library_at(&self, address: u64) -> &str {
         self.maps.find(address).map_or(crate::symbols::UNKNOWN, |mapping| mapping.module.library())
@@ -53,7 +73,7 @@ impl Process {
 }
 
 impl AddressSpace for Process {
-    fn version(&self) -> u32 {
+    fn version(&self, _: u64) -> u32 {
         self.version
     }
 

@@ -1,7 +1,7 @@
 //! Follows processes through fork, exec, mmap and exit, and writes the frames that tell of them.
 
 use anyhow::Result;
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use syscap_format::{Nanos, Pid, Stamp, Tid, Writer};
 
 use super::modules::{MapRecord, Modules};
@@ -17,11 +17,15 @@ const ARGUMENTS_PATIENCE: Nanos = Nanos(200_000_000);
 /// A process is still sampled for a moment after its exit is reported.
 const AFTERLIFE: Nanos = Nanos(2_000_000_000);
 
+const ENDED_THREADS_KEPT: usize = 256;
+
 #[derive(Default)]
 pub struct Processes {
     all: HashMap<Pid, Process>,
     modules: Modules,
     last_version: u32,
+    /// Every id that had a map.
+    mapped: HashSet<Pid>,
     /// Execs whose arguments have not been read, with their times and the programs' short names.
     fresh_execs: HashMap<Pid, (Nanos, String)>,
     /// The arguments that the recorder itself is about to give a process.
@@ -54,10 +58,23 @@ impl Processes {
         procfs::code_maps(pid).iter().try_for_each(|map| self.map(writer, stamp, map))
     }
 
-    pub fn catch_up(&mut self, writer: &mut Writer, time: Nanos) -> Result<()> {
+    /// Only one that something trustworthy has told of.
+    pub fn known(&mut self, pid: Pid) -> Option<&mut Process> {
+        self.all.get_mut(&pid)
+    }
+
+    /// Whether the capture has the maps of a process with this id.
+    pub fn was_followed(&self, pid: Pid) -> bool {
+        self.mapped.contains(&pid)
+    }
+
+    pub fn running(&self) -> Vec<Pid> {
         let running = self.all.iter().filter(|(_, process)| process.exited.is_none());
-        let running: Vec<Pid> = running.map(|(&pid, _)| pid).collect();
-        running.into_iter().try_for_each(|pid| self.adopt(writer, Stamp::new(time, pid)))
+        running.map(|(&pid, _)| pid).collect()
+    }
+
+    pub fn catch_up(&mut self, writer: &mut Writer, time: Nanos) -> Result<()> {
+        self.running().into_iter().try_for_each(|pid| self.adopt(writer, Stamp::new(time, pid)))
     }
 
     pub fn expect(&mut self, pid: Pid, arguments: Vec<Vec<u8>>) {
@@ -94,6 +111,7 @@ impl Processes {
             ..Process::default()
         };
         self.all.insert(pid, child);
+        self.mapped.insert(pid);
         Ok(writer.fork(stamp, pid)?)
     }
 
@@ -131,6 +149,7 @@ impl Processes {
 
     pub fn map(&mut self, writer: &mut Writer, stamp: Stamp, map: &MapRecord) -> Result<()> {
         let module = self.modules.get(stamp.pid, map);
+        self.mapped.insert(stamp.pid);
         // Offsets mean nothing without a file. This one lets neighbouring pieces agree.
         let is_anonymous = module.path == crate::symbols::ANONYMOUS;
         let offset = if is_anonymous { map.addresses.start } else { map.offset };
@@ -159,10 +178,13 @@ impl Processes {
     pub fn thread_exit(&mut self, writer: &mut Writer, stamp: Stamp, tid: Tid) -> Result<()> {
         let Some(process) = self.all.get_mut(&stamp.pid) else { return Ok(()) };
         let thread = process.threads.remove(&tid);
+        let name = thread.as_ref().map(|thread| thread.name.clone());
+        process.ended_threads.extend(thread.map(|thread| (tid, thread)));
+        process
+            .ended_threads
+            .drain(..process.ended_threads.len().saturating_sub(ENDED_THREADS_KEPT));
         // The kernel reports an exit when it stops following a process, before that maps anything.
-        if let Some(Thread { name, .. }) =
-            thread.filter(|_| process.maps.is_empty() && process.has_execed)
-        {
+        if let Some(name) = name.filter(|_| process.maps.is_empty() && process.has_execed) {
             let text = format!(
                 "{name} and its children were not recorded: the kernel hides a program that is \
                  setuid or unreadable, unless root records it"

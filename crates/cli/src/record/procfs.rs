@@ -50,6 +50,12 @@ pub fn parent(pid: Pid) -> Option<Pid> {
     status(pid, "PPid")?.parse().ok().filter(|&parent| parent > 0).map(Pid)
 }
 
+pub fn resident_bytes(pid: Pid) -> Option<u64> {
+    let pages: u64 =
+        fs::read_to_string(format!("/proc/{pid}/statm")).ok()?.split(' ').nth(1)?.parse().ok()?;
+    Some(pages * rustix::param::page_size() as u64)
+}
+
 /// Whether any thread of the process has not ended.
 pub fn is_running(pid: Pid) -> bool {
     let is_zombie = |state: String| state.starts_with(['Z', 'X']) && threads(pid).len() <= 1;

@@ -1,15 +1,17 @@
 //! The capture in the making: what sources write to.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
+use std::io::Seek;
 
 use anyhow::Result;
-use syscap_format::{Context, FrameKind, Pid, Stamp, Tid, Writer};
+use syscap_format::{Body, Context, ErrorKind, FrameKind, Pid, Reader, Stamp, Tid, Writer};
 
-use super::naming::{Code, Embedded, Naming, Request};
+use super::naming::{Embedded, Naming};
 use super::now;
 use super::processes::Processes;
 use crate::capture::extension::{self, End, Flaw, Loss};
-use crate::capture::{TRUNCATED, embed, instruction};
+use crate::capture::{self, TRUNCATED, embed, instruction};
 
 /// The most user addresses that one sample keeps. With a kernel stack they still fit a frame.
 pub const MAX_DEPTH: usize = 7_900;
@@ -34,6 +36,8 @@ pub struct Recording {
     unwritten_loss: Loss,
     unwritten_flaws: BTreeMap<(Flaw, String), u64>,
     addresses: Vec<u64>,
+    speaker: Option<(Pid, Tid)>,
+    warnings: BTreeSet<String>,
 }
 
 impl Recording {
@@ -48,51 +52,28 @@ impl Recording {
             unwritten_loss: Loss::default(),
             unwritten_flaws: BTreeMap::new(),
             addresses: Vec::new(),
+            speaker: None,
+            warnings: BTreeSet::new(),
         })
     }
 
+    /// Adds a sample of the sampler's.
     pub fn sample(&mut self, stamp: Stamp, tid: Tid, stack: Stack<'_>) -> Result<()> {
         let Self { writer, naming, addresses, .. } = self;
-        let pid = stamp.pid;
         let process = self.processes.get(writer, stamp)?;
-        if let Some(time) = process.unnamed_since.take() {
-            writer.process(Stamp::new(time, pid), &process.command_line)?;
-        }
-        if let Some(thread) = process.threads.get_mut(&tid).filter(|thread| !thread.is_written) {
-            extension::Thread { tid: tid.0, name: thread.name.clone() }.write(writer, stamp)?;
-            thread.is_written = true;
-        }
-
+        process.introduce(writer, stamp, tid)?;
         addresses.clear();
         for (context, half) in [(Context::Kernel, stack.kernel), (Context::User, stack.user)] {
-            if !half.is_empty() {
+            if !half.is_empty() || (context == Context::User && stack.cut.is_some()) {
                 addresses.push(context.marker());
                 addresses.extend_from_slice(half);
-            }
-            for (depth, &address) in half.iter().enumerate() {
-                let (is_leaf, place) = (depth == 0, instruction(address, depth == 0));
-                if !process.seen.insert((address, is_leaf)) {
-                    continue;
-                }
-                let code = match (context, process.maps.find(place)) {
-                    (Context::Kernel, _) => Code::Kernel(place),
-                    (_, Some(mapping)) => {
-                        Code::User(mapping.module.clone(), mapping.offset_of(place))
-                    }
-                    (_, None) => continue,
-                };
-                naming.request(Request { pid, address, is_leaf, code });
+                naming.request_stack(stamp.pid, process, context, half);
             }
         }
         if stack.cut.is_some() {
-            if stack.user.is_empty() {
-                addresses.push(Context::User.marker());
-            }
-            let address = writer.intern_name(TRUNCATED)?;
-            addresses.push(address);
-            if process.seen.insert((address, true)) {
-                naming.request(Request { pid, address, is_leaf: true, code: Code::Truncated });
-            }
+            let marker = writer.intern_name(TRUNCATED)?;
+            addresses.push(marker);
+            naming.request_truncated(stamp.pid, process, marker);
         }
 
         let outermost = stack.user.last().map_or(0, |&it| instruction(it, stack.user.len() == 1));
@@ -105,14 +86,97 @@ impl Recording {
         Ok(writer.sample(stamp, tid, addresses)?)
     }
 
+    /// Has the names found for a stack that a program took of itself, and marks it if it is cut.
+    pub fn name_own_stack(
+        &mut self,
+        stamp: Stamp,
+        tid: Tid,
+        stack: &mut Vec<u64>,
+        is_cut: bool,
+    ) -> Result<()> {
+        let marker = is_cut.then(|| self.writer.intern_name(TRUNCATED)).transpose()?;
+        if let Some(process) = self.processes.known(stamp.pid) {
+            process.introduce(&mut self.writer, stamp, tid)?;
+            self.naming.request_stack(stamp.pid, process, Context::User, stack);
+            marker
+                .into_iter()
+                .for_each(|marker| self.naming.request_truncated(stamp.pid, process, marker));
+        }
+        stack.extend(marker);
+        Ok(())
+    }
+
+    /// Says whose marks and logs follow, since their frames have no room for a thread.
+    #[inline]
+    pub fn speak_as(&mut self, pid: Pid, tid: Option<Tid>) -> Result<()> {
+        let speaker = tid.map(|tid| (pid, tid));
+        if std::mem::replace(&mut self.speaker, speaker) == speaker {
+            return Ok(());
+        }
+        let stamp = Stamp::new(now(), pid);
+        if let Some((process, tid)) = self.processes.known(pid).zip(tid) {
+            process.introduce(&mut self.writer, stamp, tid)?;
+        }
+        extension::Speaker { tid: tid.map(|tid| tid.0) }.write(&mut self.writer, stamp)
+    }
+
+    /// Adds the capture that a child wrote to the descriptor in `variable`.
+    pub fn append(&mut self, variable: &str, mut file: File) -> Result<()> {
+        file.rewind()?;
+        let mut reader = match Reader::new(file) {
+            Ok(reader) => reader,
+            Err(error) => {
+                return self.warn(format!("what was written to {variable} is left out: {error}"));
+            }
+        };
+        self.speak_as(Pid::NONE, None)?;
+        let processes = &mut self.processes;
+        let appended = self.writer.append_with(&mut reader, |frame| match frame.body {
+            // What the kernel told of a process is better, and has the build ids that names go by.
+            Body::Map { .. } | Body::Process { .. } | Body::Fork { .. } | Body::Exit => {
+                !processes.was_followed(frame.stamp.pid)
+            }
+            Body::Metadata { id: name, .. } | Body::FileChunk { path: name, .. } => {
+                !capture::is_recorders(&name.to_string_lossy())
+            }
+            Body::Sample { .. } => {
+                frame.stamp.cpu = -1;
+                true
+            }
+            Body::Timestamp => false,
+            _ => true,
+        });
+        let refusal = match appended {
+            Err(error) if error.kind() == ErrorKind::Io => return Err(error.into()),
+            appended => appended.err().map(|error| error.to_string()),
+        };
+        let mut warnings = capture::warnings(&reader).into_iter().chain(refusal);
+        warnings.try_for_each(|warning| {
+            self.warn(format!("in what was written to {variable}, {warning}"))
+        })
+    }
+
+    /// Tells the reader of the capture, once.
+    pub fn warn(&mut self, text: String) -> Result<()> {
+        if self.warnings.insert(text.clone()) {
+            extension::Warning { text }.write(&mut self.writer, unowned())?;
+        }
+        Ok(())
+    }
+
     pub fn lose(&mut self, loss: Loss) {
         self.loss.add(loss);
         self.unwritten_loss.add(loss);
     }
 
-    /// Samples kept and lost so far.
-    pub fn progress(&self) -> (u64, u64) {
-        (self.writer.counts().get(FrameKind::Sample), self.loss.samples)
+    /// The samples and the marks that were kept so far, and how many of all kinds were lost.
+    pub fn progress(&self) -> (u64, u64, u64) {
+        let counts = self.writer.counts();
+        (
+            counts.get(FrameKind::Sample),
+            counts.get(FrameKind::Mark),
+            self.loss.samples + self.loss.dropped,
+        )
     }
 
     /// Does what waits on the sources, once they have all been drained.

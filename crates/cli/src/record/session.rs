@@ -10,9 +10,12 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 use syscap_format::{Pid, Stamp};
 
 use super::child::Child;
+use super::collector::Collector;
+use super::counters::Counters;
 use super::inherited::Inherited;
 use super::signals::Signals;
 use super::status::StatusLine;
+use super::traces::Traces;
 use super::{Options, Recording, Source, Target, now, perf, procfs};
 use crate::capture::{Output, extension};
 use crate::text::{self, say};
@@ -93,6 +96,13 @@ impl<'a> Session<'a> {
             Err(error) => return Err(error),
         }
         let is_followed = !sources.is_empty();
+        if !options.command.is_empty() {
+            sources.push(Box::new(Collector::open()?));
+            sources.push(Box::new(Traces::new(options.trace_variables.clone())));
+        }
+        if options.counters {
+            sources.push(Box::new(Counters::new(options.target != Target::System)));
+        }
 
         let mut recording = Recording::start(writer, &how)?;
         sources.iter_mut().try_for_each(|source| source.start(&mut recording))?;
@@ -101,14 +111,14 @@ impl<'a> Session<'a> {
             say!("{}", announcement(&how, options));
             how.notes.iter().for_each(|note| say!("{note}"));
         }
-        self.launch(&mut recording, is_followed)?;
-        output.publish()?;
+        self.launch(&mut sources, &mut recording, is_followed)?;
+        output.publish(options.keeps_old)?;
         // Falling behind loses samples. Only a privileged user gets this; the command does not.
         let _ = rustix::process::setpriority_process(None, -10);
 
         let rest = || {
             self.follow(&mut sources, &mut recording, &output)?;
-            sources.iter_mut().try_for_each(|source| source.finish(&mut recording))?;
+            sources.into_iter().try_for_each(|mut source| source.finish(&mut recording))?;
             self.note_exit(&mut recording, is_followed)?;
             recording.finish(|| {
                 self.status.show(|| " syscap: finding names; Ctrl-C goes on without them ".into());
@@ -121,10 +131,16 @@ impl<'a> Session<'a> {
         Ok(output)
     }
 
-    fn launch(&mut self, recording: &mut Recording, is_followed: bool) -> Result<()> {
+    fn launch(
+        &mut self,
+        sources: &mut [Box<dyn Source>],
+        recording: &mut Recording,
+        is_followed: bool,
+    ) -> Result<()> {
         let Some((program, arguments)) = self.options.command.split_first() else { return Ok(()) };
         let mut command = Command::new(program);
-        command.args(arguments);
+        command.args(arguments).envs(self.options.environment.iter().cloned());
+        sources.iter_mut().try_for_each(|source| source.prepare(&mut command))?;
         let before = now();
         let pid = self.child.insert(Child::launch(command, self.inherited)?).pid;
         recording.processes.expect(pid, command_words(self.options));
@@ -269,9 +285,11 @@ fn announcement(how: &extension::Recording, options: &Options) -> String {
 }
 
 fn progress(started: Instant, recording: &Recording, output: &Output, is_ending: bool) -> String {
-    let (kept, lost) = recording.progress();
+    let (kept, marks, lost) = recording.progress();
+    let marks =
+        if marks > 0 { format!("{}, ", text::counted(marks, "mark")) } else { String::new() };
     let (seconds, size) = (started.elapsed().as_secs(), text::bytes(output.size()));
     let (kept, lost) = (text::counted(kept, "sample"), text::count(lost));
     let hint = if is_ending { "; Ctrl-C again stops recording" } else { "" };
-    format!(" syscap: {seconds} s, {kept}, {lost} lost, {size}{hint} ")
+    format!(" syscap: {seconds} s, {kept}, {marks}{lost} lost, {size}{hint} ")
 }

@@ -16,17 +16,30 @@ pub struct Caveat {
     pub is_serious: bool,
 }
 
-pub fn all(profile: &Profile, trust: &Trust) -> Vec<Caveat> {
+/// Without `of_samples`, only those that bear on marks, logs and counters.
+pub fn all(profile: &Profile, trust: &Trust, of_samples: bool) -> Vec<Caveat> {
     let facts = &profile.facts;
-    let serious = facts.warnings.iter().cloned().chain(ending(facts)).chain(metric(facts, trust));
-    let serious = serious.chain(sample_count(facts, trust)).chain(losses(facts));
-    let mut notes: Vec<String> =
-        facts.recordings().flat_map(|it| it.notes.iter().cloned()).collect();
-    notes.dedup();
-    let detail =
-        unsampled(facts, trust).into_iter().chain(stacks(facts, trust)).chain(names(trust));
+    let dropped = (facts.loss.dropped > 0).then(|| {
+        format!(
+            "{}: a program's ring was full, or it was inside another event",
+            counted(facts.loss.dropped, "lost event")
+        )
+    });
+    let mut serious: Vec<String> =
+        facts.warnings.iter().cloned().chain(ending(facts)).chain(dropped).collect();
+    let mut detail = Vec::new();
+    if of_samples {
+        serious.extend(
+            metric(facts, trust).into_iter().chain(sample_count(facts, trust)).chain(losses(facts)),
+        );
+        detail.extend(
+            unsampled(facts, trust).into_iter().chain(stacks(facts, trust)).chain(names(trust)),
+        );
+        detail.extend(facts.recordings().flat_map(|it| it.notes.iter().cloned()));
+        detail.dedup();
+    }
     let caveat = |is_serious| move |text| Caveat { text, is_serious };
-    serious.map(caveat(true)).chain(detail.chain(notes).map(caveat(false))).collect()
+    serious.into_iter().map(caveat(true)).chain(detail.into_iter().map(caveat(false))).collect()
 }
 
 fn ending(facts: &Facts) -> Option<String> {
@@ -37,8 +50,13 @@ fn ending(facts: &Facts) -> Option<String> {
 }
 
 fn metric(facts: &Facts, trust: &Trust) -> Option<String> {
+    if facts.own_samples > 0 && facts.parts.iter().all(|part| part.samples == 0) {
+        return Some("figures are samples that the program took of itself, not CPU time".into());
+    }
     if facts.has_cpu_time() || trust.samples == 0 {
-        return None;
+        let own = counted(facts.own_samples, "sample");
+        let note = format!("the program took {own} of itself; only --metric samples counts those");
+        return (facts.own_samples > 0).then_some(note);
     }
     Some(match facts.recordings().find(|it| !it.is_cpu_time && it.period > 0) {
         Some(it) if facts.parts.len() == 1 => {
@@ -70,7 +88,7 @@ fn sample_count(facts: &Facts, trust: &Trust) -> Option<String> {
             "there are no samples: it was idle, or on the CPU too short a time to sample".into(),
         ),
         (0, _) => Some("the run was too short to sample; let it run longer, or raise -F".into()),
-        (1..FEW_SAMPLES, _) => Some(format!(
+        (1..FEW_SAMPLES, _) if facts.own_samples == 0 => Some(format!(
             "with only {}, shares are rough; a short run needs {}",
             counted(trust.samples, "sample"),
             if sampling.is_some_and(|it| !it.is_cpu_time) {

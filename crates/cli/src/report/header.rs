@@ -1,26 +1,37 @@
 //! What every report opens with: what was recorded, and how far it can be trusted.
 
 use serde_json::{Value, json};
+use syscap_format::Pid;
 
-use super::caveats;
 use super::screen::{alarming, bold, faint};
+use super::{View, caveats};
 use crate::profile::{Facts, Profile, Selection, Trust};
 use crate::text::{self, count, counted, harmless, micros, percent, share};
 
-pub fn lines(selection: &Selection<'_>, width: usize) -> Vec<String> {
+pub fn lines(selection: &Selection<'_>, view: View, width: usize) -> Vec<String> {
     let (profile, facts) = (selection.profile, &selection.profile.facts);
-    let trust = Trust::of(profile);
+    let (trust, of_samples) = (Trust::of(profile), view.shows_samples());
     let mut lines = vec![bold(&text::fit(&harmless(&title(profile)), width))];
-    lines.extend(wrap(&extent(facts, &trust), width, ""));
-    if trust.samples > 0 {
-        lines.extend(join_within(&figures(facts, &trust), width));
+    if of_samples {
+        lines.extend(wrap(&extent(facts, &trust), width, ""));
+        lines.extend(
+            join_within(&figures(facts, &trust), width).into_iter().filter(|_| trust.samples > 0),
+        );
     }
-    let caveats = caveats::all(profile, &trust).into_iter().map(|it| (it.text, it.is_serious));
-    for (text, is_serious) in caveats.chain(nothing_selected(selection).map(|text| (text, true))) {
+    lines.extend(events(profile, of_samples).iter().flat_map(|line| wrap(line, width, "")));
+    let caveats =
+        caveats::all(profile, &trust, of_samples).into_iter().map(|it| (it.text, it.is_serious));
+    let empty = nothing_selected(selection).filter(|_| of_samples || has_no_window(selection));
+    for (text, is_serious) in caveats.chain(empty.map(|text| (text, true))) {
         let style = if is_serious { alarming } else { faint };
         lines.extend(wrap(&format!("! {text}"), width, "  ").iter().map(|line| style(line)));
     }
-    if selection.filter.narrows() && selection.samples > 0 {
+    if selection.windows.marks > 0 {
+        let (time, marks) =
+            (micros(selection.windows.marked_micros()), counted(selection.windows.marks, "mark"));
+        lines.push(format!("Only the {time} inside {marks}."));
+    }
+    if of_samples && selection.filter.narrows() && selection.samples > 0 {
         let (kept, share) =
             (counted(selection.samples, "sample"), percent(selection.samples, trust.samples));
         lines.push(format!("The filters keep {kept}, {share} of all; shares below are of those."));
@@ -28,9 +39,33 @@ pub fn lines(selection: &Selection<'_>, width: usize) -> Vec<String> {
     lines
 }
 
+fn has_no_window(selection: &Selection<'_>) -> bool {
+    selection.filter.goes_by_marks() && selection.windows.marks == 0
+}
+
 pub fn nothing_selected(selection: &Selection<'_>) -> Option<String> {
+    if has_no_window(selection) {
+        return Some("no mark fits --during and --slower-than; --view marks lists them".into());
+    }
     let is_empty = selection.samples == 0 && !selection.profile.samples.is_empty();
     is_empty.then(|| "no sample passes the filters".into())
+}
+
+/// What programs sent. Beside samples it is only a pointer to the other views.
+fn events(profile: &Profile, of_samples: bool) -> Option<String> {
+    let (events, facts) = (&profile.events, &profile.facts);
+    let own_counters = events.counters.iter().filter(|counter| counter.pid != Pid::NONE).count();
+    let counters = if of_samples { own_counters } else { events.counters.len() };
+    let kinds = [(events.marks.len(), "mark"), (events.logs.len(), "log"), (counters, "counter")];
+    let shown = kinds.into_iter().filter(|&(count, _)| count > 0 || !of_samples);
+    let (counts, views): (Vec<_>, Vec<_>) =
+        shown.map(|(count, kind)| (counted(count as u64, kind), format!("{kind}s"))).unzip();
+    if of_samples {
+        return (!counts.is_empty())
+            .then(|| format!("Also {}: see --view {}", counts.join(", "), views.join(", ")));
+    }
+    let lost = if facts.is_accounted() { count(facts.loss.dropped) } else { "unknown".into() };
+    Some(format!("{} in {}. Events lost: {lost}", counts.join(", "), micros(facts.duration())))
 }
 
 fn title(profile: &Profile) -> String {
@@ -46,7 +81,8 @@ fn title(profile: &Profile) -> String {
 }
 
 fn extent(facts: &Facts, trust: &Trust) -> String {
-    let samples = counted(trust.samples, "sample");
+    let own = if facts.has_cpu_time() { facts.own_samples } else { 0 };
+    let samples = counted(trust.samples - own, "sample");
     let mut line = match trust.sampled_cpu.filter(|_| trust.samples > 0) {
         Some(cpu) => {
             let more = trust.counted_cpu.filter(|&counted| share(cpu, counted) < 0.95);
@@ -111,7 +147,7 @@ fn fill<'a>(
 pub fn trust_json(profile: &Profile) -> Value {
     let (facts, trust) = (&profile.facts, Trust::of(profile));
     let warnings: Vec<String> =
-        caveats::all(profile, &trust).into_iter().map(|it| it.text).collect();
+        caveats::all(profile, &trust, true).into_iter().map(|it| it.text).collect();
     let flaws = facts.flaws.iter().map(|((flaw, library), samples)| {
         json!({ "cause": flaw, "library": library, "samples": samples })
     });
@@ -119,7 +155,7 @@ pub fn trust_json(profile: &Profile) -> Value {
     json!({
         "samples": trust.samples,
         "lost_samples": accounted(facts.loss.samples),
-        "lost_events": accounted(facts.loss.events),
+        "lost_events": accounted(facts.loss.all_events()),
         "cpu_sampled": trust.sampled_cpu,
         "cpu_counted": trust.counted_cpu,
         "truncated_samples": accounted(trust.truncated),

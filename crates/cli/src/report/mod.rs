@@ -2,10 +2,14 @@
 
 mod callers;
 mod caveats;
+mod columns;
+mod counters;
 mod flat;
 mod functions;
 mod header;
 mod lines;
+mod logs;
+mod marks;
 mod outline;
 mod processes;
 mod screen;
@@ -16,6 +20,8 @@ use std::io::{self, Write};
 
 pub use screen::Screen;
 use serde_json::{Value, json};
+
+use syscap_format::CounterValue;
 
 use crate::profile::{Selection, Trust};
 use crate::text;
@@ -32,6 +38,22 @@ pub enum View {
     Lines,
     /// The tree of processes, with their wall and CPU time
     Processes,
+    /// The count and the length of each kind of mark
+    Marks,
+    /// Log messages, in time order
+    Logs,
+    /// The range of each counter
+    Counters,
+}
+
+impl View {
+    fn shows_stacks(self) -> bool {
+        matches!(self, Self::Functions | Self::Tree | Self::Callers | Self::Lines)
+    }
+
+    fn shows_samples(self) -> bool {
+        self.shows_stacks() || self == Self::Processes
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -82,6 +104,9 @@ impl Options {
             View::Tree => Box::new(tree::outline(selection, bounds)),
             View::Callers => Box::new(callers::outline(selection, bounds)),
             View::Processes => Box::new(processes::Processes::new(selection, bounds)),
+            View::Marks => Box::new(marks::Marks::new(selection, bounds)),
+            View::Logs => Box::new(logs::Logs::new(selection, bounds)),
+            View::Counters => Box::new(counters::Counters::new(selection, bounds)),
         }
     }
 }
@@ -92,9 +117,9 @@ pub fn print(
     options: &Options,
     screen: Screen,
 ) -> io::Result<()> {
-    let header = header::lines(selection, screen.width);
+    let header = header::lines(selection, options.view, screen.width);
     header.iter().try_for_each(|line| writeln!(out, "{line}"))?;
-    if selection.samples == 0 && options.view != View::Processes {
+    if selection.samples == 0 && options.view.shows_stacks() {
         return Ok(());
     }
     // A blank line, the titles, the count of what is left out, and the shell's prompt.
@@ -103,7 +128,7 @@ pub fn print(
         View::Functions | View::Lines => (free_rows, 0.0),
         View::Tree => (usize::MAX, 1.0),
         View::Callers => (10, 1.0),
-        View::Processes => (usize::MAX, 0.0),
+        View::Processes | View::Marks | View::Logs | View::Counters => (usize::MAX, 0.0),
     };
     writeln!(out)?;
     options.table(selection, limit, percent).print(out, screen.width)
@@ -111,7 +136,9 @@ pub fn print(
 
 /// The header and the few hottest functions.
 pub fn summarise(out: &mut dyn Write, selection: &Selection<'_>, width: usize) -> io::Result<()> {
-    header::lines(selection, width).iter().try_for_each(|line| writeln!(out, "{line}"))?;
+    header::lines(selection, View::Functions, width)
+        .iter()
+        .try_for_each(|line| writeln!(out, "{line}"))?;
     writeln!(out)?;
     if selection.samples > 0 {
         let mut table =
@@ -140,7 +167,8 @@ pub fn to_json(selection: &Selection<'_>, options: &Options) -> Value {
 /// What makes figures from this profile doubtful, for outputs that have no header of their own.
 pub fn warnings(selection: &Selection<'_>) -> Vec<String> {
     let profile = selection.profile;
-    let all = caveats::all(profile, &Trust::of(profile)).into_iter().filter(|it| it.is_serious);
+    let all =
+        caveats::all(profile, &Trust::of(profile), true).into_iter().filter(|it| it.is_serious);
     all.map(|caveat| caveat.text).chain(header::nothing_selected(selection)).collect()
 }
 
@@ -151,4 +179,21 @@ fn more_rows(out: &mut dyn Write, left_out: usize, noun: &str) -> io::Result<()>
     }
     let more = text::counted(left_out as u64, &format!("more {noun}"));
     writeln!(out, "{}", screen::faint(&format!("and {more}; --limit 0 shows all")))
+}
+
+/// The words in place of a table that has no rows.
+fn none(out: &mut dyn Write, things: &str, is_filtered: bool) -> io::Result<()> {
+    if is_filtered {
+        writeln!(out, "No {things} pass the filters.")
+    } else {
+        writeln!(out, "The capture has no {things}.")
+    }
+}
+
+pub fn counter_json(value: CounterValue) -> Value {
+    match value {
+        CounterValue::Int(value) => value.into(),
+        CounterValue::Float(value) => value.into(),
+        _ => Value::Null,
+    }
 }

@@ -48,7 +48,7 @@ fn a_command_that_cannot_start_leaves_the_last_capture_alone() {
 fn the_command_inherits_what_it_would_have() {
     let sandbox = Sandbox::new();
     let look = "grep -E '^Sig(Blk|Ign)' /proc/self/status; RUN grep -E 'files|locked' /proc/self/limits
-                RUN nice; echo typed | RUN cat; RUN env | grep -v -E '^(_|SYSPROF_CONTROL_FD)=' | sort";
+                RUN nice; echo typed | RUN cat; RUN env | grep -v -E '^(_|SYSPROF_CONTROL_FD|SYSCAP_RECORDER)=' | sort";
     for before in ["", "trap '' PIPE HUP INT; ulimit -Sn 500; ulimit -Sl 4096"] {
         let [plain, recorded] = ["", "syscap record -q --"].map(|prefix| {
             sandbox.run(&format!("{before}\n{prefix} {}", look.replace("RUN", prefix)))

@@ -43,7 +43,7 @@ impl MadeUp {
         let stack: Vec<u64> =
             stack.iter().rev().map(|name| self.writer.intern_name(name).unwrap()).collect();
         for _ in 0..count {
-            self.writer.sample(self.stamp(pid), Tid(tid), &stack).unwrap();
+            self.writer.sample(self.stamp(pid).on_cpu(0), Tid(tid), &stack).unwrap();
             self.now += 1_000_000;
         }
         self

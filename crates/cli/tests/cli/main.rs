@@ -2,8 +2,10 @@
 //!
 //! Those that need root are ignored unless asked for, as `scripts/test` does for root.
 
+mod clients;
 mod cpu;
 mod ending;
+mod events;
 mod folded;
 mod inputs;
 mod limits;
@@ -13,4 +15,5 @@ mod processes;
 mod sandbox;
 mod stacks;
 mod sysprof;
+mod sysprof_clients;
 mod views;

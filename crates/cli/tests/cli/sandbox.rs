@@ -6,6 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal};
@@ -59,6 +60,41 @@ impl Sandbox {
     /// Compiles `NAME.c` to `NAME`.
     pub fn build(&self, name: &str) -> &Self {
         self.build_as(name, &format!("{name}.c"), "-pthread")
+    }
+
+    /// Compiles a C program against the library, as installed by its own script.
+    pub fn build_client(&self, output: &str, source: &str, flags: &str) -> &Self {
+        let prefix = Self::libraries().join("prefix");
+        let how = format!(
+            "$(PKG_CONFIG_PATH={}/lib/pkgconfig pkg-config --cflags --libs syscap {flags})",
+            prefix.display()
+        );
+        self.build_as(output, source, &format!("-pthread {how} {flags}"))
+    }
+
+    /// Compiles a Rust program against the `syscap` crate, and copies the crate's examples here.
+    pub fn build_rust_clients(&self) -> &Self {
+        self.run(&format!(
+            "built={}/release; cp $built/examples/{{frames,bridges}} .
+             rustc -O -g --edition 2024 $FIXTURES/client.rs -o client-rs -L $built/deps --extern syscap=$built/libsyscap.rlib",
+            Self::libraries().display()
+        ));
+        self
+    }
+
+    /// Builds the libraries once, in a folder of their own.
+    fn libraries() -> &'static Path {
+        static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
+            let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("libraries");
+            Sandbox::new().run(&format!(
+                "cd $FIXTURES/../../../..; export CARGO_TARGET_DIR={}
+                 scripts/install-c-library $CARGO_TARGET_DIR/prefix
+                 cargo build --locked --release -p syscap --all-features --lib --examples",
+                folder.display()
+            ));
+            folder
+        });
+        &FOLDER
     }
 
     fn shell(&self, script: &str) -> Command {

@@ -6,7 +6,7 @@ use crate::made_up::{MadeUp, example};
 use crate::sandbox::{Sandbox, assert_has};
 
 /// Some fields of each row.
-fn columns(table: &Value, keys: &[&str]) -> Value {
+pub fn columns(table: &Value, keys: &[&str]) -> Value {
     let row = |row: &Value| keys.iter().map(|&key| row[key].clone()).collect::<Value>();
     table.as_array().unwrap().iter().map(row).collect()
 }

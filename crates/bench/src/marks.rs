@@ -1,0 +1,87 @@
+//! Marks, beside Sysprof's C collector. Both run under syscap's recorder, since Sysprof's own drops
+//! most of them, and dropping one costs less than sending it.
+
+use anyhow::{Context, Result, bail, ensure};
+use serde_json::Value;
+use syscap::Time;
+
+use crate::figures::{repeat, row, titles};
+use crate::lab::Lab;
+
+pub const SUBCOMMAND: &str = "--marks";
+
+/// Each with its program, which takes a count and a rate.
+fn clients(lab: &Lab) -> Result<[(&'static str, &'static str); 3]> {
+    lab.output(
+        "$CRATES/../scripts/install-c-library prefix; export PKG_CONFIG_PATH=$PWD/prefix/lib/pkgconfig
+         gcc -O2 $CRATES/bench/programs/marks.c -o ours $(pkg-config --cflags --libs syscap)
+         gcc -O2 $CRATES/bench/programs/marks.c -o theirs -DSYSPROF $(pkg-config --cflags --libs sysprof-capture-4)",
+    )?;
+    Ok([
+        ("syscap, Rust", "syscap-bench --marks"),
+        ("syscap, C", "./ours"),
+        ("Sysprof, C", "./theirs"),
+    ])
+}
+
+/// The nanoseconds that each mark took, and the share of them that is in the capture.
+fn recorded(lab: &Lab, client: &str, marks: u64, per_second: u64) -> Result<[f64; 2]> {
+    let each =
+        lab.output(&format!("syscap record -q -o marks -- {client} {marks} {per_second}"))?;
+    let info: Value = serde_json::from_str(&lab.output("syscap info --json marks; rm marks")?)?;
+    let kept = info["frames"]["mark"].as_f64().context("no count of marks")?;
+    Ok([each.trim().parse()?, kept / marks as f64])
+}
+
+pub fn cost(lab: &Lab) -> Result<()> {
+    let clients = clients(lab)?;
+    titles(&["Nanoseconds for a mark", "Recorded", "Not recorded"]);
+    for (name, client) in clients {
+        let [on, off] = repeat(|| {
+            let [each, kept] = recorded(lab, client, 6_000_000, 3_000_000)?;
+            ensure!(kept == 1.0, "marks were dropped, which would flatter the figure");
+            Ok([each, lab.output(&format!("{client} 50000000 0"))?.trim().parse()?])
+        })?;
+        row(name, [on.with_range(1), off.with_range(1)]);
+    }
+    Ok(())
+}
+
+pub fn flood(lab: &Lab) -> Result<()> {
+    let [(_, rust), _, (_, sysprof)] = clients(lab)?;
+    titles(&["Client", "Marks", "Kept, %"]);
+    let cases = [
+        ("syscap, Rust", rust, "3 million a second for 5 s", 15_000_000, 3_000_000),
+        ("syscap, Rust", rust, "2 million flat out", 2_000_000, 0),
+        ("Sysprof, C", sysprof, "2 million flat out", 2_000_000, 0),
+    ];
+    for (name, client, case, marks, per_second) in cases {
+        let [kept] = repeat(|| Ok([100.0 * recorded(lab, client, marks, per_second)?[1]]))?;
+        row(name, [case.into(), kept.with_range(3)]);
+    }
+    Ok(())
+}
+
+/// As `programs/marks.c` does.
+pub fn run(arguments: &[String]) -> Result<()> {
+    let [marks, per_second] = arguments else { bail!("give a count and a rate") };
+    let (marks, per_second): (i64, i64) = (marks.parse()?, per_second.parse()?);
+    let (start, mut spent) = (Time::now().as_nanos(), 0);
+    for sent in (0..marks).step_by(1000) {
+        let due = (sent * 1_000_000_000).checked_div(per_second).map_or(0, |after| start + after);
+        let before = std::iter::repeat_with(Time::now)
+            .find(|now| now.as_nanos() >= due)
+            .context("time ended")?;
+        for turn in 0..1000 {
+            syscap::mark!(
+                "ui",
+                "frame",
+                before..Time::from_nanos(before.as_nanos() + turn),
+                "drawn"
+            );
+        }
+        spent += Time::now().as_nanos() - before.as_nanos();
+    }
+    println!("{}", spent as f64 / marks as f64);
+    Ok(())
+}

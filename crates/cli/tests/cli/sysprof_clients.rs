@@ -1,0 +1,64 @@
+//! Programs that were built for Sysprof's recorder work under syscap's.
+
+use serde_json::json;
+
+use crate::sandbox::{Sandbox, assert_has, number, row};
+use crate::views::columns;
+
+const COLLECTOR: &str = "$(pkg-config --cflags --libs sysprof-capture-4)";
+
+/// How many of a longer flood get through depends on speed, so the benchmark has that.
+#[test]
+fn sysprofs_collector_gets_its_marks_through_and_two_threads_counters_stay_two() {
+    let sandbox = Sandbox::new();
+    sandbox
+        .build_as("client", "sysprof_client.c", COLLECTOR)
+        .record("--no-counters ./client 500000");
+    assert_eq!(sandbox.json("report --view marks")["marks"][0]["count"], 500_000);
+    assert_eq!(sandbox.json("report --view logs")["logs"][0]["message"], "a warning");
+    let counters = &sandbox.json("report --view counters")["counters"];
+    for (name, value) in [("one", 3), ("another", 7)] {
+        let counter = json!([row(counters, name)]);
+        assert_eq!(columns(&counter, &["count", "min", "max"]), json!([[100, value, value]]));
+    }
+}
+
+#[test]
+fn a_gtk_program_shows_its_frames() {
+    let sandbox = Sandbox::new();
+    sandbox.build_as("window", "window.c", "$(pkg-config --cflags --libs gtk4)");
+    sandbox.run(
+        "GSK_RENDERER=cairo GTK_A11Y=none GDK_BACKEND=x11 xvfb-run -a syscap record -q ./window",
+    );
+    let marks = &sandbox.json("report --view marks")["marks"];
+    assert!(number(&row(marks, "frameclock cycle")["count"]) >= 20.0);
+    assert!(sandbox.folded("--during 'frameclock cycle'").total() > 0.0);
+}
+
+#[test]
+fn captures_that_children_write_are_merged_with_their_own_names_and_counters() {
+    let sandbox = Sandbox::new();
+    let variables = ["SYSPROF_TRACE_FD", "GJS_TRACE_FD", "GTK_TRACE_FD"];
+    let said =
+        sandbox.build_as("trace", "sysprof_trace.c", COLLECTOR).build("chain").run(&format!(
+            "syscap record -q --use-trace-fd --gjs --gtk -e A=b=c -- \
+             sh -c 'for name in {}; do ./trace $name; done; ./chain; echo $GJS_ENABLE_PROFILER $A'",
+            variables.join(" ")
+        ));
+    assert_eq!(said, "1 b=c\n");
+    sandbox.folded("").assert_mostly("main;a;b;spin");
+    let (samples, marks) =
+        (sandbox.folded("--metric samples"), &sandbox.json("report --view marks")["marks"]);
+    for variable in variables {
+        assert_eq!(samples.under(&format!("trace;{variable}")), 5.0);
+        assert_eq!(row(marks, variable)["total"], 5.0);
+    }
+    let counters = sandbox.json("report --view counters")["counters"].as_array().unwrap().clone();
+    assert_eq!(
+        counters.iter().filter(|counter| counter["name"] == "heap" && counter["max"] == 9).count(),
+        3
+    );
+
+    sandbox.run("syscap record -qf --use-trace-fd bash -c 'echo nonsense >&$SYSPROF_TRACE_FD'; test ! -e capture.syscap.old");
+    assert_has(&sandbox.run("syscap report"), "what was written to SYSPROF_TRACE_FD is left out");
+}
