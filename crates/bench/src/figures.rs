@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-const REPEATS: usize = 7;
+const REPEATS: usize = 5;
 
 /// The values of one quantity over all repeats, sorted.
 pub struct Figure(Vec<f64>);

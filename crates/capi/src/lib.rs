@@ -12,8 +12,18 @@ use syscap::{Time, is_active};
 /// `text` is null or a C string that outlives the result.
 #[inline(always)]
 unsafe fn bytes<'a>(text: *const c_char) -> &'a [u8] {
-    // SAFETY: the caller's promise.
-    if text.is_null() { b"" } else { unsafe { CStr::from_ptr(text) }.to_bytes() }
+    /// Most names end before a call to `strlen` would have begun.
+    const SHORT: usize = 12;
+    if text.is_null() {
+        return b"";
+    }
+    // SAFETY: the caller's promise; no byte past the NUL is read.
+    unsafe {
+        match (0..SHORT).find(|&at| *text.add(at) == 0) {
+            Some(len) => std::slice::from_raw_parts(text.cast(), len),
+            None => CStr::from_ptr(text).to_bytes(),
+        }
+    }
 }
 
 #[unsafe(no_mangle)]

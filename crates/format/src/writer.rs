@@ -6,6 +6,7 @@ use std::io::{self, Read, Seek, Write};
 use std::path::Path;
 use std::{env, fmt};
 
+use crate::bytes::Bytes;
 use crate::layout::{ALIGN, FRAME_HEADER, MAX_COUNTER_ID, MAX_FRAME, NAMED_ADDRESS};
 use crate::sink::{Sink, Storage};
 use crate::span::Span;
@@ -104,6 +105,24 @@ impl Writer {
         Ok(address)
     }
 
+    /// Adds a frame that is already encoded, little-endian, which costs less than decoding it. Only
+    /// its length and its kind are checked, and nothing in it is renumbered.
+    #[inline]
+    pub fn encoded(&mut self, frame: &[u8]) -> Result<()> {
+        let bytes = Bytes { data: frame, big_endian: false };
+        let is_whole =
+            bytes.u16(0).map(usize::from) == Some(frame.len()) && frame.len().is_multiple_of(ALIGN);
+        let kind = bytes.u8(16).and_then(FrameKind::from_code).filter(|_| is_whole);
+        let Some((kind, time)) = kind.zip(bytes.i64(8)) else {
+            return Err(Error::new(ErrorKind::InvalidInput, "the bytes are not one frame"));
+        };
+        let duration = bytes.i64(24).filter(|_| kind == FrameKind::Mark).unwrap_or(0);
+        self.make_room(kind, frame.len())?;
+        self.span.cover(Nanos(time), Nanos(duration));
+        self.buffer.extend_from_slice(frame);
+        Ok(())
+    }
+
     /// An id that no counter of this capture has yet.
     pub fn new_counter_id(&mut self) -> Result<CounterId> {
         if self.last_counter == MAX_COUNTER_ID {
@@ -172,6 +191,16 @@ impl Writer {
         self.sink.write(&self.header.encode(), &mut self.buffer).map_err(write_failed)
     }
 
+    /// Counts a frame that is about to enter the buffer.
+    #[inline]
+    fn make_room(&mut self, kind: FrameKind, len: usize) -> Result<()> {
+        if self.buffer.len() + len > BUFFER {
+            self.write_buffer()?;
+        }
+        self.counts.add(kind);
+        Ok(())
+    }
+
     /// Adds a frame of at least `len` bytes, zeroed but for its header, for the caller to fill in.
     #[inline]
     pub(crate) fn add(&mut self, kind: FrameKind, stamp: Stamp, len: usize) -> Result<&mut [u8]> {
@@ -179,10 +208,7 @@ impl Writer {
             return Err(too_large(kind, len));
         }
         let len = len.next_multiple_of(ALIGN);
-        if self.buffer.len() + len > BUFFER {
-            self.write_buffer()?;
-        }
-        self.counts.add(kind);
+        self.make_room(kind, len)?;
         self.span.cover(stamp.time, Nanos(0));
         let start = self.buffer.len();
         self.buffer.resize(start + len, 0);

@@ -3,6 +3,7 @@
 //! Each function takes room of at least the frame's greatest length, and returns the length that it
 //! used. Room is not cleared first, so every field that a reader looks at is written.
 
+const MARK_TYPE: u8 = 10;
 /// The type of the frame that ends a ring.
 pub const END: u8 = 0xFF;
 /// The outermost address of a stack that is cut short. Only syscap's recorder knows it.
@@ -35,7 +36,7 @@ pub struct Origin {
 }
 
 /// A mark whose message, `message` bytes long, is in place.
-#[inline]
+#[inline(always)]
 pub fn mark(
     room: &mut [u8],
     origin: Origin,
@@ -48,7 +49,21 @@ pub fn mark(
     put_field::<24>(room, 32, group);
     put_field::<40>(room, 56, name);
     put(room, MARK + message, &[0]);
-    finish(room, 10, origin, MARK + message + 1)
+    finish(room, MARK_TYPE, origin, MARK + message + 1)
+}
+
+/// For the recorder: if `frame` is a mark, makes sure that its strings end and its reserved bytes
+/// are zero, and that it has `pid` if that is given. Returns its process.
+#[inline]
+pub fn mend_mark(frame: &mut [u8], pid: Option<i32>) -> Option<i32> {
+    (frame.len() > MARK && frame.get(16) == Some(&MARK_TYPE)).then_some(())?;
+    let pid = pid.unwrap_or(i32::from_ne_bytes(*frame.get(4..)?.first_chunk()?));
+    put(frame, 4, &pid.to_ne_bytes());
+    put(frame, 17, &[0; 7]);
+    for last in [55, MARK - 1, frame.len() - 1] {
+        put(frame, last, &[0]);
+    }
+    Some(pid)
 }
 
 /// A log whose message, `message` bytes long, is in place.
@@ -136,10 +151,31 @@ pub fn put(room: &mut [u8], at: usize, bytes: &[u8]) {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn put_field<const SIZE: usize>(room: &mut [u8], at: usize, text: &[u8]) {
     put(room, at, &[0; SIZE]);
-    put(room, at, cut(text, SIZE - 1));
+    put_text(room, at, cut(text, SIZE - 1));
+}
+
+/// As [`put`]. Most names are shorter than a call to `memcpy` is worth, so they move as two pieces
+/// of a fixed size that overlap.
+#[inline(always)]
+pub fn put_text(room: &mut [u8], at: usize, text: &[u8]) {
+    #[inline(always)]
+    fn ends<const SIZE: usize>(room: &mut [u8], at: usize, text: &[u8]) {
+        if let Some((first, last)) = text.first_chunk::<SIZE>().zip(text.last_chunk::<SIZE>()) {
+            put(room, at, first);
+            put(room, at + text.len() - SIZE, last);
+        }
+    }
+    match text.len() {
+        0..2 => ends::<1>(room, at, text),
+        2..4 => ends::<2>(room, at, text),
+        4..8 => ends::<4>(room, at, text),
+        8..16 => ends::<8>(room, at, text),
+        16..=32 => ends::<16>(room, at, text),
+        _ => put(room, at, text),
+    }
 }
 
 /// At most `limit` bytes of `text`, without splitting a UTF-8 character.
@@ -151,4 +187,18 @@ pub fn cut(text: &[u8], limit: usize) -> &[u8] {
     let starts_character = |at: &usize| text.get(*at).is_some_and(|byte| byte & 0xC0 != 0x80);
     let end = (limit.saturating_sub(3)..=limit).rev().find(starts_character);
     text.get(..end.unwrap_or(limit)).unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn text_of_every_length_is_copied_exactly() {
+        let text: [u8; 40] = core::array::from_fn(|at| at as u8 + 1);
+        for len in 0..=text.len() {
+            let (mut room, mut expected) = ([0; 48], [0; 48]);
+            super::put_text(&mut room, 3, text.split_at(len).0);
+            super::put(&mut expected, 3, text.split_at(len).0);
+            assert_eq!(room, expected);
+        }
+    }
 }

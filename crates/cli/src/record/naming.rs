@@ -144,6 +144,8 @@ struct Namer {
 
 impl Namer {
     fn run(mut self, inbox: Receiver<Message>, outbox: Sender<Result<Embedded>>) {
+        // Names can wait, where the target and the rings cannot. On Linux this is per thread.
+        let _ = rustix::process::nice(5);
         // Sending fails only when the recorder has stopped waiting.
         let send = |file: Option<Result<Embedded>>| drop(file.map(|file| outbox.send(file)));
         for message in inbox {

@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::sync::{Arc, Mutex};
 
-use syscap_format::{CounterId, ErrorKind, FrameKind, Nanos, Reader, Tid, Writer};
+use syscap_format::{CounterId, ErrorKind, Frame, FrameKind, Nanos, Reader, Tid, Writer};
 
 use crate::model::{Owned, at, bodies};
 
@@ -86,6 +86,18 @@ fn a_refused_frame_leaves_no_trace() {
     assert_eq!(writer.counts().get(FrameKind::Sample), 1);
     let expected = [Owned::Sample(Some(1), vec![7; 8187]), Owned::Process(b"before".to_vec())];
     assert_eq!(bodies(&mut writer.reader().unwrap()), expected);
+}
+
+#[test]
+fn an_encoded_frame_is_parsed_and_copied_as_it_is() {
+    let mut first = Writer::in_memory();
+    first.mark(at(100), Nanos(50), "g", "n", "m").unwrap();
+    let bytes = first.to_bytes().unwrap();
+    let (frame, mut second) = (&bytes[256..], Writer::in_memory());
+    assert_eq!(Frame::parse(frame).unwrap().body.kind(), FrameKind::Mark);
+    assert!(Frame::parse(&frame[..96]).is_none() && second.encoded(&frame[..96]).is_err());
+    second.encoded(frame).unwrap();
+    assert_eq!(second.to_bytes().unwrap()[72..], bytes[72..]);
 }
 
 #[test]

@@ -51,7 +51,7 @@ impl Message<'_> {
         match self {
             Self::Ready(text) => {
                 let text = event::cut(text, LONGEST_MESSAGE);
-                event::put(room, at, text);
+                event::put_text(room, at, text);
                 text.len()
             }
             Self::Format(arguments) => format_into(&mut room[at..at + LONGEST_MESSAGE], arguments),

@@ -42,6 +42,14 @@ impl Ring {
         // SAFETY: `at` is inside the body and `most` is less than its size, so the second copy holds
         // what runs over. The recorder leaves reserved bytes alone.
         let room = unsafe { std::slice::from_raw_parts_mut(self.body.add(at as usize), most) };
+        // The ring is far larger than the cache, so fetch what the next few frames will need.
+        #[cfg(target_arch = "x86_64")]
+        for ahead in [1024, 1088] {
+            // SAFETY: a prefetch is a hint, and cannot fault.
+            unsafe {
+                std::arch::asm!("prefetchw [{}]", in(reg) room.as_ptr().wrapping_add(ahead), options(nostack, preserves_flags, readonly))
+            };
+        }
         if let Some(len) = write(room) {
             self.producer.commit(&header.tail, len.min(most) as u32);
         }

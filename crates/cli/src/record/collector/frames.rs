@@ -1,7 +1,7 @@
 //! Checks the frames from a ring, and writes those that a program may send to the capture.
 //!
-//! Nothing is copied as bytes: each frame is decoded and written anew, so a capture is valid
-//! whatever a ring holds.
+//! A capture is valid whatever a ring holds: marks are made so in place, since they come by the
+//! million, and all else is decoded and written anew.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
@@ -92,17 +92,17 @@ impl Transcriber {
     /// done with, which is never 0.
     pub fn transcribe(
         &mut self,
-        batch: &[u8],
+        batch: &mut [u8],
         unread: usize,
         client: &mut Client,
         recording: &mut Recording,
     ) -> Result<usize> {
-        let (mut rest, mut refused) = (batch, 0);
+        let (size, mut rest, mut refused) = (batch.len(), batch, 0);
         while !rest.is_empty() && !client.has_ended {
             let len = rest.first_chunk().map_or(0, |&len| usize::from(u16::from_ne_bytes(len)));
             let is_sound = len >= event::HEADER && len.is_multiple_of(8);
-            let Some(bytes) = rest.split_off(..len).filter(|_| is_sound) else {
-                if is_sound && batch.len() < unread {
+            let Some(bytes) = rest.split_off_mut(..len).filter(|_| is_sound) else {
+                if is_sound && size < unread {
                     break;
                 }
                 // Nothing tells where the next frame starts, but the ring's tail.
@@ -110,6 +110,11 @@ impl Transcriber {
                 recording.warn(OVERWRITTEN.into())?;
                 return Ok(unread);
             };
+            if let Some(pid) = event::mend_mark(bytes, client.pid.map(|pid| pid.0)) {
+                recording.speak_as(Pid(pid), client.tid)?;
+                recording.writer.encoded(bytes)?;
+                continue;
+            }
             client.has_ended = bytes[16] == event::END;
             let is_kept =
                 match Frame::parse(bytes).map(|frame| self.write(frame, client, recording)) {
@@ -119,7 +124,7 @@ impl Transcriber {
             refused += u64::from(!is_kept && !client.has_ended);
         }
         recording.lose(Loss { dropped: refused, ..Loss::default() });
-        Ok(batch.len() - rest.len())
+        Ok(size - rest.len())
     }
 
     /// False for a frame that is not a program's to send.
@@ -133,10 +138,6 @@ impl Transcriber {
         let mut stamp = frame.stamp;
         stamp.pid = client.pid.unwrap_or(stamp.pid);
         match frame.body {
-            Body::Mark { duration, group, name, message, .. } => {
-                recording.speak_as(stamp.pid, client.tid)?;
-                recording.writer.mark(stamp, duration, group, name, message)?;
-            }
             Body::Log { severity, domain, message, .. } => {
                 recording.speak_as(stamp.pid, client.tid)?;
                 recording.writer.log(stamp, severity, domain, message)?;

@@ -88,7 +88,7 @@ impl Collector {
             }
             while left > 0 && !client.has_ended {
                 ring.copy(left.min(BATCH), &mut self.batch);
-                let used = self.transcriber.transcribe(&self.batch, left, client, recording)?;
+                let used = self.transcriber.transcribe(&mut self.batch, left, client, recording)?;
                 ring.consume(used);
                 left -= used;
                 if !is_closing {
