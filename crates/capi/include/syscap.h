@@ -6,7 +6,8 @@
  * Each thread writes to a ring of its own, which it makes at its first event. After that an event
  * takes no lock, allocation or system call. If the ring is full, the event is dropped and counted.
  * No call changes errno, and all but the printf helpers and those that make or free a counter may
- * be used in a signal handler, in an allocator and after fork.
+ * be used in a signal handler, in an allocator and after fork. If the library was loaded by dlopen,
+ * the C library allocates during a thread's first event, so send that one from ordinary code.
  *
  * Strings are copied, may be NULL, and are cut between UTF-8 characters if they are too long.
  *
@@ -14,6 +15,7 @@
 #ifndef SYSCAP_H
 #define SYSCAP_H
 
+#include <errno.h>
 #include <stdarg.h>
 #include <stdbool.h>
 #include <stddef.h>
@@ -57,7 +59,8 @@ void syscap_counter_set_float(syscap_counter *counter, double value);
 void syscap_counter_free(syscap_counter *counter);
 
 /* These record the caller's stack, up to 256 frames: as a sample that stands for no CPU time, as
- * the entering or leaving of a function, and as the place where memory was allocated. */
+ * the entering or leaving of a function, and as the place where memory was allocated. They need
+ * 8 KiB of stack themselves, which is more than SIGSTKSZ leaves. */
 void syscap_sample(void);
 void syscap_trace_enter(void);
 void syscap_trace_leave(void);
@@ -70,11 +73,11 @@ void syscap_freed(const void *address);
 #define SYSCAP_PRINTF_(string, first) __attribute__((format(printf, string, first)))
 
 /* As a function's last call, these would become jumps, and the function would not be in the stack. */
-#define SYSCAP_KEEP_FRAME_(call) __extension__({ call; __asm__ __volatile__(""); })
-#define syscap_sample() SYSCAP_KEEP_FRAME_(syscap_sample())
-#define syscap_trace_enter() SYSCAP_KEEP_FRAME_(syscap_trace_enter())
-#define syscap_trace_leave() SYSCAP_KEEP_FRAME_(syscap_trace_leave())
-#define syscap_allocated(address, size) SYSCAP_KEEP_FRAME_(syscap_allocated(address, size))
+static inline void syscap_keep_frame_(void) { __asm__ __volatile__(""); }
+#define syscap_sample() syscap_sample(), syscap_keep_frame_()
+#define syscap_trace_enter() syscap_trace_enter(), syscap_keep_frame_()
+#define syscap_trace_leave() syscap_trace_leave(), syscap_keep_frame_()
+#define syscap_allocated(...) syscap_allocated(__VA_ARGS__), syscap_keep_frame_()
 
 struct syscap_scope_ {
     const char *group, *name;
@@ -102,8 +105,10 @@ static inline void syscap_scope_end_(const struct syscap_scope_ *scope) {
 #define SYSCAP_FORMAT_(call)                                \
     if (syscap_is_active()) {                               \
         char message[4004];                                 \
+        int error = errno;                                  \
         message[0] = 0;                                     \
         vsnprintf(message, sizeof message, format, values); \
+        errno = error;                                      \
         call;                                               \
     }
 

@@ -126,7 +126,7 @@ macro_rules! log {
     };
 }
 
-/// Records the calling thread's stack as a sample. It counts under `--metric samples`, and stands
+/// Records the calling thread's stack as a sample. It counts under `--metric own-samples`, and stands
 /// for no CPU time.
 ///
 /// Stacks need no frame pointers, and keep 256 frames. The first on each stack reads

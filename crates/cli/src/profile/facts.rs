@@ -69,6 +69,10 @@ impl Facts {
         }
     }
 
+    pub fn has_only_own_samples(&self) -> bool {
+        self.own_samples > 0 && self.parts.iter().all(|part| part.samples == 0)
+    }
+
     /// Whether every writer counted its losses and marked its cut stacks.
     pub fn is_accounted(&self) -> bool {
         self.recordings().next().is_some()

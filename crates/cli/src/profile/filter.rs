@@ -75,6 +75,7 @@ impl Filter {
     }
 
     /// A test of which marks `during` and `slower_than` pick.
+    /// If the threads that are kept have marks of those names, only theirs count.
     pub fn picks<'a>(&'a self, profile: &Profile) -> impl Fn(&Mark) -> bool + use<'a> {
         let is_named = |(group, name): &(String, String)| {
             self.during
@@ -82,8 +83,17 @@ impl Filter {
                 .is_none_or(|it| it.is_match(name) || it.is_match(&format!("{group}/{name}")))
         };
         let kinds: Vec<bool> = profile.events.mark_kinds.iter().map(is_named).collect();
+        let is_kept = self.senders(profile);
+        let kept: Vec<bool> =
+            profile.events.senders.iter().map(|&sender| is_kept(sender)).collect();
+        let has_own = profile
+            .events
+            .marks
+            .iter()
+            .any(|mark| kinds[mark.kind as usize] && kept[mark.sender as usize]);
         move |mark| {
             kinds[mark.kind as usize]
+                && (kept[mark.sender as usize] || !has_own)
                 && self.slower_than.is_none_or(|it| mark.duration.0 as u128 > it.as_nanos())
         }
     }
@@ -137,7 +147,10 @@ impl Windows {
 
     /// The length of the marked time, in microseconds.
     pub fn marked_micros(&self) -> u64 {
-        let lengths = self.marked.iter().flatten().map(|span| span.end.0.abs_diff(span.start.0));
+        let lengths = self.marked.iter().flatten().map(|span| {
+            let (start, end) = (span.start.max(self.bounds.start), span.end.min(self.bounds.end));
+            end.0.saturating_sub(start.0).max(0) as u64
+        });
         lengths.fold(0, u64::saturating_add) / 1_000
     }
 }

@@ -77,9 +77,10 @@ pub struct Sample {
     pub time: Nanos,
     pub thread: ThreadId,
     pub stack: NodeId,
-    /// The microseconds of CPU time that it stands for; 0 where that is not known, and for one
-    /// that a program took of itself.
-    pub cpu: u64,
+    /// The microseconds of CPU time that it stands for; 0 where that is not known.
+    pub cpu: u32,
+    /// Whether a program took it of itself, beside a recorder's sampler.
+    pub is_own: bool,
 }
 
 impl Profile {

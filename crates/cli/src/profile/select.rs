@@ -15,6 +15,8 @@ pub enum Metric {
     Cpu,
     /// The number of samples
     Samples,
+    /// The number of samples that programs took of themselves
+    OwnSamples,
 }
 
 impl Metric {
@@ -22,20 +24,21 @@ impl Metric {
         match self {
             Self::Cpu => "cpu",
             Self::Samples => "samples",
+            Self::OwnSamples => "own-samples",
         }
     }
 
     pub fn unit(self) -> &'static str {
         match self {
             Self::Cpu => "microseconds",
-            Self::Samples => "count",
+            Self::Samples | Self::OwnSamples => "count",
         }
     }
 
     pub fn show(self, value: u64) -> String {
         match self {
             Self::Cpu => text::micros(value),
-            Self::Samples => text::count(value),
+            Self::Samples | Self::OwnSamples => text::count(value),
         }
     }
 }
@@ -63,7 +66,11 @@ pub struct Selection<'a> {
 
 impl<'a> Selection<'a> {
     pub fn new(profile: &'a Profile, metric: Metric, filter: &'a Filter) -> Self {
-        let metric = if profile.facts.has_cpu_time() { metric } else { Metric::Samples };
+        let metric = match metric {
+            _ if profile.facts.has_only_own_samples() => Metric::OwnSamples,
+            Metric::Cpu if !profile.facts.has_cpu_time() => Metric::Samples,
+            asked => asked,
+        };
         let windows = Windows::new(profile, filter);
         let [from, to] = [windows.bounds.start, windows.bounds.end]
             .map(|time| profile.samples.partition_point(|sample| sample.time < time));
@@ -74,12 +81,12 @@ impl<'a> Selection<'a> {
         let mut sums = HashMap::<(ThreadId, NodeId), (u64, u64)>::default();
         for sample in &profile.samples[from..to.max(from)] {
             if threads[sample.thread.0 as usize]
-                && (metric != Metric::Cpu || sample.cpu > 0)
+                && sample.is_own == (metric == Metric::OwnSamples)
                 && windows.contains(sample.time)
                 && focused.as_ref().is_none_or(|it| it[sample.stack.slot()])
             {
                 let (value, samples) = sums.entry((sample.thread, sample.stack)).or_default();
-                *value += if metric == Metric::Cpu { sample.cpu } else { 1 };
+                *value += if metric == Metric::Cpu { sample.cpu.into() } else { 1 };
                 *samples += 1;
             }
         }

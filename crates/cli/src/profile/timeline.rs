@@ -41,7 +41,13 @@ pub fn replay(scan: Scan) -> Profile {
             _ => timeline.resolve(raw, raw_stacks.addresses(raw), &mut resolver),
         };
         *last = Some((version, stack));
-        Sample { time: sample.time, thread, stack, cpu: if raw.is_own { 0 } else { cpu[raw.part] } }
+        Sample {
+            time: sample.time,
+            thread,
+            stack,
+            cpu: if raw.is_own { 0 } else { cpu[raw.part] as u32 },
+            is_own: raw.is_own,
+        }
     });
     let samples = samples.collect();
     changes.for_each(|change| timeline.apply(change));

@@ -59,7 +59,7 @@ impl Trust {
             unnamed,
             sampled_cpu: facts
                 .has_cpu_time()
-                .then(|| profile.samples.iter().map(|it| it.cpu).sum()),
+                .then(|| profile.samples.iter().map(|it| u64::from(it.cpu)).sum()),
             counted_cpu: counted(|end| end.cpu_ns),
             system_cpu: counted(|end| end.system_ns),
         }

@@ -46,6 +46,15 @@ pub fn process_of(id: i32) -> Option<Pid> {
     status(id, "Tgid")?.parse().ok().map(Pid)
 }
 
+/// The id here of the thread that its own process, perhaps in another PID namespace, calls `inner`.
+pub fn outer_tid(pid: Pid, inner: Tid) -> Option<Tid> {
+    status(pid, "NSpid").filter(|ids| ids.contains('\t'))?;
+    let ending = format!("\t{inner}");
+    threads(pid)
+        .into_iter()
+        .find(|tid| status(tid, "NSpid").is_some_and(|ids| ids.ends_with(&ending)))
+}
+
 pub fn parent(pid: Pid) -> Option<Pid> {
     status(pid, "PPid")?.parse().ok().filter(|&parent| parent > 0).map(Pid)
 }

@@ -50,12 +50,12 @@ fn ending(facts: &Facts) -> Option<String> {
 }
 
 fn metric(facts: &Facts, trust: &Trust) -> Option<String> {
-    if facts.own_samples > 0 && facts.parts.iter().all(|part| part.samples == 0) {
+    if facts.has_only_own_samples() {
         return Some("figures are samples that the program took of itself, not CPU time".into());
     }
     if facts.has_cpu_time() || trust.samples == 0 {
         let own = counted(facts.own_samples, "sample");
-        let note = format!("the program took {own} of itself; only --metric samples counts those");
+        let note = format!("the program took {own} of itself; --metric own-samples shows those");
         return (facts.own_samples > 0).then_some(note);
     }
     Some(match facts.recordings().find(|it| !it.is_cpu_time && it.period > 0) {

@@ -31,7 +31,9 @@ impl<'a> Counters<'a> {
             .filter_map(|counter| {
                 let kept =
                     counter.values.iter().filter(|(time, _)| selection.windows.contains(*time));
-                let values = kept.map(|(_, value)| value.typed_like(counter.first));
+                let values = kept
+                    .map(|(_, value)| value.typed_like(counter.first))
+                    .filter(|&value| !float(value).is_nan());
                 let order = |a: &CounterValue, b: &CounterValue| match (a, b) {
                     (CounterValue::Int(a), CounterValue::Int(b)) => a.cmp(b),
                     _ => float(*a).total_cmp(&float(*b)),

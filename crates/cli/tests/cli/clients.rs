@@ -62,7 +62,7 @@ fn a_programs_own_samples_stand_for_no_cpu_time_and_are_marked_when_cut() {
         sandbox.folded("").under("outer;inner"),
         sandbox.folded("").under("outer;inner;syscap_trace_enter")
     );
-    let own = sandbox.folded("--metric samples --focus ^inner$");
+    let own = sandbox.folded("--metric own-samples --focus ^inner$");
     assert!(
         own.0.iter().any(|(stack, _)| stack.starts_with(";client;[truncated];outer;")
             && stack.ends_with(";inner;"))
@@ -134,6 +134,39 @@ fn events_from_signal_handlers_and_thread_destructors_are_accounted_for() {
     // The client fails if an ended thread leaves its ring mapped, and the recorder if it keeps them open.
     let sent = sandbox.run(&format!("ulimit -n 512; {RECORD} ./client churn 1000"));
     assert_eq!(assert_accounted(&sandbox, &sent), 0.0);
+}
+
+#[test]
+fn a_thread_that_gets_no_ring_still_counts_its_drops() {
+    let sandbox = with_client();
+    let sent = sandbox.run(&format!("{RECORD} ./client hardships 100"));
+    assert_eq!(assert_accounted(&sandbox, &sent), 100.0);
+    let sent = sandbox.run(&format!("{RECORD} sh -c 'ulimit -v 100000; ./client cramped 100'"));
+    assert_eq!(assert_accounted(&sandbox, &sent), 0.0);
+}
+
+#[test]
+fn a_plug_in_with_the_static_library_inside_can_be_unloaded() {
+    let sandbox = Sandbox::new();
+    let archive = "-shared -fPIC -Wl,--as-needed -l:libsyscap.a";
+    sandbox.build_client("host", "plug_in.c", "").build_client("inner.so", "plug_in.c", archive);
+    assert!(!sandbox.run("ldd inner.so").contains("syscap"));
+    sandbox.run(&format!("{RECORD} ./host ./inner.so"));
+    assert_accounted(&sandbox, "1");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_thread_in_a_pid_namespace_is_known_by_its_outer_id() {
+    let sandbox = with_client();
+    let mut job =
+        sandbox.start(&format!("exec {RECORD} unshare --pid --fork ./client inside 5 wait"));
+    crate::sandbox::eventually(|| (sandbox.json("info")["frames"]["mark"] == 1).then_some(()));
+    assert_eq!(job.close_input().wait(), 0);
+    assert_eq!(
+        row(&sandbox.json("report --view marks --thread client")["marks"], "inside")["count"],
+        5
+    );
 }
 
 #[test]

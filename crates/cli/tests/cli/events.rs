@@ -87,6 +87,18 @@ fn marks_limit_every_view() {
 }
 
 #[test]
+fn a_process_with_such_marks_is_limited_to_its_own() {
+    let sandbox = Sandbox::new();
+    let mut capture = MadeUp::recorded(&sandbox, "capture.syscap", "one");
+    for (pid, length) in [(1, 2_000_000), (2, 9_000_000)] {
+        capture.writer.mark(capture.stamp(pid), Nanos(length), "ui", "frame", "").unwrap();
+    }
+    capture.samples((1, 1), &["own"], 4).samples((3, 3), &["without"], 10).writer.flush().unwrap();
+    assert_eq!(sandbox.folded("--pid 1 --during frame").total(), 2_000.0);
+    assert_eq!(sandbox.folded("--pid 3 --during frame").total(), 5_000.0);
+}
+
+#[test]
 fn the_machine_and_the_targets_size_are_counted() {
     let sandbox = Sandbox::new();
     sandbox

@@ -65,11 +65,12 @@ impl Sandbox {
     /// Compiles a C program against the library, as installed by its own script.
     pub fn build_client(&self, output: &str, source: &str, flags: &str) -> &Self {
         let prefix = Self::libraries().join("prefix");
+        let linking = if flags == "--static" { flags } else { "" };
         let how = format!(
-            "$(PKG_CONFIG_PATH={}/lib/pkgconfig pkg-config --cflags --libs syscap {flags})",
+            "$(PKG_CONFIG_PATH={}/lib/pkgconfig pkg-config --cflags --libs syscap {linking})",
             prefix.display()
         );
-        self.build_as(output, source, &format!("-pthread {how} {flags}"))
+        self.build_as(output, source, &format!("-pthread {flags} {how}"))
     }
 
     /// Compiles a Rust program against the `syscap` crate, and copies the crate's examples here.

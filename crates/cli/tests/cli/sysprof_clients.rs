@@ -48,7 +48,7 @@ fn captures_that_children_write_are_merged_with_their_own_names_and_counters() {
     assert_eq!(said, "1 b=c\n");
     sandbox.folded("").assert_mostly("main;a;b;spin");
     let (samples, marks) =
-        (sandbox.folded("--metric samples"), &sandbox.json("report --view marks")["marks"]);
+        (sandbox.folded("--metric own-samples"), &sandbox.json("report --view marks")["marks"]);
     for variable in variables {
         assert_eq!(samples.under(&format!("trace;{variable}")), 5.0);
         assert_eq!(row(marks, variable)["total"], 5.0);

@@ -9,11 +9,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use syscap_rt::ring::{self, Header};
 
 use super::memory::page_size;
-use super::process::{self, PROCESS, variable};
 use super::ring::Ring;
+use super::{address, process};
 
 /// How long a thread waits for Sysprof's recorder to answer.
 const PATIENCE_NS: i64 = 2_000_000_000;
+
+const SMALLEST_BODY: u32 = 256 << 10;
 
 pub enum Failure {
     /// There is no recorder, or no longer.
@@ -32,23 +34,20 @@ impl From<io::Error> for Failure {
     }
 }
 
-/// A ring for the thread `tid`, and whether it went to the recorder in syscap's own way.
-pub fn open(tid: i32) -> Result<(Ring, bool), Failure> {
+/// A ring of about `size` bytes for the thread `tid`, and whether it went to the recorder in syscap's
+/// own way.
+pub fn open(tid: i32, size: u32) -> Result<(Ring, bool), Failure> {
     // The socket of the first way is out of reach in another network namespace.
-    match variable(ring::RECORDER).map_or(Err(Failure::Absent), |recorder| offer(recorder, tid)) {
+    match offer(tid, size, Header::SYSCAP) {
         Err(Failure::Absent) => Ok((request(tid)?, false)),
         offered => Ok((offered?, true)),
     }
 }
 
-fn introduce(header: &Header, tid: i32) {
-    header.tid.store(tid as u32, Relaxed);
-    header.program.store(process::program(), Relaxed);
-    header.dialect.store(Header::SYSCAP, Relaxed);
-}
-
 /// Makes a ring and posts it. The kernel queues it even while the recorder is stopped.
-fn offer(recorder: &[u8], tid: i32) -> Result<Ring, Failure> {
+pub fn offer(tid: i32, size: u32, dialect: u32) -> Result<Ring, Failure> {
+    let recorder = address::recorder();
+    let recorder = recorder.split(|&byte| byte == 0).next().unwrap_or_default();
     let colon = recorder.iter().position(|&byte| byte == b':').ok_or(Failure::Absent)?;
     let socket = connect(&recorder[..colon])?;
     // Anyone can take the name of a recorder that has ended.
@@ -57,16 +56,11 @@ fn offer(recorder: &[u8], tid: i32) -> Result<Ring, Failure> {
         return Err(Failure::Absent);
     }
 
-    let (page, size) = (page_size(), ring::body_size(PROCESS.open_rings.load(Relaxed)));
-    let flags = libc::MFD_CLOEXEC | libc::MFD_ALLOW_SEALING;
-    // SAFETY: the name is a C string, and the new descriptor has no other owner.
-    let file =
-        unsafe { File::from_raw_fd(check(libc::memfd_create(c"syscap-ring".as_ptr(), flags))?) };
-    let len = fit_size_limit(page + size as usize)?;
-    file.set_len(len)?;
-    // SAFETY: the request takes an integer.
-    check(unsafe { libc::fcntl(file.as_raw_fd(), libc::F_ADD_SEALS, libc::F_SEAL_SHRINK) })?;
-    let ring = map(&file, tid)?;
+    // A limit on address space or on locked memory may leave room only for a smaller one.
+    let mut sizes =
+        std::iter::successors(Some(size), |&size| (size > SMALLEST_BODY).then_some(size / 16));
+    let (file, ring) =
+        sizes.find_map(|size| create(tid, size, dialect).ok()).ok_or(Failure::ForNow)?;
 
     let mut secret = recorder[colon + 1..].iter().copied();
     let mut data: [u8; 32] = std::array::from_fn(|_| secret.next().unwrap_or(0));
@@ -76,6 +70,18 @@ fn offer(recorder: &[u8], tid: i32) -> Result<Ring, Failure> {
         unsafe { libc::sendmsg(socket.as_raw_fd(), message, libc::MSG_NOSIGNAL) }
     })?;
     Ok(ring)
+}
+
+fn create(tid: i32, size: u32, dialect: u32) -> Result<(File, Ring), Failure> {
+    let flags = libc::MFD_CLOEXEC | libc::MFD_ALLOW_SEALING;
+    // SAFETY: the name is a C string, and the new descriptor has no other owner.
+    let file =
+        unsafe { File::from_raw_fd(check(libc::memfd_create(c"syscap-ring".as_ptr(), flags))?) };
+    file.set_len(fit_size_limit(page_size() + size as usize)?)?;
+    // SAFETY: the request takes an integer.
+    check(unsafe { libc::fcntl(file.as_raw_fd(), libc::F_ADD_SEALS, libc::F_SEAL_SHRINK) })?;
+    let ring = map(&file, tid, dialect)?;
+    Ok((file, ring))
 }
 
 /// A file that passes `ulimit -f` raises a signal that would end the program.
@@ -88,14 +94,16 @@ fn fit_size_limit(wanted: usize) -> Result<u64, Failure> {
     if len > page { Ok(len as u64) } else { Err(Failure::Absent) }
 }
 
-fn map(file: &File, tid: i32) -> Result<Ring, Failure> {
+fn map(file: &File, tid: i32, dialect: u32) -> Result<Ring, Failure> {
     let page = page_size() as u64;
     let size = file.metadata()?.len().saturating_sub(page);
     if size == 0 || size >= 1 << 31 || !size.is_multiple_of(page) {
         return Err(Failure::Absent);
     }
     let ring = Ring::map(file.as_fd(), size as u32).ok_or(Failure::ForNow)?;
-    introduce(ring.header(), tid);
+    ring.header().tid.store(tid as u32, Relaxed);
+    ring.header().program.store(process::program(), Relaxed);
+    ring.header().dialect.store(dialect, Relaxed);
     Ok(ring)
 }
 
@@ -118,8 +126,8 @@ fn connect(name: &[u8]) -> Result<OwnedFd, Failure> {
 /// Asks for a ring as Sysprof's collector does. Threads and processes share the socket, but every
 /// request gets one answer and any answer will do, so none needs a lock.
 fn request(tid: i32) -> Result<Ring, Failure> {
-    let fd = variable(ring::CONTROL_FD).and_then(|fd| str::from_utf8(fd).ok()?.parse().ok());
-    let socket = fd.filter(|&fd| is_inherited_pair(fd)).ok_or(Failure::Absent)?;
+    let socket =
+        address::control_fd().filter(|&fd| is_inherited_pair(fd)).ok_or(Failure::Absent)?;
     let flags = libc::MSG_NOSIGNAL | libc::MSG_DONTWAIT;
     let (request, len) = (ring::REQUEST.as_ptr().cast(), ring::REQUEST.len());
     // SAFETY: the request is as long as it says.
@@ -142,7 +150,7 @@ fn request(tid: i32) -> Result<Ring, Failure> {
         match received {
             Ok(()) if control.header.cmsg_type != libc::SCM_RIGHTS => break,
             // SAFETY: the kernel has just made the descriptor, for this thread alone.
-            Ok(()) => return map(&unsafe { File::from_raw_fd(control.fd) }, tid),
+            Ok(()) => return map(&unsafe { File::from_raw_fd(control.fd) }, tid, Header::SYSCAP),
             Err(error)
                 if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {}
             Err(error) => return Err(error.into()),

@@ -23,14 +23,17 @@ impl Mapping {
 
     /// Puts `len` bytes of a file, from `offset` on, at `at` bytes into this mapping.
     pub fn share(&mut self, at: usize, len: usize, fd: i32, offset: usize) -> Option<()> {
-        let (protection, flags) =
-            (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_SHARED | libc::MAP_FIXED);
         (at + len <= self.len).then_some(())?;
         // SAFETY: the pages that are replaced are this mapping's own, and nothing borrows them.
-        let placed = unsafe {
-            libc::mmap(self.start().add(at).cast(), len, protection, flags, fd, offset as _)
+        let is_placed = unsafe {
+            let (place, flags) = (self.start().add(at).cast(), libc::MAP_SHARED | libc::MAP_FIXED);
+            // After `mlockall`, an accessible mapping would be made resident at once, all of it.
+            libc::mmap(place, len, libc::PROT_NONE, flags, fd, offset as _) == place && {
+                libc::munlock(place, len);
+                libc::mprotect(place, len, libc::PROT_READ | libc::PROT_WRITE) == 0
+            }
         };
-        (placed != libc::MAP_FAILED).then_some(())
+        is_placed.then_some(())
     }
 
     #[inline(always)]

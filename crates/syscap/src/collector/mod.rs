@@ -3,6 +3,7 @@
 //! `process` knows whether anyone records, and notices a `fork`. `thread` holds each thread's
 //! `ring`, which `link` gets from the recorder or gives to it. Nothing here allocates or locks.
 
+mod address;
 mod link;
 mod memory;
 mod process;

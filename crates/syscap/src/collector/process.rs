@@ -5,10 +5,9 @@
 //! unknown. The kernel sees to that by wiping the page, which covers a raw `clone` too; a fork
 //! handler does the same for old kernels.
 
-use std::ffi::CStr;
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize, Ordering::Relaxed};
-
-use syscap_rt::ring::{CONTROL_FD, RECORDER};
+use std::ffi::c_int;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64, AtomicUsize};
 
 const UNKNOWN: u32 = 0;
 const INACTIVE: u32 = 1;
@@ -19,14 +18,17 @@ pub struct Process {
     epoch: AtomicU32,
     /// See [`Header::program`](syscap_rt::ring::Header::program).
     program: AtomicU64,
-    /// Events that were dropped by a thread with no ring to count them in.
-    pub uncounted: AtomicU64,
+    /// The count of drops in a ring that the recorder reads for as long as the process lives.
+    tally: AtomicPtr<AtomicU64>,
+    /// Drops from before there was one.
+    uncounted: AtomicU64,
     pub open_rings: AtomicUsize,
 }
 
 pub static PROCESS: Process = Process {
     epoch: AtomicU32::new(UNKNOWN),
     program: AtomicU64::new(0),
+    tally: AtomicPtr::new(std::ptr::null_mut()),
     uncounted: AtomicU64::new(0),
     open_rings: AtomicUsize::new(0),
 };
@@ -48,9 +50,8 @@ pub fn start() -> Option<u32> {
     /// Not wiped, so that a child never repeats an ancestor's.
     static LAST_EPOCH: AtomicU32 = AtomicU32::new(INACTIVE);
     if epoch() == UNKNOWN {
-        let is_recorded = variable(RECORDER).or_else(|| variable(CONTROL_FD)).is_some();
-        let new = if is_recorded {
-            keeping_errno(watch_forks);
+        let new = if super::address::learn() {
+            unnoticed(watch_forks);
             LAST_EPOCH.fetch_add(1, Relaxed) + 1
         } else {
             INACTIVE
@@ -76,6 +77,7 @@ fn watch_forks() {
     extern "C" fn in_child() {
         PROCESS.epoch.store(UNKNOWN, Relaxed);
         PROCESS.program.store(0, Relaxed);
+        PROCESS.tally.store(std::ptr::null_mut(), Relaxed);
         PROCESS.uncounted.store(0, Relaxed);
         PROCESS.open_rings.store(0, Relaxed);
     }
@@ -95,24 +97,41 @@ fn watch_forks() {
     }
 }
 
-/// Reads the environment without the standard library's lock, which a forked child may find taken.
-pub fn variable(name: &CStr) -> Option<&'static [u8]> {
-    // SAFETY: a program may not change its environment while another thread reads it.
+/// Runs system calls without the program noticing: an event may come between a failed call and the
+/// look at its `errno`, or in a thread that is to be cancelled at its next call.
+pub fn unnoticed<T>(work: impl FnOnce() -> T) -> T {
+    const CANCEL_DISABLE: c_int = 1;
+    unsafe extern "C" {
+        fn pthread_setcancelstate(new: c_int, old: *mut c_int) -> c_int;
+    }
+    // SAFETY: the location is this thread's own, and always valid; so is `cancels`.
     unsafe {
-        let value = libc::getenv(name.as_ptr());
-        (!value.is_null())
-            .then(|| CStr::from_ptr(value).to_bytes())
-            .filter(|value| !value.is_empty())
+        let (errno, mut cancels) = (*libc::__errno_location(), 0);
+        pthread_setcancelstate(CANCEL_DISABLE, &mut cancels);
+        let result = work();
+        pthread_setcancelstate(cancels, &mut cancels);
+        *libc::__errno_location() = errno;
+        result
     }
 }
 
-/// An event may come between a failed call and the look at its `errno`.
-pub fn keeping_errno<T>(work: impl FnOnce() -> T) -> T {
-    // SAFETY: the location is this thread's own, and always valid.
-    unsafe {
-        let errno = *libc::__errno_location();
-        let result = work();
-        *libc::__errno_location() = errno;
-        result
+/// Counts events that were dropped by a thread that cannot use a ring of its own for that.
+#[cold]
+pub fn count_dropped(events: u64) {
+    PROCESS.uncounted.fetch_add(events, SeqCst);
+    // SAFETY: the tally's ring is never unmapped.
+    if let Some(tally) = unsafe { PROCESS.tally.load(SeqCst).as_ref() } {
+        tally.fetch_add(PROCESS.uncounted.swap(0, SeqCst), Relaxed);
+    }
+}
+
+/// Gives the process a ring that holds no frames, for [`count_dropped`].
+pub fn open_tally(tid: i32) {
+    if PROCESS.tally.load(SeqCst).is_null()
+        && let Ok((ring, _)) = super::link::open(tid, super::memory::page_size() as u32)
+    {
+        PROCESS.tally.store(std::ptr::from_ref(&ring.header().dropped).cast_mut(), SeqCst);
+        std::mem::forget(ring);
+        count_dropped(0);
     }
 }

@@ -4,12 +4,13 @@ use std::cell::UnsafeCell;
 use std::ffi::c_void;
 use std::mem::ManuallyDrop;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, compiler_fence};
+use std::sync::atomic::{AtomicBool, AtomicU32, compiler_fence};
 
 use syscap_rt::event::{self, Origin};
+use syscap_rt::ring::body_size;
 
 use super::link::{self, Failure};
-use super::process::{self, PROCESS, keeping_errno};
+use super::process::{self, PROCESS, unnoticed};
 use super::ring::Ring;
 use super::stack::Walker;
 
@@ -21,18 +22,16 @@ thread_local! {
     static THREAD: Thread = const {
         Thread {
             is_busy: AtomicBool::new(false),
-            interruptions: AtomicU64::new(0),
+
             state: UnsafeCell::new(ManuallyDrop::new(State { open: None, walker: Walker::new(), retry_at: 0 })),
         }
     };
 }
 
-/// The atomics are only for this thread's signal handlers.
 struct Thread {
-    /// Whoever sets this has `state` to itself.
+    /// Whoever sets this has `state` to itself. It is atomic for the thread's signal handlers.
     is_busy: AtomicBool,
-    /// Events that came while it was set, and were dropped.
-    interruptions: AtomicU64,
+
     state: UnsafeCell<ManuallyDrop<State>>,
 }
 
@@ -69,7 +68,7 @@ pub struct Event<'a> {
 /// Lets `write` fill up to `most` bytes of this thread's ring, or else counts one event as dropped.
 #[inline(always)]
 pub fn send(most: usize, write: impl FnOnce(Event<'_>) -> usize) {
-    let Some(mut turn) = Turn::take() else { return };
+    let Some(mut turn) = Turn::take() else { return process::count_dropped(1) };
     turn.is_pending = true;
     let state = turn.state();
     if state.open.as_ref().is_none_or(|(_, sender)| sender.epoch != process::epoch()) {
@@ -97,7 +96,6 @@ impl Turn {
         THREAD.with(|thread| {
             // A handler that runs between the load and the store is over before the store.
             if thread.is_busy.load(Relaxed) {
-                thread.interruptions.fetch_add(1, Relaxed);
                 return None;
             }
             thread.is_busy.store(true, Relaxed);
@@ -119,34 +117,24 @@ impl Turn {
     }
 
     #[cold]
-    fn count_drops(&mut self) {
-        let dropped = self.thread().interruptions.swap(0, Relaxed) + u64::from(self.is_pending);
+    fn count_drop(&mut self) {
         match &self.state().open {
-            Some((ring, sender)) if sender.epoch == process::epoch() => &ring.header().dropped,
-            _ => &PROCESS.uncounted,
+            Some((ring, sender)) if sender.epoch == process::epoch() => {
+                ring.header().dropped.fetch_add(1, Relaxed);
+            }
+            _ => process::count_dropped(1),
         }
-        .fetch_add(dropped, Relaxed);
-    }
-
-    /// Counts a handler's event that came after the last look, just before the turn ended.
-    #[cold]
-    fn count_latecomers() {
-        drop(Self::take());
     }
 }
 
 impl Drop for Turn {
     #[inline(always)]
     fn drop(&mut self) {
-        if self.is_pending || self.thread().interruptions.load(Relaxed) > 0 {
-            self.count_drops();
+        if self.is_pending {
+            self.count_drop();
         }
         compiler_fence(SeqCst);
         self.thread().is_busy.store(false, Relaxed);
-        compiler_fence(SeqCst);
-        if self.thread().interruptions.load(Relaxed) > 0 {
-            Self::count_latecomers();
-        }
     }
 }
 
@@ -155,16 +143,16 @@ impl State {
     #[cold]
     #[inline(never)]
     fn reopen(&mut self) {
-        keeping_errno(|| {
+        unnoticed(|| {
             self.open = None;
             let Some(epoch) = process::start().filter(|_| super::now() >= self.retry_at) else {
                 return;
             };
             // SAFETY: neither call can fail.
             let (pid, tid) = unsafe { (libc::getpid(), libc::syscall(libc::SYS_gettid) as i32) };
-            match link::open(tid) {
+            process::open_tally(tid);
+            match link::open(tid, body_size(PROCESS.open_rings.load(Relaxed))) {
                 Ok((ring, is_syscap)) => {
-                    ring.header().dropped.fetch_add(PROCESS.uncounted.swap(0, Relaxed), Relaxed);
                     PROCESS.open_rings.fetch_add(1, Relaxed);
                     self.open = Some((ring, Sender { epoch, pid, tid, is_syscap }));
                     close_at_thread_exit();
@@ -181,7 +169,6 @@ impl State {
         if let Some((mut ring, sender)) =
             self.open.take().filter(|(_, it)| it.epoch == process::epoch())
         {
-            ring.header().dropped.fetch_add(PROCESS.uncounted.swap(0, Relaxed), Relaxed);
             // If it does not fit, the recorder still sees that the ring is no longer mapped.
             ring.send(event::HEADER, |room| Some(event::end(room, sender.at(super::now()))));
             PROCESS.open_rings.fetch_sub(1, Relaxed);
@@ -193,6 +180,21 @@ impl State {
 fn close_at_thread_exit() {
     const NO_KEY: u32 = u32::MAX;
     static KEY: AtomicU32 = AtomicU32::new(NO_KEY);
+    /// A plug-in that holds this code may be unloaded while its threads live on.
+    #[used]
+    #[unsafe(link_section = ".fini_array")]
+    static AT_UNLOAD: extern "C" fn() = {
+        extern "C" fn forget_key() {
+            let key = KEY.swap(NO_KEY, SeqCst);
+            if key != NO_KEY {
+                // SAFETY: the key is valid, and is no longer published.
+                unsafe { libc::pthread_key_delete(key) };
+            }
+        }
+        forget_key
+    };
+    // A static library's linker takes only what is referred to.
+    std::hint::black_box(&AT_UNLOAD);
     extern "C" fn close(_: *mut c_void) {
         // A thread that ends inside an event leaves its ring mapped.
         if let Some(mut turn) = Turn::take() {

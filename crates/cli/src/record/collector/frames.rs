@@ -14,7 +14,7 @@ use syscap_rt::ring::Header;
 
 use super::ring::Ring;
 use crate::capture::extension::Loss;
-use crate::record::Recording;
+use crate::record::{Recording, procfs};
 
 pub const OVERWRITTEN: &str = "a program overwrote its ring, so some of its events are missing";
 
@@ -49,7 +49,8 @@ impl Client {
         let header = ring.header();
         if self.tid.is_none() && !self.is_corrupt && header.dialect.load(Relaxed) == Header::SYSCAP
         {
-            self.tid = Some(Tid(header.tid.load(Relaxed) as i32));
+            let tid = Tid(header.tid.load(Relaxed) as i32);
+            self.tid = self.pid.and_then(|pid| procfs::outer_tid(pid, tid)).or(Some(tid));
             self.scope = Scope::Program(self.pid, header.program.load(Relaxed));
         }
     }
@@ -156,16 +157,18 @@ impl Transcriber {
                 writer.set_counters(stamp, &renumbered)?;
             }
             Body::Sample { tid, stack, .. } => {
-                let tid = tid.unwrap_or(stamp.pid.into());
+                let tid = client.tid.or(tid).unwrap_or(stamp.pid.into());
                 let stack = self.stack(stack, stamp, tid, recording)?;
                 // Having no CPU tells it from the sampler's, which stand for CPU time.
                 recording.writer.sample(stamp.on_cpu(-1), tid, stack)?;
             }
             Body::Trace { tid, entering, stack, .. } => {
+                let tid = client.tid.unwrap_or(tid);
                 let stack = self.stack(stack, stamp, tid, recording)?;
                 recording.writer.trace(stamp, tid, entering, stack)?;
             }
             Body::Allocation { tid, address, size, stack, .. } => {
+                let tid = client.tid.unwrap_or(tid);
                 let stack = self.stack(stack, stamp, tid, recording)?;
                 recording.writer.allocation(stamp, tid, address, size, stack)?;
             }

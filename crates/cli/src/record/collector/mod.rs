@@ -128,8 +128,9 @@ impl Source for Collector {
     }
 
     fn drain(&mut self, recording: &mut Recording) -> Result<()> {
-        self.admit(recording)?;
-        self.round(recording, false)
+        // A new ring waits for the next round, by when perf has told of its thread.
+        self.round(recording, false)?;
+        self.admit(recording)
     }
 
     fn finish(&mut self, recording: &mut Recording) -> Result<()> {

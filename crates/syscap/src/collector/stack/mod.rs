@@ -11,7 +11,7 @@ use syscap_rt::event::TRUNCATED;
 use syscap_rt::unwind::{End, Memory, Registers, Unwinder};
 
 use super::memory::Mapping;
-use super::process::keeping_errno;
+use super::process::unnoticed;
 
 type ThreadUnwinder = Unwinder<1024>;
 
@@ -96,14 +96,14 @@ impl Walker {
         let known = self.stacks.iter().find(|stack| stack.contains(&sp)).map(|stack| stack.end);
         known.unwrap_or_else(|| {
             self.stacks.rotate_right(1);
-            self.stacks[0] = keeping_errno(|| bounds::mapping_around(sp)).unwrap_or(sp..sp + 1);
+            self.stacks[0] = unnoticed(|| bounds::mapping_around(sp)).unwrap_or(sp..sp + 1);
             self.stacks[0].end
         })
     }
 
     fn unwinder(&mut self) -> Option<&mut ThreadUnwinder> {
         if self.unwinder.is_none() {
-            self.unwinder = keeping_errno(new_unwinder);
+            self.unwinder = unnoticed(new_unwinder);
         }
         // SAFETY: the mapping holds an unwinder, which only this walker uses.
         Some(unsafe { &mut *self.unwinder.as_ref()?.start().cast() })
