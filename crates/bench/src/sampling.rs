@@ -8,6 +8,7 @@ use crate::gate::together;
 use crate::lab::Lab;
 
 const SYSCAP: &str = "syscap record -o capture.syscap --";
+const SYSCAP_UNWATCHED: &str = "syscap record --no-watchpoints -o capture.syscap --";
 const SYSCAP_REPORT: &str = "syscap report capture.syscap";
 const PERF: &str =
     "perf record --no-bpf-event --call-graph dwarf -e cpu-clock -F 1000 -o perf.data --";
@@ -38,6 +39,10 @@ pub fn slowdown(lab: &Lab) -> Result<()> {
         };
         let figures = repeat(|| Ok([extra("")?, extra(SYSCAP)?, extra(PERF)?]))?;
         row(name, figures.iter().map(|figure| figure.with_range(1)));
+        if name == "rustc" {
+            let [figure] = repeat(|| Ok([extra(SYSCAP_UNWATCHED)?]))?;
+            row("rustc, `--no-watchpoints`", [String::new(), figure.with_range(1), String::new()]);
+        }
     }
     Ok(())
 }

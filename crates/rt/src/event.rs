@@ -132,7 +132,7 @@ pub fn end(room: &mut [u8], origin: Origin) -> usize {
 }
 
 #[inline]
-fn finish(room: &mut [u8], kind: u8, origin: Origin, len: usize) -> usize {
+pub(crate) fn finish(room: &mut [u8], kind: u8, origin: Origin, len: usize) -> usize {
     const NO_CPU: i16 = -1;
     let len = len.next_multiple_of(8);
     put(room, 0, &(len as u16).to_ne_bytes());

@@ -6,6 +6,7 @@
 #![no_std]
 #![deny(clippy::panic, clippy::unwrap_used, clippy::expect_used, clippy::indexing_slicing)]
 
+pub mod agent;
 pub mod event;
 pub mod ring;
 #[cfg(target_arch = "x86_64")]

@@ -51,6 +51,8 @@ pub struct Header {
 impl Header {
     /// See [`dialect`](Self::dialect).
     pub const SYSCAP: u32 = u32::from_le_bytes(*b"sc\x00\x01");
+    /// As [`SYSCAP`](Self::SYSCAP), for a ring of the [preloaded sampler's](crate::agent).
+    pub const SAMPLER: u32 = u32::from_le_bytes(*b"sc\x00\x02");
 }
 
 /// An atomic position. The model checker has its own type for one.

@@ -48,6 +48,8 @@ pub use time::Time;
 /// What the macros and the C library call. It is not part of the API.
 #[doc(hidden)]
 pub mod __private {
+    #[cfg(all(target_os = "linux", target_arch = "x86_64", target_env = "gnu"))]
+    pub use crate::collector::sampler;
     pub use crate::collector::{
         Caller, CounterId, allocation, log, mark, set_counter, thread_stack,
     };

@@ -51,7 +51,8 @@ impl Recording {
         };
         let stacks = if self.kernel { "user and kernel stacks" } else { "user stacks" };
         let by = if self.unwind == "fp" { " by frame pointers" } else { "" };
-        format!("with {} {rate}, {stacks}{by}", self.sampler)
+        let sampler = if self.sampler == "signal" { "signals" } else { &self.sampler };
+        format!("with {sampler} {rate}, {stacks}{by}")
     }
 }
 

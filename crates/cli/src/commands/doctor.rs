@@ -16,7 +16,14 @@ pub fn run() -> Result<()> {
         writeln!(out, "Linux {release}, as user {user}\n")?;
         let access = match Access::probe() {
             Ok(access) => access,
-            Err(refusal) => return Ok(answer(out, "Sample your programs", Err(refusal))?),
+            Err(refusal) => {
+                answer(
+                    out,
+                    "Sample your programs",
+                    Ok("with signals, if they are linked dynamically".into()),
+                )?;
+                return Ok(answer(out, "Perf events", Err(refusal))?);
+            }
         };
         answer(out, "Sample your programs", Ok("with perf events".into()))?;
         answer(out, "Whole stacks", whole_stacks())?;
@@ -45,8 +52,12 @@ fn answer(out: &mut dyn Write, question: &str, answer: Result<String, Refusal>) 
 
 fn whole_stacks() -> Result<String, Refusal> {
     let event = Event::CpuClock;
-    let plan =
-        Plan::trial(Sampling { event, period: event.period_for(1000), unwind: Unwind::Auto });
+    let plan = Plan::trial(Sampling {
+        event,
+        period: event.period_for(1000),
+        unwind: Unwind::Auto,
+        watchpoints: true,
+    });
     let reason = match plan {
         Ok(plan) if plan.notes.is_empty() => {
             let (copy, ring) = (bytes(plan.stack_copy as u64), bytes(plan.ring_size as u64));

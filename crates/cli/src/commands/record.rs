@@ -12,7 +12,7 @@ use super::{DEFAULT_CAPTURE, values};
 use crate::capture::Output;
 use crate::profile::{Filter, Metric, Profile, Selection};
 use crate::record::perf::{Access, Event, Sampling, Unwind};
-use crate::record::{self, LaunchError, Options, Session, Target};
+use crate::record::{self, LaunchError, Options, Sampler, Session, Target};
 use crate::report::{self, Screen};
 use crate::text::{self, say};
 
@@ -63,6 +63,10 @@ pub struct Record {
     #[arg(long, value_enum, default_value_t = Unwind::Auto)]
     unwind: Unwind,
 
+    /// Leave stacks deeper than 64 KiB cut short, which costs their threads less
+    #[arg(long)]
+    no_watchpoints: bool,
+
     /// Do not keep a file that has the output's name
     #[arg(short, long)]
     force: bool,
@@ -104,16 +108,6 @@ pub struct Record {
     command: Vec<OsString>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-enum Sampler {
-    /// The best that the machine allows
-    Auto,
-    /// The kernel's perf events
-    Perf,
-    /// Take no samples; record only the processes
-    None,
-}
-
 impl Record {
     /// Returns the exit status.
     pub fn run(self) -> u8 {
@@ -123,7 +117,7 @@ impl Record {
     }
 
     fn options(self) -> Result<Options> {
-        let Self { output, duration, event, unwind, quiet, command, .. } = self;
+        let Self { output, duration, event, sampler, unwind, quiet, command, .. } = self;
         let process = |id: &Pid| {
             record::process_of(id.0).with_context(|| format!("there is no process {id}"))
         };
@@ -149,6 +143,7 @@ impl Record {
             event,
             period,
             unwind,
+            watchpoints: !self.no_watchpoints,
         });
         let traces = [
             (self.use_trace_fd, "SYSPROF_TRACE_FD"),
@@ -175,6 +170,7 @@ impl Record {
             counters,
             duration,
             sampling,
+            sampler,
             quiet,
         })
     }

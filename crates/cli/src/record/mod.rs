@@ -3,6 +3,7 @@
 //! A [`session`] runs one loop on one thread: it waits, lets each [`Source`] hand what it has to the
 //! [`Recording`], and flushes. A second thread finds [names](naming) meanwhile.
 
+mod agent;
 mod child;
 mod collector;
 mod counters;
@@ -16,6 +17,7 @@ mod procfs;
 mod recording;
 mod session;
 mod signals;
+mod sources;
 mod status;
 mod traces;
 
@@ -48,6 +50,7 @@ pub struct Options {
     pub duration: Option<Duration>,
     /// `None` records processes but takes no samples.
     pub sampling: Option<perf::Sampling>,
+    pub sampler: Sampler,
     pub quiet: bool,
 }
 
@@ -58,6 +61,18 @@ pub enum Target {
     /// Running processes, with the threads and children that they start from now on.
     Processes(Vec<Pid>),
     System,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Sampler {
+    /// As perf, or as signal where perf events are not allowed
+    Auto,
+    /// The kernel's perf events
+    Perf,
+    /// Timers and signals inside the program, through a preloaded library
+    Signal,
+    /// Take no samples
+    None,
 }
 
 /// Something that yields frames. Its methods come in the order of its life.

@@ -24,6 +24,8 @@ pub struct Processes {
     all: HashMap<Pid, Process>,
     modules: Modules,
     last_version: u32,
+    /// The command and its name, until a preloaded agent speaks from inside it.
+    unreached: Option<(Pid, String)>,
     /// Every id that had a map.
     mapped: HashSet<Pid>,
     /// Execs whose arguments have not been read, with their times and the programs' short names.
@@ -66,6 +68,22 @@ impl Processes {
     /// Whether the capture has the maps of a process with this id.
     pub fn was_followed(&self, pid: Pid) -> bool {
         self.mapped.contains(&pid)
+    }
+
+    pub fn is_running(&self, pid: Pid) -> bool {
+        self.all.get(&pid).is_some_and(|process| process.exited.is_none())
+    }
+
+    pub fn await_agent(&mut self, pid: Pid, name: String) {
+        self.unreached = Some((pid, name));
+    }
+
+    pub fn reach(&mut self, pid: Pid) {
+        self.unreached.take_if(|(command, _)| *command == pid);
+    }
+
+    pub fn unreached_command(&self) -> Option<&str> {
+        self.unreached.as_ref().map(|(_, name)| &**name)
     }
 
     pub fn running(&self) -> Vec<Pid> {
@@ -148,6 +166,26 @@ impl Processes {
     }
 
     pub fn map(&mut self, writer: &mut Writer, stamp: Stamp, map: &MapRecord) -> Result<()> {
+        self.add_map(writer, stamp, map, false)
+    }
+
+    /// For a source whose threads are read in no order, so that the same map may be needed earlier.
+    pub fn map_for_thread(
+        &mut self,
+        writer: &mut Writer,
+        stamp: Stamp,
+        map: &MapRecord,
+    ) -> Result<()> {
+        self.add_map(writer, stamp, map, true)
+    }
+
+    fn add_map(
+        &mut self,
+        writer: &mut Writer,
+        stamp: Stamp,
+        map: &MapRecord,
+        repeats: bool,
+    ) -> Result<()> {
         let module = self.modules.get(stamp.pid, map);
         self.mapped.insert(stamp.pid);
         // Offsets mean nothing without a file. This one lets neighbouring pieces agree.
@@ -157,8 +195,8 @@ impl Processes {
         let process = self.get(writer, stamp)?;
         let mapping = Mapping { addresses: map.addresses.clone(), offset, module: module.clone() };
         match process.maps.insert(mapping) {
-            Change::Nothing => return Ok(()),
-            Change::Added => {}
+            Change::Nothing if !repeats => return Ok(()),
+            Change::Nothing | Change::Added => {}
             Change::Replaced => {
                 process.version = version;
                 process.seen.clear();

@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::Seek;
 
 use anyhow::Result;
-use syscap_format::{Body, Context, ErrorKind, FrameKind, Pid, Reader, Stamp, Tid, Writer};
+use syscap_format::{Body, Context, ErrorKind, FrameKind, Nanos, Pid, Reader, Stamp, Tid, Writer};
 
 use super::naming::{Embedded, Naming};
 use super::now;
@@ -31,6 +31,9 @@ pub struct Recording {
     pub processes: Processes,
     /// Sources fill in what they know.
     pub end: End,
+    pub started: Nanos,
+    /// How many of the sampled event each sample stands for.
+    pub period: u64,
     naming: Naming,
     loss: Loss,
     unwritten_loss: Loss,
@@ -47,6 +50,8 @@ impl Recording {
             writer,
             processes: Processes::default(),
             end: End::default(),
+            started: now(),
+            period: how.period,
             naming: Naming::start()?,
             loss: Loss::default(),
             unwritten_loss: Loss::default(),

@@ -10,13 +10,11 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 use syscap_format::{Pid, Stamp};
 
 use super::child::Child;
-use super::collector::Collector;
-use super::counters::Counters;
 use super::inherited::Inherited;
 use super::signals::Signals;
+use super::sources::{self, Sources};
 use super::status::StatusLine;
-use super::traces::Traces;
-use super::{Options, Recording, Source, Target, now, perf, procfs};
+use super::{Options, Recording, Source, Target, now, procfs};
 use crate::capture::{Output, extension};
 use crate::text::{self, say};
 
@@ -87,23 +85,8 @@ impl<'a> Session<'a> {
         let options = self.options;
         let (mut output, writer) = Output::create(&options.output)?;
         let mut how = describe(options);
-        let mut sources: Vec<Box<dyn Source>> = Vec::new();
-        match perf::Perf::open(&options.target, options.sampling.as_ref(), &mut how) {
-            Ok(perf) => sources.push(Box::new(perf)),
-            Err(_) if options.sampling.is_none() && options.target == Target::Command => {
-                how.notes.push("perf events are not allowed, so children were not followed".into());
-            }
-            Err(error) => return Err(error),
-        }
-        let is_followed = !sources.is_empty();
-        if !options.command.is_empty() {
-            sources.push(Box::new(Collector::open()?));
-            sources.push(Box::new(Traces::new(options.trace_variables.clone())));
-        }
-        if options.counters {
-            sources.push(Box::new(Counters::new(options.target != Target::System)));
-        }
-
+        let Sources { all: mut sources, has_perf: is_followed } =
+            sources::choose(options, &mut how)?;
         let mut recording = Recording::start(writer, &how)?;
         sources.iter_mut().try_for_each(|source| source.start(&mut recording))?;
         recording.flush().with_context(|| options.output.display().to_string())?;
@@ -146,6 +129,7 @@ impl<'a> Session<'a> {
         recording.processes.expect(pid, command_words(self.options));
         if !is_followed {
             let name = crate::symbols::library_name(&program.to_string_lossy()).to_owned();
+            recording.processes.await_agent(pid, name.clone());
             recording.processes.exec(&mut recording.writer, Stamp::new(before, pid), name)?;
         }
         Ok(())

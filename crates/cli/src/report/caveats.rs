@@ -125,6 +125,9 @@ fn unsampled(facts: &Facts, trust: &Trust) -> Option<String> {
     }
     let is_user_only = facts.recordings().any(|it| !it.kernel);
     let why = match trust.system_cpu {
+        _ if facts.recordings().any(|it| it.sampler == "signal") => {
+            "signals miss each thread's last few milliseconds, and programs that are static or lose LD_PRELOAD"
+        }
         Some(system) if is_user_only && system >= missing / 2 => {
             "it was in the kernel, which this user may not sample; see `syscap doctor`"
         }
@@ -143,7 +146,7 @@ fn stacks(facts: &Facts, trust: &Trust) -> Vec<String> {
     let said = flaws.into_iter().take(3).map(|((flaw, library), &count)| {
         let why = match flaw {
             Flaw::TooDeep => {
-                format!("stop in {library}, deeper than the part of the stack that is copied")
+                format!("stop in {library}, deeper than the sampler can follow")
             }
             Flaw::NoTables => {
                 format!("stop in {library}, which has no unwind tables or frame pointers there")

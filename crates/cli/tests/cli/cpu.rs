@@ -3,8 +3,10 @@
 use crate::sandbox::{Sandbox, assert_has, assert_near, number, row};
 
 /// The kernel's figure comes from the shell's `times`, not from syscap.
-fn assert_three_to_one(sandbox: &Sandbox) {
-    let times = sandbox.build("split").run("syscap record -q -- bash -c './split 1600; times'");
+pub fn assert_three_to_one(sandbox: &Sandbox, wrapper: &str) {
+    let times = sandbox
+        .build("split")
+        .run(&format!("{wrapper} syscap record -q -- bash -c './split 1600; times'"));
     let seconds =
         |time: &str| time.trim_start_matches("0m").trim_end_matches('s').parse::<f64>().unwrap();
     let kernels: f64 = times.split_whitespace().map(seconds).sum();
@@ -17,12 +19,12 @@ fn assert_three_to_one(sandbox: &Sandbox) {
 
 #[test]
 fn a_three_to_one_split_reads_so() {
-    assert_three_to_one(&Sandbox::new());
+    assert_three_to_one(&Sandbox::new(), "");
 }
 
 #[test]
 fn a_three_to_one_split_reads_so_without_privilege() {
-    assert_three_to_one(&Sandbox::unprivileged());
+    assert_three_to_one(&Sandbox::unprivileged(), "");
 }
 
 #[test]

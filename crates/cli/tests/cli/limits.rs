@@ -58,9 +58,10 @@ fn little_locked_memory_and_two_recorders_at_once_still_record() {
 }
 
 #[test]
-fn denied_perf_events_get_a_clear_message_and_the_command_does_not_run() {
+fn asking_for_perf_where_it_is_denied_gets_a_clear_message_and_runs_nothing() {
     let sandbox = Sandbox::new();
-    let outcome = sandbox.build("deny_perf").try_run("./deny_perf syscap record echo ran");
+    let outcome =
+        sandbox.build("deny_perf").try_run("./deny_perf syscap record --sampler perf echo ran");
     assert_eq!((outcome.status, &*outcome.stdout), (125, ""));
     assert_has(&outcome.stderr, "a seccomp filter denies perf_event_open");
     assert_eq!(sandbox.run("ls -A"), "deny_perf\n");

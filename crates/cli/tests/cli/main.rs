@@ -13,6 +13,7 @@ mod made_up;
 mod names;
 mod processes;
 mod sandbox;
+mod signal_sampler;
 mod stacks;
 mod sysprof;
 mod sysprof_clients;

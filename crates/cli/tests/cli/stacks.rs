@@ -59,6 +59,16 @@ fn a_stack_past_the_copy_is_whole_or_marked_and_never_credits_the_wrong_caller()
 }
 
 #[test]
+fn without_watchpoints_every_stack_past_the_copy_is_marked() {
+    let sandbox = Sandbox::new();
+    let stacks = sandbox
+        .build_as("deep", "deep.c", "-DLOCALS=1024")
+        .record("--no-watchpoints ./deep 200 1 200000");
+    assert_eq!(stacks.under("main;first;recurse"), 0.0);
+    stacks.assert_mostly("deep;[truncated];recurse");
+}
+
+#[test]
 fn a_frame_larger_than_the_copy_never_gets_the_wrong_caller() {
     let sandbox = Sandbox::new();
     sandbox.build("big_frames");

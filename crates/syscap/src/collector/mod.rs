@@ -5,9 +5,13 @@
 
 mod address;
 mod link;
+#[cfg(target_arch = "x86_64")]
+mod maps;
 mod memory;
 mod process;
 mod ring;
+#[cfg(all(target_arch = "x86_64", target_env = "gnu"))]
+pub mod sampler;
 #[cfg_attr(not(target_arch = "x86_64"), path = "no_stack.rs")]
 mod stack;
 mod thread;

@@ -14,6 +14,7 @@ use syscap_rt::ring::Header;
 
 use super::ring::Ring;
 use crate::capture::extension::Loss;
+use crate::record::agent::stream::Stream;
 use crate::record::{Recording, procfs};
 
 pub const OVERWRITTEN: &str = "a program overwrote its ring, so some of its events are missing";
@@ -25,6 +26,8 @@ pub struct Client {
     tid: Option<Tid>,
     /// Within which its counter ids mean something.
     scope: Scope,
+    /// For a ring of the preloaded sampler's.
+    pub sampled: Option<Stream>,
     drops_seen: u64,
     since: Instant,
     pub has_ended: bool,
@@ -47,10 +50,17 @@ impl Client {
     /// A client that asked for its ring fills in the header afterwards, but before its first frame.
     pub fn identify(&mut self, ring: &Ring) {
         let header = ring.header();
-        if self.tid.is_none() && !self.is_corrupt && header.dialect.load(Relaxed) == Header::SYSCAP
+        let dialect = header.dialect.load(Relaxed);
+        if self.tid.is_none()
+            && !self.is_corrupt
+            && [Header::SYSCAP, Header::SAMPLER].contains(&dialect)
         {
             let tid = Tid(header.tid.load(Relaxed) as i32);
-            self.tid = self.pid.and_then(|pid| procfs::outer_tid(pid, tid)).or(Some(tid));
+            let tid = *self
+                .tid
+                .insert(self.pid.and_then(|pid| procfs::outer_tid(pid, tid)).unwrap_or(tid));
+            self.sampled =
+                self.pid.filter(|_| dialect == Header::SAMPLER).map(|pid| Stream::new(pid, tid));
             self.scope = Scope::Program(self.pid, header.program.load(Relaxed));
         }
     }
@@ -61,7 +71,7 @@ impl Client {
         let count = header.dropped.load(Relaxed);
         if count == self.drops_seen
             || self.is_corrupt
-            || header.dialect.load(Relaxed) != Header::SYSCAP
+            || ![Header::SYSCAP, Header::SAMPLER].contains(&header.dialect.load(Relaxed))
         {
             return 0;
         }
@@ -86,7 +96,16 @@ impl Transcriber {
     pub fn client(&mut self, pid: Option<Pid>) -> Client {
         self.rings += 1;
         let (scope, since) = (Scope::Ring(self.rings), Instant::now());
-        Client { pid, tid: None, scope, drops_seen: 0, since, has_ended: false, is_corrupt: false }
+        Client {
+            pid,
+            tid: None,
+            scope,
+            sampled: None,
+            drops_seen: 0,
+            since,
+            has_ended: false,
+            is_corrupt: false,
+        }
     }
 
     /// Takes the whole frames in `batch`, the start of `unread` bytes. Returns how many bytes are
@@ -111,6 +130,10 @@ impl Transcriber {
                 recording.warn(OVERWRITTEN.into())?;
                 return Ok(unread);
             };
+            if let Some(stream) = client.sampled.as_mut().filter(|_| bytes[16] != event::END) {
+                refused += u64::from(!stream.take(bytes, recording)?);
+                continue;
+            }
             if let Some(pid) = event::mend_mark(bytes, client.pid.map(|pid| pid.0)) {
                 recording.speak_as(Pid(pid), client.tid)?;
                 recording.writer.encoded(bytes)?;

@@ -16,7 +16,7 @@ use frames::{Client, Transcriber};
 use ring::Ring;
 use sockets::Sockets;
 
-use super::{Recording, Source};
+use super::{Recording, Source, now};
 use crate::capture::extension::Loss;
 
 /// The most that one ring gives in a round, so that the others and perf's get their turn.
@@ -77,10 +77,11 @@ impl Collector {
         let mut index = 0;
         while let Some((ring, client)) = self.rings.get_mut(index) {
             // Asked first, so that what it wrote before it went is in view.
-            let is_closing = is_last || (checks && ring.is_abandoned());
+            let times_process = client.sampled.as_ref().is_some_and(|stream| stream.is_first);
+            let is_closing = is_last || ((checks || times_process) && ring.is_abandoned());
             let mut left = ring.unread();
             client.identify(ring);
-            if left > 0 {
+            if left > 0 && client.sampled.is_none() {
                 self.last_frame = Instant::now();
             }
             if !client.counts_drops() && ring.is_nearly_full() {
@@ -99,9 +100,13 @@ impl Collector {
             if ring.is_corrupt() && !std::mem::replace(&mut client.is_corrupt, true) {
                 recording.warn(frames::OVERWRITTEN.into())?;
             }
-            recording.lose(Loss { dropped: client.new_drops(ring), ..Loss::default() });
+            let lost = client.new_drops(ring);
+            let (samples, dropped) = if client.sampled.is_some() { (lost, 0) } else { (0, lost) };
+            recording.lose(Loss { samples, dropped, ..Loss::default() });
             if is_closing || client.has_ended {
-                self.rings.swap_remove(index);
+                client.sampled.iter().try_for_each(|stream| stream.close(now(), recording))?;
+                // The order stays, so a process's ring before an exec is read before the one after.
+                self.rings.remove(index);
             } else {
                 index += 1;
             }

@@ -36,6 +36,8 @@ pub struct Sampling {
     /// How many of the event pass between samples.
     pub period: u64,
     pub unwind: Unwind,
+    /// Whether stacks that go on past the copy may be completed.
+    pub watchpoints: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -175,8 +177,9 @@ impl Handler {
                 recording.lose(Loss { outside: 1, ..Loss::default() });
             }
             Body::Sample(sample) => {
-                let origin =
-                    (self.clock_offset == Some(0)).then_some((stamp.pid, record.tid, stamp.time));
+                let may_watch = self.plan.sampling.is_some_and(|it| it.watchpoints);
+                let origin = (may_watch && self.clock_offset == Some(0))
+                    .then_some((stamp.pid, record.tid, stamp.time));
                 let stack = self.stacks.build(&sample, processes.get(writer, stamp)?, origin);
                 recording.sample(stamp, record.tid, stack)?;
             }

@@ -32,7 +32,7 @@ impl StackBuilder {
         }
     }
 
-    /// `origin` is the sample's thread and time, if that time is exactly on the recorder's clock.
+    /// `origin` is the sample's thread and time, if a deep stack may be completed.
     pub fn build(
         &mut self,
         sample: &Sample<'_>,

@@ -1,7 +1,7 @@
 //! The code that the loader has mapped into this process, and its unwind tables.
 
 use std::cell::Cell;
-use std::ffi::{c_int, c_void};
+use std::ffi::{CStr, c_int, c_void};
 use std::ops::Range;
 
 use syscap_rt::unwind::{AddressSpace, FrameSection, Kind, Place};
@@ -16,31 +16,90 @@ struct Object {
     end: u64,
     /// The address of its `.eh_frame_hdr`, or 0.
     tables: u64,
+    /// The path that it was loaded by: a C string, or 0.
+    name: u64,
+}
+
+impl Object {
+    /// Tells it from another that is loaded at the same address later, be that its twin in size.
+    fn fingerprint(&self) -> u32 {
+        let mix = |hash: u64, word: u64| {
+            (hash ^ word).wrapping_mul(0x9E37_79B9_7F4A_7C15).rotate_left(32)
+        };
+        let name = if self.name == 0 { c"".as_ptr() } else { self.name as *const _ };
+        // SAFETY: the loader keeps the name for as long as the object.
+        let name = unsafe { CStr::from_ptr(name) };
+        // The notes hold the build id, and linkers put them in the first page.
+        let notes = self
+            .program_headers()
+            .unwrap_or_default()
+            .iter()
+            .filter(|it| it.p_type == libc::PT_NOTE);
+        let notes =
+            notes.filter(|it| it.p_offset.saturating_add(it.p_filesz) <= 4096).map(|note| {
+                // SAFETY: it lies within the first page.
+                unsafe {
+                    std::slice::from_raw_parts(
+                        (self.start + note.p_offset) as *const u8,
+                        note.p_filesz as usize,
+                    )
+                }
+            });
+        let hash =
+            notes.chain([name.to_bytes()]).fold(mix(self.tables, self.end), |hash, bytes| {
+                let (words, rest) = bytes.as_chunks();
+                let words = words.iter().map(|&word| u64::from_ne_bytes(word));
+                words.chain(rest.iter().map(|&byte| byte.into())).fold(hash, mix)
+            });
+        hash as u32 | 1
+    }
+    fn header(&self) -> Option<&'static libc::Elf64_Ehdr> {
+        // SAFETY: an object's first page is mapped, and any bytes suit the type.
+        let header: &libc::Elf64_Ehdr =
+            unsafe { self.start.is_multiple_of(4096).then(|| &*(self.start as *const _))? };
+        header.e_ident.starts_with(b"\x7FELF").then_some(header)
+    }
+
+    fn program_headers(&self) -> Option<&'static [libc::Elf64_Phdr]> {
+        let (offset, count) =
+            self.header().map(|header| (header.e_phoff, usize::from(header.e_phnum)))?;
+        let fits = offset.is_multiple_of(8)
+            && offset.saturating_add((count * size_of::<libc::Elf64_Phdr>()) as u64) <= 4096;
+        // SAFETY: they lie within the first page, and any bytes suit the type.
+        fits.then(|| unsafe {
+            std::slice::from_raw_parts((self.start + offset) as *const _, count)
+        })
+    }
+}
+
+/// Whether a walk takes no lock.
+pub fn is_signal_safe() -> bool {
+    find_object().is_some()
 }
 
 /// Remembers the last object, so one is good for a single walk. An object with a frame on the stack
 /// cannot be unloaded meanwhile.
 #[derive(Default)]
-pub struct LoadedCode(Cell<Object>);
+pub struct LoadedCode {
+    last: Cell<Object>,
+    fingerprint: Cell<u32>,
+}
 
 impl LoadedCode {
     #[inline]
     fn object(&self, address: u64) -> Option<Object> {
-        if !(self.0.get().start..self.0.get().end).contains(&address) {
-            self.0.set(find(address)?);
+        if !(self.last.get().start..self.last.get().end).contains(&address) {
+            self.last.set(find(address)?);
+            self.fingerprint.set(self.last.get().fingerprint());
         }
-        Some(self.0.get())
+        Some(self.last.get())
     }
 }
 
 impl AddressSpace for LoadedCode {
-    /// Another library at the same address nearly always differs in its size or its tables' place.
     #[inline]
     fn version(&self, address: u64) -> u32 {
-        let object = self.object(address).unwrap_or_default();
-        ((object.tables ^ object.end.rotate_left(20)).wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 32)
-            as u32
-            | 1
+        self.object(address).map_or(1, |_| self.fingerprint.get())
     }
 
     fn place(&self, address: u64) -> Place<'_> {
@@ -54,12 +113,41 @@ impl AddressSpace for LoadedCode {
             let section = FrameSection { kind: Kind::EhFrame, data: from(frames), address: frames };
             section.search(from(tables), tables, address)
         });
-        entry.map_or(Place::Bare, |entry| Place::Described(entry, address))
+        const ENTRY_STUB: u64 = 80;
+        const JUMP_THROUGH_SLOT: &[u8] = b"\xFF\x25";
+        // Only the loader starts without tables, and only some linkers leave them out for stubs.
+        // SAFETY: `getauxval` only reads what the kernel passed.
+        let is_loader = object.start == unsafe { libc::getauxval(libc::AT_BASE) };
+        let entry_point =
+            object.header().filter(|_| is_loader).map(|header| object.start + header.e_entry);
+        match entry {
+            Some(entry) => Place::Described(entry, address),
+            None if entry_point.is_some_and(|start| address.wrapping_sub(start) < ENTRY_STUB) => {
+                Place::EntryPoint
+            }
+            None if self.code(address..address.wrapping_add(2)) == Some(JUMP_THROUGH_SLOT) => {
+                Place::Stub
+            }
+            None => Place::Bare,
+        }
     }
 
-    /// An object may have holes and code that cannot be read, so none is.
-    fn code(&self, _: Range<u64>) -> Option<&[u8]> {
-        None
+    /// An object may have holes, so only what its program headers call readable code is read.
+    fn code(&self, range: Range<u64>) -> Option<&[u8]> {
+        let object = self.object(range.start)?;
+        let mut segments =
+            object.program_headers()?.iter().filter(|it| it.p_type == libc::PT_LOAD).peekable();
+        let bias = object.start.wrapping_sub(segments.peek()?.p_vaddr & !0xFFF);
+        let is_around = |segment: &libc::Elf64_Phdr| {
+            let start = bias.wrapping_add(segment.p_vaddr);
+            segment.p_flags & libc::PF_R != 0
+                && segment.p_flags & libc::PF_X != 0
+                && start <= range.start
+                && range.end <= start.saturating_add(segment.p_filesz)
+        };
+        let len = range.end.checked_sub(range.start).filter(|_| segments.any(is_around))?;
+        // SAFETY: the loader has mapped that segment for reading.
+        Some(unsafe { std::slice::from_raw_parts(range.start as *const u8, len as usize) })
     }
 
     fn function_start(&self, _: u64) -> Option<u64> {
@@ -103,7 +191,9 @@ fn find(address: u64) -> Option<Object> {
     let mut found = Found::default();
     // SAFETY: `found` has the layout that the function fills in.
     let is_found = unsafe { find_object(address, &mut found) } == 0;
-    is_found.then_some(Object { start: found.start, end: found.end, tables: found.tables })
+    // SAFETY: a link map's second word points to its name.
+    let name = is_found.then(|| unsafe { *(found.link_map as *const u64).add(1) })?;
+    Some(Object { start: found.start, end: found.end, tables: found.tables, name })
 }
 
 fn find_under_lock(address: u64) -> Option<Object> {
@@ -117,7 +207,7 @@ fn find_under_lock(address: u64) -> Option<Object> {
         let (info, (address, result)) = unsafe { (&*info, &mut *search.cast::<Search>()) };
         // SAFETY: as the description says.
         let headers = unsafe { std::slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into()) };
-        let mut object = Object { start: u64::MAX, end: 0, tables: 0 };
+        let mut object = Object { start: u64::MAX, end: 0, tables: 0, name: info.dlpi_name as u64 };
         for header in headers {
             let at = info.dlpi_addr.wrapping_add(header.p_vaddr);
             match header.p_type {

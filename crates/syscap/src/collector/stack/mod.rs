@@ -1,19 +1,19 @@
 //! Walks the calling thread's own stack.
 
-mod bounds;
 mod loaded;
 
 use std::arch::asm;
 use std::ops::Range;
 
-use loaded::LoadedCode;
+pub use loaded::{LoadedCode, is_signal_safe};
 use syscap_rt::event::TRUNCATED;
 use syscap_rt::unwind::{End, Memory, Registers, Unwinder};
 
+use super::maps::mapping_around;
 use super::memory::Mapping;
 use super::process::unnoticed;
 
-type ThreadUnwinder = Unwinder<1024>;
+type ThreadUnwinder = Unwinder<4096>;
 
 /// The registers of a function that is still running.
 pub struct Caller {
@@ -23,6 +23,10 @@ pub struct Caller {
 }
 
 impl Caller {
+    /// The function that a signal interrupted.
+    pub(super) fn interrupted(registers: Registers) -> Self {
+        Self { registers, skip: 0 }
+    }
     /// Inlined, so that these are the registers of the function that calls it. Passing the result
     /// by reference keeps that function's frame from being given up for a tail call.
     #[inline(always)]
@@ -67,6 +71,10 @@ impl Walker {
     pub fn walk(&mut self, caller: &Caller, room: &mut [u8], marks_cuts: bool) -> usize {
         // SAFETY: any bytes are a valid `u64`. Frames are aligned, so nothing is left in front.
         let (_, addresses, _) = unsafe { room.align_to_mut::<u64>() };
+        self.walk_into(caller, addresses, marks_cuts)
+    }
+
+    pub fn walk_into(&mut self, caller: &Caller, addresses: &mut [u64], marks_cuts: bool) -> usize {
         let stack = OwnStack(caller.registers.sp()..self.stack_end(caller.registers.sp()));
         let (Some(unwinder), Some(limit)) = (self.unwinder(), addresses.len().checked_sub(1))
         else {
@@ -96,7 +104,8 @@ impl Walker {
         let known = self.stacks.iter().find(|stack| stack.contains(&sp)).map(|stack| stack.end);
         known.unwrap_or_else(|| {
             self.stacks.rotate_right(1);
-            self.stacks[0] = unnoticed(|| bounds::mapping_around(sp)).unwrap_or(sp..sp + 1);
+            self.stacks[0] = unnoticed(|| mapping_around(sp, &mut []))
+                .map_or(sp..sp + 1, |found| found.addresses);
             self.stacks[0].end
         })
     }

@@ -1,0 +1,11 @@
+//! Tells the command line's build where this crate's source is, so that it can build the agent.
+
+fn main() {
+    println!("cargo::rerun-if-changed=build.rs");
+    println!("cargo::metadata=source={}", env!("CARGO_MANIFEST_DIR"));
+    // Only a direct dependent hears it, so it is passed on.
+    println!(
+        "cargo::metadata=syscap_source={}",
+        std::env::var("DEP_SYSCAP_SOURCE").unwrap_or_default()
+    );
+}

@@ -1,0 +1,81 @@
+//! Gives each new thread its timer.
+
+use std::ffi::{c_int, c_void};
+
+use syscap::__private::sampler;
+
+use crate::next::Next;
+
+type Routine = unsafe extern "C" fn(*mut c_void) -> *mut c_void;
+type Create = unsafe extern "C" fn(
+    *mut libc::pthread_t,
+    *const libc::pthread_attr_t,
+    Routine,
+    *mut c_void,
+) -> c_int;
+
+#[repr(C)]
+struct Start {
+    routine: Routine,
+    argument: *mut c_void,
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn pthread_create(
+    thread: *mut libc::pthread_t,
+    attributes: *const libc::pthread_attr_t,
+    routine: Routine,
+    argument: *mut c_void,
+) -> c_int {
+    static NEXT: Next = Next::new(c"pthread_create");
+    // SAFETY: the arguments are the caller's. An allocator that starts a thread may hold its own
+    // lock, so `start` is a page of its own, which the new thread gives back, or this one if there is none.
+    unsafe {
+        let create: Create = NEXT.get();
+        let (protection, flags) =
+            (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
+        let start = match sampler::is_running() {
+            true => libc::mmap(std::ptr::null_mut(), size_of::<Start>(), protection, flags, -1, 0),
+            false => libc::MAP_FAILED,
+        };
+        if start == libc::MAP_FAILED {
+            return create(thread, attributes, routine, argument);
+        }
+        start.cast::<Start>().write(Start { routine, argument });
+        let result = create(thread, attributes, trampoline, start);
+        if result != 0 {
+            libc::munmap(start, size_of::<Start>());
+        }
+        result
+    }
+}
+
+/// Jumps to the program's routine, and so leaves no frame for `pthread_exit` to unwind through or
+/// for a profile to show.
+#[unsafe(naked)]
+unsafe extern "C" fn trampoline(_: *mut c_void) -> *mut c_void {
+    std::arch::naked_asm!(
+        ".cfi_startproc",
+        "push rax",
+        ".cfi_adjust_cfa_offset 8",
+        "call {enter}",
+        "pop rcx",
+        ".cfi_adjust_cfa_offset -8",
+        "mov rdi, rdx",
+        "jmp rax",
+        ".cfi_endproc",
+        enter = sym enter,
+    )
+}
+
+/// The result comes back in `rax` and `rdx`.
+unsafe extern "C" fn enter(page: *mut Start) -> Start {
+    // SAFETY: `pthread_create` made the page for this thread alone.
+    let start = unsafe {
+        let start = page.read();
+        libc::munmap(page.cast(), size_of::<Start>());
+        start
+    };
+    sampler::add_this_thread();
+    start
+}

@@ -1,0 +1,122 @@
+//! Reads the ring of one sampled thread. It stands in for all that perf would tell of its process.
+
+use anyhow::Result;
+use syscap_format::{Body, Frame, Nanos, Pid, Stamp, Tid};
+use syscap_rt::agent::{self, note};
+use syscap_rt::event;
+
+use crate::capture::extension::Flaw;
+use crate::record::modules::{FileId, MapRecord};
+use crate::record::recording::{MAX_DEPTH, Stack};
+use crate::record::{Recording, now, procfs};
+
+/// The agent keeps this many addresses of a stack.
+const DEEPEST: usize = 2047;
+
+pub struct Stream {
+    pid: Pid,
+    tid: Tid,
+    /// Whether it told of its process's start, and so lasts as long as that runs one program.
+    pub is_first: bool,
+    /// The periods that its samples stood for.
+    periods: u64,
+    addresses: Vec<u64>,
+}
+
+impl Stream {
+    pub fn new(pid: Pid, tid: Tid) -> Self {
+        Self { pid, tid, is_first: false, periods: 0, addresses: Vec::new() }
+    }
+
+    /// False for a frame that makes no sense here.
+    pub fn take(&mut self, bytes: &[u8], recording: &mut Recording) -> Result<bool> {
+        let Some(frame @ Frame { .. }) = Frame::parse(bytes) else { return Ok(false) };
+        let time = frame.stamp.time.clamp(recording.started, now());
+        // A sample with a CPU stands for CPU time, but the handler does not ask which.
+        let stamp = Stamp::new(time, self.pid).on_cpu(0);
+        match frame.body {
+            Body::Sample { stack, .. } => {
+                self.addresses.clear();
+                let is_code = |address: &u64| address >> 32 != event::TRUNCATED >> 32;
+                self.addresses.extend(stack.iter().take_while(is_code).take(MAX_DEPTH));
+                let flaw =
+                    if self.addresses.len() >= DEEPEST { Flaw::TooDeep } else { Flaw::NoTables };
+                let cut = (self.addresses.len() < stack.len()).then_some(flaw);
+                // One for each period, so that all weigh the same, in Sysprof too. A thread cannot
+                // have run for longer than the recording has.
+                let most = (time.0 - recording.started.0) as u64 / recording.period.max(1) + 2;
+                let periods =
+                    u64::from(agent::weight(bytes)).min(most.saturating_sub(self.periods));
+                self.periods += periods;
+                for _ in 0..periods {
+                    let stack = Stack { kernel: &[], user: &self.addresses, cut, guessed_at: None };
+                    recording.sample(stamp, self.tid, stack)?;
+                }
+            }
+            Body::Map { start, end, offset, inode, path, .. } if path.as_bytes().len() <= 4096 => {
+                let (file, path) =
+                    (FileId::Inode { device: (0, 0), inode }, path.as_bytes().to_vec());
+                let map = MapRecord { addresses: start..end, offset, file, path };
+                recording.processes.map_for_thread(&mut recording.writer, stamp, &map)?;
+            }
+            Body::Process { command_line, .. } => {
+                return self.note(stamp, command_line.as_bytes(), recording);
+            }
+            _ => return Ok(false),
+        }
+        Ok(true)
+    }
+
+    fn note(&mut self, stamp: Stamp, text: &[u8], recording: &mut Recording) -> Result<bool> {
+        let words: Vec<&[u8]> = text.split(|&byte| byte == note::SEPARATOR).collect();
+        let string = |word: &[u8]| {
+            crate::text::at_most_bytes(String::from_utf8_lossy(word).into_owned(), 255)
+        };
+        let Recording { processes, writer, .. } = recording;
+        match words[..] {
+            [&[kind @ (note::EXEC | note::FORK)], parent, name, ref arguments @ ..] => {
+                self.is_first = true;
+                // The child of `vfork` or `posix_spawn` is first heard of at its exec.
+                let is_new = kind == note::FORK || !processes.is_running(self.pid);
+                let parent = string(parent)
+                    .parse()
+                    .ok()
+                    .map(Pid)
+                    .filter(|&it| is_new && processes.known(it).is_some());
+                if let Some(parent) = parent.filter(|&parent| parent != self.pid) {
+                    processes.fork(
+                        writer,
+                        Stamp::new(stamp.time, parent),
+                        parent.into(),
+                        self.pid,
+                        self.tid,
+                    )?;
+                }
+                if kind == note::EXEC {
+                    processes
+                        .expect(self.pid, arguments.iter().map(|word| word.to_vec()).collect());
+                    processes.exec(writer, stamp, string(name))?;
+                    processes.reach(self.pid);
+                }
+            }
+            [&[note::THREAD], name] => processes.rename(writer, stamp, self.tid, string(name))?,
+            [&[note::STOPPED], name, reason] => {
+                recording.warn(format!("{} was not sampled: {}", string(name), string(reason)))?;
+            }
+            _ => return Ok(false),
+        }
+        Ok(true)
+    }
+
+    /// Its thread has ended, by `time` at the latest, or its process has run another program.
+    pub fn close(&self, time: Nanos, recording: &mut Recording) -> Result<()> {
+        let stamp = Stamp::new(time, self.pid);
+        if self.is_first && !procfs::is_running(self.pid) {
+            return recording.processes.exit(&mut recording.writer, stamp);
+        }
+        if let Some(process) = recording.processes.known(self.pid).filter(|_| !self.is_first) {
+            process.threads.remove(&self.tid);
+        }
+        Ok(())
+    }
+}

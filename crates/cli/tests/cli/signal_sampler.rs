@@ -1,0 +1,183 @@
+//! The sampler that runs inside the program, where perf events are denied.
+
+use std::collections::BTreeSet;
+
+use rustix::process::Signal;
+
+use crate::cpu::assert_three_to_one;
+use crate::sandbox::{Sandbox, assert_has, assert_near, number, row};
+
+const SIGNAL: &str = "--sampler signal";
+
+#[test]
+fn an_ordinary_user_in_a_container_gets_the_split_with_no_flag() {
+    let sandbox = Sandbox::unprivileged();
+    assert_three_to_one(sandbox.build("deny_perf"), "./deny_perf");
+    assert_eq!(sandbox.json("info")["sampler"], "signal");
+    assert_has(&sandbox.run("syscap report"), "perf events are not allowed: a seccomp filter");
+}
+
+#[test]
+fn stacks_of_real_programs_reach_their_root() {
+    let commands = [
+        "/usr/bin/python3 $FIXTURES/workload.py 15",
+        "g++ -O2 -c $FIXTURES/workload.cpp",
+        "rustc -O --edition 2024 --crate-type lib $FIXTURES/../../../format/src/lib.rs",
+    ];
+    for command in commands {
+        let stacks = Sandbox::new().record(&format!("{SIGNAL} {command}"));
+        assert!(
+            stacks.total() > 500_000.0 && stacks.whole_share() >= 0.99,
+            "{command}: {}",
+            stacks.whole_share()
+        );
+    }
+}
+
+#[test]
+fn deep_stacks_signal_frames_and_plug_ins_are_followed() {
+    let sandbox = Sandbox::new();
+    let stacks = sandbox
+        .build_as("deep", "deep.c", "-DLOCALS=1024")
+        .record(&format!("{SIGNAL} ./deep 1500 1 200000"));
+    stacks.assert_mostly(&format!("main;first;{}spin_first", "recurse;".repeat(1500)));
+    sandbox
+        .record(&format!("{SIGNAL} ./deep 3000 1 200000"))
+        .assert_mostly("deep;[truncated];recurse");
+    let stacks = sandbox.build("handler").record(&format!("{SIGNAL} ./handler"));
+    assert_near(stacks.under("main;interrupted;[signal frame];on_alarm;spin"), 150_000.0, 0.2);
+
+    for name in ["a", "b"] {
+        sandbox.build_as(
+            &format!("{name}.so"),
+            "library.c",
+            &format!("-shared -fPIC -DNAME={name}"),
+        );
+    }
+    let stacks = sandbox.build("host").record(&format!("{SIGNAL} ./host ./a.so 600 ./b.so 200"));
+    assert_near(stacks.under("main;entry;a_middle;a_spin"), 600_000.0, 0.1);
+    assert_near(stacks.under("main;entry;b_middle;b_spin"), 200_000.0, 0.2);
+}
+
+#[test]
+fn threads_and_children_have_their_own_ids_and_names() {
+    let sandbox = Sandbox::new();
+    let all = sandbox.build("spinners").record(&format!("{SIGNAL} ./spinners 400 4")).total();
+    assert_near(all, 1.6e6, 0.05);
+    assert_near(
+        sandbox.folded("--thread worker-2").under("start_thread;worker;spin"),
+        all / 4.0,
+        0.1,
+    );
+
+    // Python's children lose every inherited descriptor.
+    let script = r#"/usr/bin/python3 -c 'import subprocess; subprocess.run(["./forks"]); subprocess.run(["./chain"])'"#;
+    let stacks = sandbox.build("forks").build("chain").record(&format!("{SIGNAL} {script}"));
+    for frames in ["main;in_child", "main;in_parent", "main;a;b;spin;step"] {
+        assert!(stacks.under(frames) > 70_000.0, "{frames} in {stacks:#?}");
+    }
+    let processes =
+        sandbox.json("report --view processes")["processes"].as_array().unwrap().clone();
+    let tree: Vec<_> = processes
+        .iter()
+        .map(|it| (it["name"].as_str().unwrap(), number(&it["depth"]), it["exited"] == true))
+        .collect();
+    assert_eq!(
+        tree,
+        [("python3", 0.0, true), ("forks", 1.0, true), ("forks", 2.0, true), ("chain", 1.0, true)]
+    );
+}
+
+#[test]
+fn many_short_programs_each_have_a_pid_and_named_stacks() {
+    let sandbox = Sandbox::new();
+    sandbox
+        .build("chain")
+        .record(&format!("{SIGNAL} sh -c 'for i in $(seq 200); do ./chain 20; done'"));
+    let report = sandbox.json("report --view processes --focus ^spin$");
+    let runs = report["processes"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter(|process| process["command"] == "./chain 20");
+    // On a busy machine a short program may meet no tick of the kernel's clock.
+    assert!(runs.map(|run| run["pid"].as_i64()).collect::<BTreeSet<_>>().len() > 180);
+    assert!(number(&row(&sandbox.json("report")["functions"], "spin")["total"]) > 2e6);
+}
+
+#[test]
+fn programs_that_trip_up_profilers_run_unharmed() {
+    let sandbox = Sandbox::new();
+    sandbox.build_as("hazards", "hazards.cpp", "-pthread").build_as(
+        "lib.so",
+        "library.c",
+        "-shared -fPIC -DNAME=x",
+    );
+    for (way, hot) in [
+        ("everything 3000", "throws"),
+        ("waits 1000", "spin"),
+        ("small 300", "spin"),
+        ("daemon 300", "spin"),
+    ] {
+        assert_eq!(
+            sandbox.run(&format!("syscap record -q {SIGNAL} -F 100000 ./hazards {way} ./lib.so")),
+            "unharmed\n"
+        );
+        assert!(sandbox.folded("").under(hot) > 50_000.0, "{way}");
+    }
+    assert_eq!(
+        sandbox.run(&format!("syscap record -q {SIGNAL} ./hazards profiler 200")),
+        "unharmed\n"
+    );
+    assert_has(&sandbox.run("syscap report"), "hazards was not sampled: it handles SIGPROF itself");
+    assert_eq!(
+        sandbox
+            .try_run(&format!("syscap record -q {SIGNAL} sh -c 'kill -PROF $$; sleep 5'"))
+            .status,
+        128 + 27
+    );
+}
+
+#[test]
+fn a_program_that_cannot_be_preloaded_runs_and_is_named() {
+    let sandbox = Sandbox::new();
+    sandbox
+        .build_as("static", "chain.c", "-static")
+        .run("GOCACHE=$PWD/cache go build $FIXTURES/shapes.go");
+    for program in ["static", "shapes"] {
+        assert_eq!(sandbox.record(&format!("{SIGNAL} ./{program}")).total(), 0.0);
+        assert_has(
+            &sandbox.run("syscap report"),
+            &format!("{program} was not sampled: a program that is static"),
+        );
+    }
+    assert_has(&sandbox.try_run(&format!("syscap record {SIGNAL} -p $$")).stderr, "need perf");
+}
+
+#[test]
+fn the_users_own_preload_comes_first() {
+    let sandbox = Sandbox::new();
+    sandbox.build_as("lib.so", "library.c", "-shared -fPIC -DNAME=x");
+    let list =
+        sandbox.run(&format!("LD_PRELOAD=./lib.so syscap record -q {SIGNAL} printenv LD_PRELOAD"));
+    assert!(list.starts_with("./lib.so:/") && list.contains("/agent-"), "{list}");
+}
+
+#[test]
+fn either_side_can_be_killed() {
+    let sandbox = Sandbox::new();
+    let outcome = sandbox
+        .build("chain")
+        .try_run(&format!("syscap record {SIGNAL} sh -c './chain; kill -KILL $$'"));
+    assert_eq!(outcome.status, 137);
+    sandbox.folded("").assert_mostly("main;a;b;spin");
+
+    let mut job = sandbox
+        .build("obedient")
+        .start(&format!("rm capture.syscap; exec syscap record -q {SIGNAL} ./obedient"));
+    sandbox.wait_for_samples(50);
+    job.signal(Signal::KILL);
+    job.wait();
+    assert_eq!(job.close_input().line(), "done\n");
+    sandbox.folded("").assert_mostly("main;spin");
+}

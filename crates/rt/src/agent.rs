@@ -1,0 +1,55 @@
+//! What the preloaded sampler and its recorder say to each other. Both come from one build, so this
+//! is no stable protocol.
+//!
+//! Each sampled thread has a ring of its own, apart from the one for its marks. A ring names every
+//! mapping before the first sample that is inside it, so it needs no order with other rings.
+
+use crate::event::{Origin, finish, put};
+
+/// Holds the nanoseconds of CPU time between samples.
+pub const PERIOD: &core::ffi::CStr = c"SYSCAP_AGENT_PERIOD";
+
+/// Opens each note, which is the text of a process frame.
+pub mod note {
+    /// The program has started. Its parent's id, its name and its arguments follow.
+    pub const EXEC: u8 = b'x';
+    /// The process is new. Its parent's id follows.
+    pub const FORK: u8 = b'f';
+    /// The thread's name follows.
+    pub const THREAD: u8 = b't';
+    /// The program is not sampled from here on. The reason follows.
+    pub const STOPPED: u8 = b's';
+    /// Comes before each thing that follows.
+    pub const SEPARATOR: u8 = 0x1F;
+}
+
+/// Where a note's text starts.
+pub const NOTE: usize = 24;
+/// Where a map's path starts.
+pub const MAP: usize = 56;
+
+/// A note whose text, `len` bytes long, is in place.
+pub fn note(room: &mut [u8], origin: Origin, len: usize) -> usize {
+    put(room, NOTE + len, &[0]);
+    finish(room, 4, origin, NOTE + len + 1)
+}
+
+/// A map of start, end, offset and inode whose path, `len` bytes long, is in place.
+pub fn map(room: &mut [u8], origin: Origin, fields: [u64; 4], len: usize) -> usize {
+    put(room, 24, fields.map(u64::to_ne_bytes).as_flattened());
+    put(room, MAP + len, &[0, 0]);
+    finish(room, 3, origin, MAP + len + 2)
+}
+
+/// Says in a sample's reserved bytes how many periods it stands for.
+pub fn set_weight(sample: &mut [u8], periods: u16) {
+    put(sample, 26, &periods.to_ne_bytes());
+}
+
+/// See [`set_weight`].
+pub fn weight(sample: &[u8]) -> u16 {
+    sample
+        .get(26..)
+        .and_then(|bytes| bytes.first_chunk())
+        .map_or(0, |&bytes| u16::from_ne_bytes(bytes))
+}

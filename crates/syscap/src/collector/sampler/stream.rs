@@ -1,0 +1,183 @@
+//! One thread's samples, and what the recorder needs to make sense of them.
+
+use std::ops::Range;
+use std::sync::atomic::Ordering::Relaxed;
+
+use syscap_rt::agent::{self, note};
+use syscap_rt::event::{self, Origin};
+use syscap_rt::ring::{Header, body_size};
+use syscap_rt::unwind::{AddressSpace, Registers};
+
+use crate::collector::maps::mapping_around;
+use crate::collector::ring::Ring;
+use crate::collector::stack::{Caller, LoadedCode, Walker};
+use crate::collector::{link, now};
+
+const DEEPEST_STACK: usize = 2048;
+const LONGEST_NOTE: usize = 60_000;
+const LONGEST_PATH: usize = 4096;
+/// After a ring could not be made, so many periods pass before the next try.
+const RETRY_PERIODS: u64 = 64;
+
+pub struct Stream {
+    /// Made at the first need, since most threads of some programs are never sampled.
+    ring: Option<(Ring, Origin)>,
+    /// Periods that were lost for want of a ring, and the count at which to try for one again.
+    unsent: (u64, u64),
+    walker: Walker,
+    name: [u8; 16],
+    /// The mappings that the ring has named, latest first, each with the version of its code.
+    named: [(Range<u64>, u32); 48],
+}
+
+impl Stream {
+    pub const fn new() -> Self {
+        Self {
+            ring: None,
+            unsent: (0, 0),
+            walker: Walker::new(),
+            name: [0; 16],
+            named: [const { (0..0, 0) }; 48],
+        }
+    }
+
+    /// Tells of a new process or program, with a note of `kind`.
+    pub fn introduce<'a>(&mut self, kind: u8, arguments: impl Iterator<Item = &'a [u8]>) {
+        // SAFETY: `getppid` cannot fail.
+        let (parent, name, mut digits) = (unsafe { libc::getppid() }, thread_name(), [0; 12]);
+        let len = crate::text::format_into(&mut digits, format_args!("{parent}"));
+        let arguments = arguments.map(|argument| -> &[u8] { argument });
+        self.note(kind, [&digits[..len], until_nul(&name)].into_iter().chain(arguments));
+    }
+
+    pub fn stopped(&mut self, reason: &str) {
+        self.note(note::STOPPED, [until_nul(&thread_name()), reason.as_bytes()].into_iter());
+    }
+
+    /// Sends the interrupted thread's stack. It needs several pages of stack itself.
+    pub fn sample(&mut self, registers: Registers, periods: u32) {
+        let (time, mut stack) = (now(), [0; DEEPEST_STACK]);
+        let depth = self.walker.walk_into(&Caller::interrupted(registers), &mut stack, true);
+        let (stack, name) = (&stack[..depth], thread_name());
+        if name != self.name && self.note(note::THREAD, [until_nul(&name)].into_iter()) {
+            self.name = name;
+        }
+        let is_sent = self.ring().is_some()
+            && self.name_mappings(stack, time)
+            && self.send(event::THREAD_STACK + 8 * depth, time, |room, origin| {
+                for (index, address) in stack.iter().enumerate() {
+                    event::put(room, event::THREAD_STACK + 8 * index, &address.to_ne_bytes());
+                }
+                let len = event::thread_stack(room, origin, None, depth);
+                agent::set_weight(room, periods.try_into().unwrap_or(u16::MAX));
+                Some(len)
+            });
+        match &self.ring {
+            _ if is_sent => {}
+            Some((ring, _)) => _ = ring.header().dropped.fetch_add(periods.into(), Relaxed),
+            None => self.unsent.0 += u64::from(periods),
+        }
+    }
+
+    /// Ends the ring, and readies the stream for another thread.
+    pub fn close(&mut self) {
+        if let Some((ring, origin)) = &mut self.ring {
+            ring.send(event::HEADER, |room| {
+                Some(event::end(room, Origin { time: now(), ..*origin }))
+            });
+        }
+        *self = Self::new();
+    }
+
+    /// False if the ring has no room.
+    fn name_mappings(&mut self, stack: &[u64], time: i64) -> bool {
+        let (code, mut last) = (LoadedCode::default(), 0..0);
+        let mut instructions =
+            stack.iter().enumerate().filter(|(_, address)| **address != event::TRUNCATED);
+        instructions.all(|(depth, address)| {
+            let address = address.wrapping_sub(u64::from(depth > 0));
+            if last.contains(&address) {
+                return true;
+            }
+            let version = code.version(address);
+            if let Some((known, _)) =
+                self.named.iter().find(|it| it.0.contains(&address) && it.1 == version)
+            {
+                last = known.clone();
+                return true;
+            }
+            // Where `/proc` cannot tell, the page stands for the mapping, so that it is asked only once.
+            last = address & !0xFFF..(address | 0xFFF).saturating_add(1);
+            let is_sent = self.send(agent::MAP + LONGEST_PATH + 8, time, |room, origin| {
+                let found =
+                    mapping_around(address, &mut room[agent::MAP..agent::MAP + LONGEST_PATH])?;
+                last = found.addresses;
+                Some(agent::map(
+                    room,
+                    origin,
+                    [last.start, last.end, found.offset, found.inode],
+                    found.path_len,
+                ))
+            });
+            if is_sent {
+                let replaced = self
+                    .named
+                    .iter_mut()
+                    .filter(|(old, _)| old.start < last.end && last.start < old.end);
+                replaced.for_each(|(old, _)| *old = 0..0);
+                self.named.rotate_right(1);
+                self.named[0] = (last.clone(), version);
+            }
+            is_sent
+        })
+    }
+
+    fn note<'a>(&mut self, kind: u8, words: impl Iterator<Item = &'a [u8]>) -> bool {
+        self.send(agent::NOTE + LONGEST_NOTE + 8, now(), |room, origin| {
+            let words =
+                words.flat_map(|word| [note::SEPARATOR].into_iter().chain(word.iter().copied()));
+            let places = room[agent::NOTE..].iter_mut().take(LONGEST_NOTE);
+            let len = places
+                .zip([kind].into_iter().chain(words))
+                .map(|(place, byte)| *place = byte)
+                .count();
+            Some(agent::note(room, origin, len))
+        })
+    }
+
+    fn send(
+        &mut self,
+        most: usize,
+        time: i64,
+        write: impl FnOnce(&mut [u8], Origin) -> Option<usize>,
+    ) -> bool {
+        self.ring().is_some_and(|(ring, origin)| {
+            ring.send(most, |room| write(room, Origin { time, ..*origin }))
+        })
+    }
+
+    fn ring(&mut self) -> Option<&mut (Ring, Origin)> {
+        let (lost, next_try) = self.unsent;
+        if self.ring.is_none() && lost >= next_try {
+            self.unsent.1 = lost + RETRY_PERIODS;
+
+            // SAFETY: neither call can fail.
+            let (pid, tid) = unsafe { (libc::getpid(), libc::syscall(libc::SYS_gettid) as i32) };
+            let ring = link::offer(tid, body_size(usize::MAX), Header::SAMPLER).ok()?;
+            ring.header().dropped.store(lost, Relaxed);
+            self.ring = Some((ring, Origin { time: 0, pid, tid }));
+        }
+        self.ring.as_mut()
+    }
+}
+
+fn thread_name() -> [u8; 16] {
+    let mut name = [0; 16];
+    // SAFETY: the kernel writes at most 16 bytes.
+    unsafe { libc::prctl(libc::PR_GET_NAME, name.as_mut_ptr()) };
+    name
+}
+
+fn until_nul(name: &[u8]) -> &[u8] {
+    name.split(|&byte| byte == 0).next().unwrap_or_default()
+}

@@ -1,0 +1,93 @@
+//! A timer on one thread's CPU time, which signals that thread alone. A sleeping one hears nothing.
+
+use std::ffi::c_void;
+use std::sync::atomic::{AtomicI32, Ordering::SeqCst};
+
+const NONE: i32 = -1;
+
+/// The kernel's id. These are the bare system calls, since the C library's may allocate.
+pub struct Timer(AtomicI32);
+
+impl Timer {
+    pub const fn none() -> Self {
+        Self(AtomicI32::new(NONE))
+    }
+
+    /// Makes it for the calling thread, whose signals will carry `value`.
+    pub fn create(&self, value: *const c_void) {
+        let (mut id, only_sigprof) = (NONE, 1u64 << (libc::SIGPROF - 1));
+        // SAFETY: zeros are a valid event, and each pointer is valid for its call.
+        unsafe {
+            let mut event: libc::sigevent = std::mem::zeroed();
+            (event.sigev_notify, event.sigev_signo) = (libc::SIGEV_THREAD_ID, libc::SIGPROF);
+            event.sigev_notify_thread_id = libc::syscall(libc::SYS_gettid) as i32;
+            event.sigev_value.sival_ptr = value.cast_mut();
+            libc::syscall(libc::SYS_timer_create, libc::CLOCK_THREAD_CPUTIME_ID, &event, &mut id);
+            libc::syscall(
+                libc::SYS_rt_sigprocmask,
+                libc::SIG_UNBLOCK,
+                &only_sigprof,
+                0usize,
+                8usize,
+            );
+        }
+        self.0.store(id, SeqCst);
+    }
+
+    /// The first expiry is at random, so that a thread that is shorter than a period gets its share.
+    pub fn arm(&self, period: u64) {
+        let time = |nanos: u64| libc::timespec {
+            tv_sec: (nanos / 1_000_000_000) as _,
+            tv_nsec: (nanos % 1_000_000_000) as _,
+        };
+        let random = (crate::collector::now() as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 16;
+        let times =
+            libc::itimerspec { it_interval: time(period), it_value: time(1 + random % period) };
+        // SAFETY: `times` is valid for the call, which fails if the timer was deleted meanwhile.
+        unsafe { libc::syscall(libc::SYS_timer_settime, self.0.load(SeqCst), 0, &times, 0usize) };
+    }
+
+    pub fn delete(&self) {
+        if let id @ 0.. = self.forget() {
+            // SAFETY: it takes an integer.
+            unsafe { libc::syscall(libc::SYS_timer_delete, id) };
+        }
+    }
+
+    /// For one that did not survive a `fork`.
+    pub fn forget(&self) -> i32 {
+        self.0.swap(NONE, SeqCst)
+    }
+
+    pub fn sent(&self, expiry: &Expiry) -> bool {
+        self.0.load(SeqCst) == expiry.timer
+    }
+}
+
+/// What a timer's signal says.
+#[derive(Clone, Copy)]
+pub struct Expiry {
+    timer: i32,
+    pub value: *const c_void,
+    /// The kernel looks at these timers only at its tick, so several periods may have passed.
+    pub periods: u32,
+}
+
+impl Expiry {
+    pub fn of(info: &libc::siginfo_t) -> Option<Self> {
+        #[repr(C)]
+        struct TimerInfo {
+            head: [i32; 4],
+            timer: i32,
+            overrun: i32,
+            value: *const c_void,
+        }
+        // SAFETY: this is the start of the kernel's layout for a timer's signal, and any bytes suit it.
+        let &TimerInfo { timer, overrun, value, .. } = unsafe { &*std::ptr::from_ref(info).cast() };
+        (info.si_code == libc::SI_TIMER).then_some(Self {
+            timer,
+            value,
+            periods: overrun.max(0) as u32 + 1,
+        })
+    }
+}
