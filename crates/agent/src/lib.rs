@@ -1,5 +1,5 @@
 //! The library that the recorder preloads where it cannot use perf events. It starts the signal
-//! sampler in each program and thread, and keeps SIGPROF between the program and the sampler.
+//! sampler in each program and thread, and keeps the timers' signal between the program and the sampler.
 //!
 //! It is an internal crate: any release may change any of it.
 
@@ -21,8 +21,12 @@ static START: unsafe extern "C" fn(c_int, *const *const c_char) = {
         // SAFETY: the loader passes `count` C strings.
         let arguments =
             (0..count as usize).map(|at| unsafe { CStr::from_ptr(*arguments.add(at)) }.to_bytes());
-        signals::look_up_all();
-        sampler::start(arguments, signals::real_sigaction);
+        start_once(arguments);
     }
     start
 };
+
+fn start_once<'a>(arguments: impl Iterator<Item = &'a [u8]>) {
+    signals::look_up_all();
+    sampler::start(arguments, signals::real_sigaction);
+}

@@ -1,12 +1,12 @@
-//! Shares SIGPROF with the program.
+//! Shares the timers' signal with the program.
 //!
 //! Many programs reset or block every signal without meaning this one, so the sampler keeps it and
 //! only remembers what they asked. One that installs a handler does mean it, and the sampler gives way.
 
 use std::ffi::c_int;
 
-use libc::{SIG_DFL, SIG_IGN, SIGPROF, sighandler_t, sigset_t};
-use syscap::__private::sampler;
+use libc::{SIG_DFL, SIG_IGN, sighandler_t, sigset_t};
+use syscap::__private::sampler::{self, SIGNAL};
 
 use crate::next::Next;
 
@@ -26,9 +26,9 @@ pub unsafe fn real_sigaction(
     unsafe { SIGACTION.get::<Sigaction>()(signal, new, old) }
 }
 
-/// What the program believes SIGPROF's action was, if the sampler keeps the signal.
+/// What the program believes the timers' signal's action was, if the sampler keeps the signal.
 fn intercept(signal: c_int, new: Option<sighandler_t>) -> Option<sighandler_t> {
-    if signal != SIGPROF || !sampler::is_running() {
+    if signal != SIGNAL || !sampler::is_running() {
         return None;
     }
     match new {
@@ -50,7 +50,10 @@ unsafe extern "C" fn sigaction(
     // SAFETY: each pointer is null or valid, as the C library asks, and zeros are a valid action.
     unsafe {
         let Some(before) = intercept(signal, new.as_ref().map(|new| new.sa_sigaction)) else {
-            return real_sigaction(signal, new, old);
+            // A handler that blocks every signal would have its time credited to the code that it interrupted.
+            let mut spared = new.as_ref().copied().filter(|_| sampler::is_running());
+            spared.iter_mut().for_each(|action| _ = libc::sigdelset(&mut action.sa_mask, SIGNAL));
+            return real_sigaction(signal, spared.as_ref().map_or(new, std::ptr::from_ref), old);
         };
         if !old.is_null() {
             old.write(libc::sigaction { sa_sigaction: before, ..std::mem::zeroed() });
@@ -91,7 +94,7 @@ macro_rules! hooks {
                 else {
                     return real::$mask.get::<Real>()(how, set, old);
                 };
-                libc::sigdelset(&mut spared, SIGPROF);
+                libc::sigdelset(&mut spared, SIGNAL);
                 real::$mask.get::<Real>()(how, &spared, old)
             }
         })*

@@ -28,23 +28,53 @@ unsafe extern "C" fn pthread_create(
     argument: *mut c_void,
 ) -> c_int {
     static NEXT: Next = Next::new(c"pthread_create");
-    // SAFETY: the arguments are the caller's. An allocator that starts a thread may hold its own
-    // lock, so `start` is a page of its own, which the new thread gives back, or this one if there is none.
+    // SAFETY: the arguments are the caller's.
     unsafe {
-        let create: Create = NEXT.get();
-        let (protection, flags) =
-            (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
-        let start = match sampler::is_running() {
-            true => libc::mmap(std::ptr::null_mut(), size_of::<Start>(), protection, flags, -1, 0),
-            false => libc::MAP_FAILED,
-        };
-        if start == libc::MAP_FAILED {
-            return create(thread, attributes, routine, argument);
+        through_trampoline(Start { routine, argument }, |start| {
+            NEXT.get::<Create>()(thread, attributes, start.routine, start.argument)
+        })
+    }
+}
+
+/// C11's, which does not go through the other. Its routine differs only in what it returns.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn thrd_create(
+    thread: *mut c_void,
+    routine: Routine,
+    argument: *mut c_void,
+) -> c_int {
+    type Create = unsafe extern "C" fn(*mut c_void, Routine, *mut c_void) -> c_int;
+    static NEXT: Next = Next::new(c"thrd_create");
+    // SAFETY: the arguments are the caller's.
+    unsafe {
+        through_trampoline(Start { routine, argument }, |start| {
+            NEXT.get::<Create>()(thread, start.routine, start.argument)
+        })
+    }
+}
+
+/// # Safety
+///
+/// `create` returns 0 if and only if it started a thread on what it is given.
+unsafe fn through_trampoline(start: Start, create: impl FnOnce(Start) -> c_int) -> c_int {
+    // Another library's constructor may start a thread before this one's has run.
+    crate::start_once(std::iter::empty());
+    if !sampler::is_running() {
+        return create(start);
+    }
+    let (protection, flags) =
+        (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
+    // SAFETY: an allocator that starts a thread may hold its own lock, so `start` goes in a page of
+    // its own, which the new thread gives back, or this one if there is none.
+    unsafe {
+        let page = libc::mmap(std::ptr::null_mut(), size_of::<Start>(), protection, flags, -1, 0);
+        if page == libc::MAP_FAILED {
+            return create(start);
         }
-        start.cast::<Start>().write(Start { routine, argument });
-        let result = create(thread, attributes, trampoline, start);
+        page.cast::<Start>().write(start);
+        let result = create(Start { routine: trampoline, argument: page });
         if result != 0 {
-            libc::munmap(start, size_of::<Start>());
+            libc::munmap(page, size_of::<Start>());
         }
         result
     }

@@ -9,6 +9,10 @@ use crate::event::{Origin, finish, put};
 /// Holds the nanoseconds of CPU time between samples.
 pub const PERIOD: &core::ffi::CStr = c"SYSCAP_AGENT_PERIOD";
 
+/// The timers' signal: a real-time one that no common runtime has taken. Programs do use SIGPROF, and
+/// many catch it only to clean up before they die.
+pub const SIGNAL: i32 = 59;
+
 /// Opens each note, which is the text of a process frame.
 pub mod note {
     /// The program has started. Its parent's id, its name and its arguments follow.
@@ -28,6 +32,9 @@ pub const NOTE: usize = 24;
 /// Where a map's path starts.
 pub const MAP: usize = 56;
 
+/// The room that a map needs after its path.
+pub const BUILD_ID: usize = 144;
+
 /// A note whose text, `len` bytes long, is in place.
 pub fn note(room: &mut [u8], origin: Origin, len: usize) -> usize {
     put(room, NOTE + len, &[0]);
@@ -35,10 +42,23 @@ pub fn note(room: &mut [u8], origin: Origin, len: usize) -> usize {
 }
 
 /// A map of start, end, offset and inode whose path, `len` bytes long, is in place.
-pub fn map(room: &mut [u8], origin: Origin, fields: [u64; 4], len: usize) -> usize {
+pub fn map(
+    room: &mut [u8],
+    origin: Origin,
+    fields: [u64; 4],
+    len: usize,
+    build_id: Option<&[u8]>,
+) -> usize {
     put(room, 24, fields.map(u64::to_ne_bytes).as_flattened());
-    put(room, MAP + len, &[0, 0]);
-    finish(room, 3, origin, MAP + len + 2)
+    let id = build_id.filter(|id| 2 * id.len() + 16 <= BUILD_ID).unwrap_or_default();
+    let digits = id.iter().flat_map(|byte| [byte >> 4, byte & 15]);
+    let digits = digits.map(|digit| if digit < 10 { b'0' + digit } else { b'a' + digit - 10 });
+    let mut end = MAP + len;
+    for byte in [0, b'@'].into_iter().chain(digits).chain([0]) {
+        put(room, end, &[byte]);
+        end += 1;
+    }
+    finish(room, 3, origin, end)
 }
 
 /// Says in a sample's reserved bytes how many periods it stands for.

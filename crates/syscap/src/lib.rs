@@ -131,8 +131,8 @@ macro_rules! log {
 /// Records the calling thread's stack as a sample. It counts under `--metric own-samples`, and stands
 /// for no CPU time.
 ///
-/// Stacks need no frame pointers, and keep 256 frames. The first on each stack reads
-/// `/proc/self/maps` to learn its bounds.
+/// Stacks need no frame pointers, and keep 256 frames. Each page of the thread's stack
+/// costs a system call the first time, to learn that it can be read.
 #[inline(always)]
 pub fn sample() {
     if is_active() {

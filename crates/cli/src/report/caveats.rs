@@ -33,7 +33,11 @@ pub fn all(profile: &Profile, trust: &Trust, of_samples: bool) -> Vec<Caveat> {
             metric(facts, trust).into_iter().chain(sample_count(facts, trust)).chain(losses(facts)),
         );
         detail.extend(
-            unsampled(facts, trust).into_iter().chain(stacks(facts, trust)).chain(names(trust)),
+            unsampled(facts, trust)
+                .filter(|_| trust.samples > 0)
+                .into_iter()
+                .chain(stacks(facts, trust))
+                .chain(names(trust)),
         );
         detail.extend(facts.recordings().flat_map(|it| it.notes.iter().cloned()));
         detail.dedup();
@@ -84,6 +88,7 @@ fn sample_count(facts: &Facts, trust: &Trust) -> Option<String> {
         (0, Some(it)) if !it.is_cpu_time => {
             Some(format!("there were too few {} to sample; try a smaller --period", it.event))
         }
+        (0, _) if unsampled(facts, trust).is_some() => unsampled(facts, trust),
         (0, _) if facts.duration() > 200_000 => Some(
             "there are no samples: it was idle, or on the CPU too short a time to sample".into(),
         ),
@@ -117,7 +122,6 @@ fn unsampled(facts: &Facts, trust: &Trust) -> Option<String> {
     let (missing, counted) = trust.unsampled_cpu().zip(trust.counted_cpu)?;
     if share(missing, counted) < 0.05
         || missing < 10_000
-        || trust.samples == 0
         || facts.loss.samples > 0
         || !facts.warnings.is_empty()
     {
@@ -126,7 +130,7 @@ fn unsampled(facts: &Facts, trust: &Trust) -> Option<String> {
     let is_user_only = facts.recordings().any(|it| !it.kernel);
     let why = match trust.system_cpu {
         _ if facts.recordings().any(|it| it.sampler == "signal") => {
-            "signals miss each thread's last few milliseconds, and programs that are static or lose LD_PRELOAD"
+            "signals miss each thread's last few milliseconds, and programs that cannot load the sampler or reach the recorder"
         }
         Some(system) if is_user_only && system >= missing / 2 => {
             "it was in the kernel, which this user may not sample; see `syscap doctor`"

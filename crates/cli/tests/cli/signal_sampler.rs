@@ -129,12 +129,17 @@ fn programs_that_trip_up_profilers_run_unharmed() {
         sandbox.run(&format!("syscap record -q {SIGNAL} ./hazards profiler 200")),
         "unharmed\n"
     );
-    assert_has(&sandbox.run("syscap report"), "hazards was not sampled: it handles SIGPROF itself");
+    sandbox.folded("").assert_mostly("spin");
     assert_eq!(
-        sandbox
-            .try_run(&format!("syscap record -q {SIGNAL} sh -c 'kill -PROF $$; sleep 5'"))
-            .status,
-        128 + 27
+        sandbox.run(&format!("syscap record -q {SIGNAL} ./hazards greedy 200")),
+        "unharmed\n"
+    );
+    assert_has(&sandbox.run("syscap report"), "sampling of hazards stopped: it handles");
+    sandbox.build_as("checked", "chain.c", "-fsanitize=address");
+    sandbox.record(&format!("{SIGNAL} ./checked 400")).assert_mostly("main;a;b;spin");
+    assert_eq!(
+        sandbox.try_run(&format!("syscap record -q {SIGNAL} sh -c 'kill -59 $$; sleep 5'")).status,
+        128 + 59
     );
 }
 

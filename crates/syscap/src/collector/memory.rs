@@ -10,7 +10,7 @@ pub fn page_size() -> usize {
 /// Pages that are unmapped when this is dropped.
 pub struct Mapping {
     start: NonNull<u8>,
-    len: usize,
+    pub len: usize,
 }
 
 impl Mapping {

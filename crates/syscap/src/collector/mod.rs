@@ -5,8 +5,6 @@
 
 mod address;
 mod link;
-#[cfg(target_arch = "x86_64")]
-mod maps;
 mod memory;
 mod process;
 mod ring;

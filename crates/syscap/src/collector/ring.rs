@@ -33,6 +33,15 @@ impl Ring {
         unsafe { &*self.mapping.start().cast() }
     }
 
+    /// The child of a `fork` must then never touch it.
+    #[cfg(all(target_arch = "x86_64", target_env = "gnu"))]
+    pub fn keep_from_children(&self) {
+        // SAFETY: the pages are this ring's own.
+        unsafe {
+            libc::madvise(self.mapping.start().cast(), self.mapping.len, libc::MADV_DONTFORK)
+        };
+    }
+
     /// Lets `write` fill up to `most` bytes, and sends as many as it returns. False if there is no room.
     #[inline(always)]
     pub fn send(&mut self, most: usize, write: impl FnOnce(&mut [u8]) -> Option<usize>) -> bool {

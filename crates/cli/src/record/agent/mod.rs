@@ -33,19 +33,11 @@ impl Agent {
 
 impl Source for Agent {
     fn prepare(&mut self, command: &mut Command) -> Result<()> {
-        const PRELOAD: &str = "LD_PRELOAD";
-        let given =
-            command.get_envs().find(|(name, _)| *name == PRELOAD).and_then(|(_, value)| value);
-        // The user's own come first, as sanitizers insist.
-        let mut list =
-            given.map(OsString::from).or_else(|| std::env::var_os(PRELOAD)).unwrap_or_default();
-        if !list.is_empty() {
-            list.push(":");
-        }
-        list.push(&self.library);
-        command
-            .env(PRELOAD, list)
-            .env(OsStr::from_bytes(PERIOD.to_bytes()), self.period.to_string());
+        // The user's own come first, as sanitizers insist. AddressSanitizer also objects to any
+        // preloaded library before the one that a program is linked with.
+        append_to_list(command, "LD_PRELOAD", self.library.as_os_str());
+        append_to_list(command, "ASAN_OPTIONS", "verify_asan_link_order=0".as_ref());
+        command.env(OsStr::from_bytes(PERIOD.to_bytes()), self.period.to_string());
         Ok(())
     }
 
@@ -55,4 +47,15 @@ impl Source for Agent {
         });
         unreached.into_iter().try_for_each(|warning| recording.warn(warning))
     }
+}
+
+fn append_to_list(command: &mut Command, variable: &str, item: &OsStr) {
+    let given = command.get_envs().find(|(name, _)| *name == variable).and_then(|(_, value)| value);
+    let mut list =
+        given.map(OsString::from).or_else(|| std::env::var_os(variable)).unwrap_or_default();
+    if !list.is_empty() {
+        list.push(":");
+    }
+    list.push(item);
+    command.env(variable, list);
 }

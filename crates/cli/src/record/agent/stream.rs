@@ -53,9 +53,15 @@ impl Stream {
                     recording.sample(stamp, self.tid, stack)?;
                 }
             }
-            Body::Map { start, end, offset, inode, path, .. } if path.as_bytes().len() <= 4096 => {
-                let (file, path) =
-                    (FileId::Inode { device: (0, 0), inode }, path.as_bytes().to_vec());
+            Body::Map { start, end, offset, inode, path, build_id, .. }
+                if path.as_bytes().len() <= 4096 =>
+            {
+                let by_id =
+                    build_id.filter(|id| id.len() <= 128).map(|id| FileId::BuildId(id.into()));
+                let (file, path) = (
+                    by_id.unwrap_or(FileId::Inode { device: (0, 0), inode }),
+                    path.as_bytes().to_vec(),
+                );
                 let map = MapRecord { addresses: start..end, offset, file, path };
                 recording.processes.map_for_thread(&mut recording.writer, stamp, &map)?;
             }
@@ -93,15 +99,21 @@ impl Stream {
                     )?;
                 }
                 if kind == note::EXEC {
-                    processes
-                        .expect(self.pid, arguments.iter().map(|word| word.to_vec()).collect());
+                    if !arguments.is_empty() {
+                        processes
+                            .expect(self.pid, arguments.iter().map(|word| word.to_vec()).collect());
+                    }
                     processes.exec(writer, stamp, string(name))?;
                     processes.reach(self.pid);
                 }
             }
             [&[note::THREAD], name] => processes.rename(writer, stamp, self.tid, string(name))?,
             [&[note::STOPPED], name, reason] => {
-                recording.warn(format!("{} was not sampled: {}", string(name), string(reason)))?;
+                recording.warn(format!(
+                    "sampling of {} stopped: {}",
+                    string(name),
+                    string(reason)
+                ))?;
             }
             _ => return Ok(false),
         }

@@ -12,9 +12,10 @@ use std::sync::OnceLock;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicUsize};
 
-use libc::{SIG_DFL, SIG_IGN, SIGPROF, sighandler_t};
+use libc::{SIG_DFL, SIG_IGN, sighandler_t};
 use slot::Slot;
 use stream::Stream;
+pub use syscap_rt::agent::SIGNAL;
 use syscap_rt::agent::{PERIOD, note};
 
 use syscap_rt::unwind::Registers;
@@ -40,14 +41,19 @@ static PROGRAMS_ACTION: AtomicUsize = AtomicUsize::new(SIG_DFL);
 /// The process that the timers are in. The child of a `vfork` shares all this memory, and has none.
 static PID: AtomicI32 = AtomicI32::new(0);
 
-/// Whether SIGPROF is the sampler's in this process.
+/// Whether the timers' signal is the sampler's in this process.
 pub fn is_running() -> bool {
     // SAFETY: `getpid` cannot fail.
     IS_RUNNING.load(SeqCst) && PID.load(SeqCst) == unsafe { libc::getpid() }
 }
 
-/// Starts sampling the calling thread, if a recorder asks for that in the environment.
+/// Starts sampling the calling thread, if a recorder asks for that in the environment. Only the
+/// first call counts.
 pub fn start<'a>(arguments: impl Iterator<Item = &'a [u8]>, sigaction: Sigaction) {
+    static HAS_STARTED: AtomicBool = AtomicBool::new(false);
+    if HAS_STARTED.swap(true, SeqCst) {
+        return;
+    }
     unnoticed(|| {
         let Some(settings) = read_settings(sigaction).map(|read| SETTINGS.get_or_init(|| read))
         else {
@@ -75,12 +81,16 @@ pub fn start<'a>(arguments: impl Iterator<Item = &'a [u8]>, sigaction: Sigaction
     });
 }
 
-const OWN_HANDLER: &str = "it handles SIGPROF itself, as Go programs and other profilers do";
+const OWN_HANDLER: &str = "it handles the sampler's signal itself, as Go programs do";
 
 fn read_settings(sigaction: Sigaction) -> Option<Settings> {
     extern "C" fn at_thread_exit(slot: *mut c_void) {
-        // SAFETY: the key's value is a slot, and slots are never freed.
-        unsafe { &*slot.cast::<Slot>() }.release();
+        // SAFETY: the key's value is a slot, and slots are never freed; `getpid` cannot fail.
+        let (slot, pid) = unsafe { (&*slot.cast::<Slot>(), libc::getpid()) };
+        // After a bare `clone`, which runs no fork handler, it is the parent's.
+        if pid == PID.load(SeqCst) {
+            slot.release();
+        }
     }
     let period =
         str::from_utf8(variable(PERIOD)?).ok()?.parse().ok().filter(|&period| period > 0)?;
@@ -123,12 +133,12 @@ extern "C" fn after_fork() {
     });
 }
 
-/// The action that the program believes SIGPROF has, `SIG_DFL` or `SIG_IGN`, before `new` replaces it.
+/// The action that the program believes the timers' signal has, `SIG_DFL` or `SIG_IGN`, before `new` replaces it.
 pub fn programs_action(new: Option<sighandler_t>) -> sighandler_t {
     new.map_or_else(|| PROGRAMS_ACTION.load(SeqCst), |new| PROGRAMS_ACTION.swap(new, SeqCst))
 }
 
-/// Stops for good in this process, and leaves SIGPROF as the program believes it is.
+/// Stops for good in this process, and leaves the timers' signal as the program believes it is.
 pub fn give_way() {
     if !IS_RUNNING.swap(false, SeqCst) {
         return;
@@ -143,7 +153,7 @@ pub fn give_way() {
     });
 }
 
-/// Returns the handler that SIGPROF had.
+/// Returns the handler that the timers' signal had.
 fn set_action(handler: Option<sighandler_t>) -> sighandler_t {
     let Some(settings) = SETTINGS.get() else { return SIG_DFL };
     // SAFETY: zeros are a valid action, and the one handler given has the signature of SA_SIGINFO.
@@ -151,13 +161,14 @@ fn set_action(handler: Option<sighandler_t>) -> sighandler_t {
         let (mut new, mut old): (libc::sigaction, libc::sigaction) = std::mem::zeroed();
         new.sa_sigaction = handler.unwrap_or(SIG_DFL);
         if ![SIG_DFL, SIG_IGN].contains(&new.sa_sigaction) {
-            new.sa_flags = libc::SA_SIGINFO | libc::SA_RESTART | libc::SA_ONSTACK;
+            // Not SA_ONSTACK: a program's alternate stack may be too small, or long since freed.
+            new.sa_flags = libc::SA_SIGINFO | libc::SA_RESTART;
             // No other handler may run on the slot's stack, or jump out of this one. The set is
             // filled by hand, to include the signal by which glibc cancels a thread.
             (&raw mut new.sa_mask).write_bytes(0xFF, 1);
         }
         (settings.sigaction)(
-            SIGPROF,
+            SIGNAL,
             handler.map_or(std::ptr::null(), |_| &raw const new),
             &mut old,
         );
@@ -177,7 +188,7 @@ extern "C" fn on_signal(_: c_int, info: *mut libc::siginfo_t, context: *mut c_vo
         None if programs_action(None) == SIG_DFL => {
             set_action(Some(SIG_DFL));
             // SAFETY: it is delivered, and ends the process, when this handler returns.
-            unsafe { libc::raise(SIGPROF) };
+            unsafe { libc::raise(SIGNAL) };
         }
         None => {}
     }

@@ -79,7 +79,7 @@ impl Slot {
     }
 
     /// Called in the child of a `fork`. Another thread may have been half way through changing the
-    /// stream, so that is replaced without a look; its mappings stay until the child execs or ends.
+    /// stream, and its ring is not mapped here, so it is replaced without a look.
     pub fn disown(&self) {
         self.timer.forget();
         // SAFETY: the child has one thread, and no timer.

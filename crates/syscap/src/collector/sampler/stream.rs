@@ -5,15 +5,16 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use syscap_rt::agent::{self, note};
 use syscap_rt::event::{self, Origin};
-use syscap_rt::ring::{Header, body_size};
+use syscap_rt::ring::Header;
 use syscap_rt::unwind::{AddressSpace, Registers};
 
-use crate::collector::maps::mapping_around;
 use crate::collector::ring::Ring;
-use crate::collector::stack::{Caller, LoadedCode, Walker};
+use crate::collector::stack::{Caller, LoadedCode, Segment, Walker};
 use crate::collector::{link, now};
 
 const DEEPEST_STACK: usize = 2048;
+/// Several seconds of usual stacks. Each thread takes twice this of address space.
+const RING: u32 = 256 << 10;
 const LONGEST_NOTE: usize = 60_000;
 const LONGEST_PATH: usize = 4096;
 /// After a ring could not be made, so many periods pass before the next try.
@@ -106,19 +107,21 @@ impl Stream {
                 last = known.clone();
                 return true;
             }
-            // Where `/proc` cannot tell, the page stands for the mapping, so that it is asked only once.
-            last = address & !0xFFF..(address | 0xFFF).saturating_add(1);
-            let is_sent = self.send(agent::MAP + LONGEST_PATH + 8, time, |room, origin| {
-                let found =
-                    mapping_around(address, &mut room[agent::MAP..agent::MAP + LONGEST_PATH])?;
-                last = found.addresses;
-                Some(agent::map(
-                    room,
-                    origin,
-                    [last.start, last.end, found.offset, found.inode],
-                    found.path_len,
-                ))
-            });
+            // Generated code is in no file, and has no name.
+            let Some(segment) = code.segment(address) else { return true };
+            last = segment.addresses.clone();
+            let is_sent =
+                self.send(agent::MAP + LONGEST_PATH + agent::BUILD_ID, time, |room, origin| {
+                    let (len, inode) =
+                        locate(&segment, &mut room[agent::MAP..agent::MAP + LONGEST_PATH]);
+                    Some(agent::map(
+                        room,
+                        origin,
+                        [last.start, last.end, segment.offset, inode],
+                        len,
+                        segment.build_id,
+                    ))
+                });
             if is_sent {
                 let replaced = self
                     .named
@@ -163,11 +166,41 @@ impl Stream {
 
             // SAFETY: neither call can fail.
             let (pid, tid) = unsafe { (libc::getpid(), libc::syscall(libc::SYS_gettid) as i32) };
-            let ring = link::offer(tid, body_size(usize::MAX), Header::SAMPLER).ok()?;
+            let ring = link::offer(tid, RING, Header::SAMPLER).ok()?;
             ring.header().dropped.store(lost, Relaxed);
+            ring.keep_from_children();
             self.ring = Some((ring, Origin { time: 0, pid, tid }));
         }
         self.ring.as_mut()
+    }
+}
+
+/// Writes the whole path of a segment's file, and returns its length and the file's inode. It opens
+/// nothing, since a descriptor could take a number that another thread counts on.
+fn locate(segment: &Segment<'_>, path: &mut [u8]) -> (usize, u64) {
+    let (place, room) = (path.as_mut_ptr(), path.len() / 2);
+    // SAFETY: each call writes at most `room` bytes, or the structure that it is given.
+    unsafe {
+        let (file, name, len) = match segment.name.to_bytes() {
+            b"" => (
+                c"/proc/self/exe",
+                &b""[..],
+                libc::readlink(c"/proc/self/exe".as_ptr(), place.cast(), room),
+            ),
+            name if name.starts_with(b"linux-vdso.") => (c"", &b"[vdso]"[..], 0),
+            name @ [b'/', ..] => (segment.name, name, 0),
+            name => {
+                // Its length includes a NUL, which gives way to the separator.
+                let len = libc::syscall(libc::SYS_getcwd, place, room).max(1) as usize;
+                path[len - 1] = b'/';
+                (segment.name, name.strip_prefix(b"./").unwrap_or(name), len as isize)
+            }
+        };
+        let (len, name) = (len.max(0) as usize, event::cut(name, room));
+        event::put(path, len, name);
+        let mut stat: libc::stat = std::mem::zeroed();
+        libc::stat(file.as_ptr(), &mut stat);
+        (len + name.len(), stat.st_ino)
     }
 }
 

@@ -3,6 +3,8 @@
 use std::ffi::c_void;
 use std::sync::atomic::{AtomicI32, Ordering::SeqCst};
 
+use super::SIGNAL;
+
 const NONE: i32 = -1;
 
 /// The kernel's id. These are the bare system calls, since the C library's may allocate.
@@ -15,21 +17,15 @@ impl Timer {
 
     /// Makes it for the calling thread, whose signals will carry `value`.
     pub fn create(&self, value: *const c_void) {
-        let (mut id, only_sigprof) = (NONE, 1u64 << (libc::SIGPROF - 1));
+        let (mut id, only_ours) = (NONE, 1u64 << (SIGNAL - 1));
         // SAFETY: zeros are a valid event, and each pointer is valid for its call.
         unsafe {
             let mut event: libc::sigevent = std::mem::zeroed();
-            (event.sigev_notify, event.sigev_signo) = (libc::SIGEV_THREAD_ID, libc::SIGPROF);
+            (event.sigev_notify, event.sigev_signo) = (libc::SIGEV_THREAD_ID, SIGNAL);
             event.sigev_notify_thread_id = libc::syscall(libc::SYS_gettid) as i32;
             event.sigev_value.sival_ptr = value.cast_mut();
             libc::syscall(libc::SYS_timer_create, libc::CLOCK_THREAD_CPUTIME_ID, &event, &mut id);
-            libc::syscall(
-                libc::SYS_rt_sigprocmask,
-                libc::SIG_UNBLOCK,
-                &only_sigprof,
-                0usize,
-                8usize,
-            );
+            libc::syscall(libc::SYS_rt_sigprocmask, libc::SIG_UNBLOCK, &only_ours, 0usize, 8usize);
         }
         self.0.store(id, SeqCst);
     }

@@ -26,25 +26,7 @@ impl Object {
         let mix = |hash: u64, word: u64| {
             (hash ^ word).wrapping_mul(0x9E37_79B9_7F4A_7C15).rotate_left(32)
         };
-        let name = if self.name == 0 { c"".as_ptr() } else { self.name as *const _ };
-        // SAFETY: the loader keeps the name for as long as the object.
-        let name = unsafe { CStr::from_ptr(name) };
-        // The notes hold the build id, and linkers put them in the first page.
-        let notes = self
-            .program_headers()
-            .unwrap_or_default()
-            .iter()
-            .filter(|it| it.p_type == libc::PT_NOTE);
-        let notes =
-            notes.filter(|it| it.p_offset.saturating_add(it.p_filesz) <= 4096).map(|note| {
-                // SAFETY: it lies within the first page.
-                unsafe {
-                    std::slice::from_raw_parts(
-                        (self.start + note.p_offset) as *const u8,
-                        note.p_filesz as usize,
-                    )
-                }
-            });
+        let (notes, name) = (self.notes(), self.name());
         let hash =
             notes.chain([name.to_bytes()]).fold(mix(self.tables, self.end), |hash, bytes| {
                 let (words, rest) = bytes.as_chunks();
@@ -53,6 +35,50 @@ impl Object {
             });
         hash as u32 | 1
     }
+    fn name(&self) -> &'static CStr {
+        let name = if self.name == 0 { c"".as_ptr() } else { self.name as *const _ };
+        // SAFETY: the loader keeps the name for as long as the object.
+        unsafe { CStr::from_ptr(name) }
+    }
+
+    /// They hold the build id, and linkers put them in the first page.
+    fn notes(&self) -> impl Iterator<Item = &'static [u8]> {
+        let notes = self
+            .program_headers()
+            .unwrap_or_default()
+            .iter()
+            .filter(|it| it.p_type == libc::PT_NOTE);
+        notes.filter(|it| it.p_offset.saturating_add(it.p_filesz) <= 4096).map(|note| {
+            let start = (self.start + note.p_offset) as *const u8;
+            // SAFETY: it lies within the first page.
+            unsafe { std::slice::from_raw_parts(start, note.p_filesz as usize) }
+        })
+    }
+
+    fn build_id(&self) -> Option<&'static [u8]> {
+        // A note is the sizes of its owner and its value, its kind, and then those two.
+        const KIND_AND_OWNER: &[u8] = b"\x03\0\0\0GNU\0";
+        self.notes().find_map(|notes| {
+            let at =
+                (8..notes.len()).step_by(4).find(|&at| notes[at..].starts_with(KIND_AND_OWNER))?;
+            notes[at + KIND_AND_OWNER.len()..].get(..notes[at - 4].into())
+        })
+    }
+
+    /// The addresses and the file offset of the readable code around `address`.
+    fn segment(&self, address: u64) -> Option<(Range<u64>, u64)> {
+        let mut segments =
+            self.program_headers()?.iter().filter(|it| it.p_type == libc::PT_LOAD).peekable();
+        let bias = self.start.wrapping_sub(segments.peek()?.p_vaddr & !0xFFF);
+        let code =
+            segments.filter(|it| it.p_flags & libc::PF_R != 0 && it.p_flags & libc::PF_X != 0);
+        let mut placed = code.map(|segment| {
+            let start = bias.wrapping_add(segment.p_vaddr);
+            (start..start.saturating_add(segment.p_filesz), segment.p_offset)
+        });
+        placed.find(|(addresses, _)| addresses.contains(&address))
+    }
+
     fn header(&self) -> Option<&'static libc::Elf64_Ehdr> {
         // SAFETY: an object's first page is mapped, and any bytes suit the type.
         let header: &libc::Elf64_Ehdr =
@@ -85,7 +111,21 @@ pub struct LoadedCode {
     fingerprint: Cell<u32>,
 }
 
+/// Part of a loaded file.
+pub struct Segment<'a> {
+    pub addresses: Range<u64>,
+    pub offset: u64,
+    /// As it was given to the loader. Empty for the executable.
+    pub name: &'a CStr,
+    pub build_id: Option<&'a [u8]>,
+}
+
 impl LoadedCode {
+    pub fn segment(&self, address: u64) -> Option<Segment<'_>> {
+        let object = self.object(address)?;
+        let (addresses, offset) = object.segment(address)?;
+        Some(Segment { addresses, offset, name: object.name(), build_id: object.build_id() })
+    }
     #[inline]
     fn object(&self, address: u64) -> Option<Object> {
         if !(self.last.get().start..self.last.get().end).contains(&address) {
@@ -134,18 +174,8 @@ impl AddressSpace for LoadedCode {
 
     /// An object may have holes, so only what its program headers call readable code is read.
     fn code(&self, range: Range<u64>) -> Option<&[u8]> {
-        let object = self.object(range.start)?;
-        let mut segments =
-            object.program_headers()?.iter().filter(|it| it.p_type == libc::PT_LOAD).peekable();
-        let bias = object.start.wrapping_sub(segments.peek()?.p_vaddr & !0xFFF);
-        let is_around = |segment: &libc::Elf64_Phdr| {
-            let start = bias.wrapping_add(segment.p_vaddr);
-            segment.p_flags & libc::PF_R != 0
-                && segment.p_flags & libc::PF_X != 0
-                && start <= range.start
-                && range.end <= start.saturating_add(segment.p_filesz)
-        };
-        let len = range.end.checked_sub(range.start).filter(|_| segments.any(is_around))?;
+        let (segment, _) = self.object(range.start)?.segment(range.start)?;
+        let len = range.end.checked_sub(range.start).filter(|_| range.end <= segment.end)?;
         // SAFETY: the loader has mapped that segment for reading.
         Some(unsafe { std::slice::from_raw_parts(range.start as *const u8, len as usize) })
     }

@@ -1,15 +1,15 @@
 //! Walks the calling thread's own stack.
 
+mod bounds;
 mod loaded;
 
 use std::arch::asm;
-use std::ops::Range;
 
-pub use loaded::{LoadedCode, is_signal_safe};
+use bounds::HomeStack;
+pub use loaded::{LoadedCode, Segment, is_signal_safe};
 use syscap_rt::event::TRUNCATED;
-use syscap_rt::unwind::{End, Memory, Registers, Unwinder};
+use syscap_rt::unwind::{End, Registers, Unwinder};
 
-use super::maps::mapping_around;
 use super::memory::Mapping;
 use super::process::unnoticed;
 
@@ -57,14 +57,12 @@ impl Caller {
 pub struct Walker {
     /// Holds a [`ThreadUnwinder`].
     unwinder: Option<Mapping>,
-    /// The mappings that the thread's stack pointer has been in, latest first. Coroutines and signal
-    /// handlers have their own.
-    stacks: [Range<u64>; 8],
+    home: HomeStack,
 }
 
 impl Walker {
     pub const fn new() -> Self {
-        Self { unwinder: None, stacks: [const { 0..0 }; 8] }
+        Self { unwinder: None, home: HomeStack::new() }
     }
 
     /// Fills `room` with addresses, leaf first, and returns their number.
@@ -75,7 +73,7 @@ impl Walker {
     }
 
     pub fn walk_into(&mut self, caller: &Caller, addresses: &mut [u64], marks_cuts: bool) -> usize {
-        let stack = OwnStack(caller.registers.sp()..self.stack_end(caller.registers.sp()));
+        let stack = self.home.above(caller.registers.sp());
         let (Some(unwinder), Some(limit)) = (self.unwinder(), addresses.len().checked_sub(1))
         else {
             return 0;
@@ -100,16 +98,6 @@ impl Walker {
         len
     }
 
-    fn stack_end(&mut self, sp: u64) -> u64 {
-        let known = self.stacks.iter().find(|stack| stack.contains(&sp)).map(|stack| stack.end);
-        known.unwrap_or_else(|| {
-            self.stacks.rotate_right(1);
-            self.stacks[0] = unnoticed(|| mapping_around(sp, &mut []))
-                .map_or(sp..sp + 1, |found| found.addresses);
-            self.stacks[0].end
-        })
-    }
-
     fn unwinder(&mut self) -> Option<&mut ThreadUnwinder> {
         if self.unwinder.is_none() {
             self.unwinder = unnoticed(new_unwinder);
@@ -127,16 +115,4 @@ fn new_unwinder() -> Option<Mapping> {
     // SAFETY: the mapping is large enough and aligned to a page.
     unsafe { ThreadUnwinder::init(mapping.start().cast()) };
     Some(mapping)
-}
-
-/// From the caller's stack pointer to the end of its mapping.
-struct OwnStack(Range<u64>);
-
-impl Memory for OwnStack {
-    #[inline]
-    fn word(&self, address: u64) -> Option<u64> {
-        let is_inside = self.0.contains(&address) && self.0.end - address >= 8;
-        // SAFETY: the thread is running on this mapping, so it is there.
-        is_inside.then(|| unsafe { (address as *const u64).read_unaligned() })
-    }
 }

@@ -1,0 +1,117 @@
+//! Which stack memory may be read. Unwind tables and guesses can lead anywhere, and a fault would
+//! end the program.
+
+use std::cell::Cell;
+use std::ops::Range;
+
+use syscap_rt::unwind::Memory;
+
+use crate::collector::process::unnoticed;
+
+const PAGE: u64 = 4096;
+/// A stack is not followed further than this.
+const LARGEST_STACK: u64 = 256 << 20;
+
+/// The stack that a thread was started on. It stays mapped while the thread lives, so each page is
+/// tried only once. A coroutine's may be gone by the next walk, and is tried each time.
+pub struct HomeStack {
+    /// From the deepest page that was used up to the top. Empty at first.
+    known: Range<u64>,
+    /// An unreadable page below it; all that lies below that is another stack.
+    floor: u64,
+}
+
+impl HomeStack {
+    pub const fn new() -> Self {
+        Self { known: 0..0, floor: 0 }
+    }
+
+    /// The memory from `sp` up, for one walk on the calling thread.
+    pub fn above(&mut self, sp: u64) -> Readable {
+        if self.known.end == 0 {
+            self.known = unnoticed(|| top()..top());
+        }
+        if (self.floor..self.known.start).contains(&sp) && self.known.start - sp < LARGEST_STACK {
+            match first_unreadable(sp..self.known.start) {
+                Some(hole) => self.floor = hole + 1,
+                None => self.known.start = sp & !(PAGE - 1),
+            }
+        }
+        Readable {
+            start: sp,
+            end: Cell::new(if self.known.contains(&sp) { self.known.end } else { sp }),
+        }
+    }
+}
+
+/// Above all frames: the kernel puts the program's name there, and the C library a thread's record.
+fn top() -> u64 {
+    // SAFETY: none of these can fail.
+    unsafe {
+        let is_first_thread = libc::syscall(libc::SYS_gettid) == libc::getpid().into();
+        if is_first_thread { libc::getauxval(libc::AT_EXECFN) } else { libc::pthread_self() as u64 }
+    }
+}
+
+/// Asks the kernel, which reads the set that it is given before it looks at the bad request.
+#[cold]
+fn first_unreadable(range: Range<u64>) -> Option<u64> {
+    let is_unreadable = |&page: &u64| {
+        // SAFETY: the request is not valid, so it changes nothing.
+        unsafe { libc::syscall(libc::SYS_rt_sigprocmask, -1, page, 0usize, 8usize) };
+        std::io::Error::last_os_error().raw_os_error() != Some(libc::EINVAL)
+    };
+    unnoticed(|| (range.start & !(PAGE - 1)..range.end).step_by(PAGE as usize).find(is_unreadable))
+}
+
+/// Memory that is known to be there, and that grows upwards as long as it proves to be.
+pub struct Readable {
+    start: u64,
+    end: Cell<u64>,
+}
+
+impl Memory for Readable {
+    #[inline]
+    fn word(&self, address: u64) -> Option<u64> {
+        // Further than one frame can reach.
+        const LONGEST_STEP: u64 = 8 << 20;
+        let end = address.checked_add(8).filter(|_| address >= self.start)?;
+        if end > self.end.get() {
+            if end - self.end.get() > LONGEST_STEP
+                || first_unreadable(self.end.get()..end).is_some()
+            {
+                return None;
+            }
+            self.end.set(end.next_multiple_of(PAGE));
+        }
+        // SAFETY: it is on the thread's own stack, or adjoins the one in use and has just been read.
+        Some(unsafe { (address as *const u64).read_unaligned() })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::collector::memory::Mapping;
+
+    #[test]
+    fn another_stack_is_read_only_as_far_as_it_is_mapped_now() {
+        let (mut home, local) = (HomeStack::new(), std::hint::black_box(77u64));
+        let here = (&raw const local).addr() as u64;
+        assert_eq!(home.above(here).word(here), Some(77));
+        assert!(home.known.contains(&here));
+
+        let other = Mapping::anonymous(3 * PAGE as usize, libc::PROT_READ).unwrap();
+        let (sp, last_page) =
+            (other.start().addr() as u64, other.start().wrapping_add(2 * PAGE as usize));
+        // SAFETY: the page is the mapping's own.
+        let protect =
+            |protection| unsafe { libc::mprotect(last_page.cast(), PAGE as usize, protection) };
+        protect(libc::PROT_NONE);
+        assert_eq!([PAGE, 2 * PAGE - 4].map(|at| home.above(sp).word(sp + at)), [Some(0), None]);
+        protect(libc::PROT_READ);
+        assert_eq!(home.above(sp).word(sp + 2 * PAGE), Some(0));
+        protect(libc::PROT_NONE);
+        assert_eq!(home.above(sp).word(sp + 2 * PAGE), None);
+    }
+}
