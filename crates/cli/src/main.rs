@@ -10,6 +10,7 @@ mod address_map;
 mod capture;
 mod commands;
 mod export;
+mod import;
 mod profile;
 mod record;
 mod report;

@@ -34,6 +34,8 @@ pub struct Recording {
     pub boot_id: String,
     /// The inode of the PID namespace that numbered the processes.
     pub pid_namespace: u64,
+    /// Whether it was converted from a file that does not count its losses or mark its cut stacks.
+    pub is_imported: bool,
     /// Where the recorder had to settle for less, for the user.
     pub notes: Vec<String>,
 }

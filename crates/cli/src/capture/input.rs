@@ -1,5 +1,6 @@
 //! Opens a capture for reading, by its content and not its name.
 
+use std::cell::RefCell;
 use std::fs::File;
 use std::io::{self, BufReader, IsTerminal, Read, Seek};
 use std::os::fd::AsFd;
@@ -17,6 +18,8 @@ pub struct Input {
     /// What to call it in messages.
     pub name: String,
     file: File,
+    /// What was read from the file to learn its format. A pipe cannot give it again.
+    peeked: RefCell<Vec<u8>>,
 }
 
 impl Input {
@@ -40,7 +43,7 @@ impl Input {
     }
 
     pub fn from_file(file: File, name: String) -> Self {
-        Self { name, file }
+        Self { name, file, peeked: RefCell::default() }
     }
 
     pub fn reader(&self) -> Result<Reader<Box<dyn Read + '_>>> {
@@ -64,8 +67,8 @@ impl Input {
                     damage = Some(found.to_string());
                 }
                 drop(reader);
-                file.rewind()?;
             }
+            file.rewind()?;
             Ok((Reader::new(file)?, damage))
         };
         open().map_err(|error: anyhow::Error| error.context(self.cannot_read()))
@@ -75,8 +78,28 @@ impl Input {
         format!("cannot read {}", self.name)
     }
 
-    fn contents(&self) -> Result<Box<dyn Read + '_>> {
-        let mut source: Box<dyn Read> = Box::new(&self.file);
+    /// Whether it starts with `magic`, once it is decompressed.
+    pub fn starts_with(&self, magic: &[u8]) -> Result<bool> {
+        let (mut raw, mut start) = (self.peeked.take(), Vec::new());
+        let mut peek = || {
+            let source = io::Cursor::new(raw.clone()).chain(Tee(&self.file, &mut raw));
+            // Reading goes over this again, and then reports any damage.
+            let _ = Self::decompressed(Box::new(source))?
+                .take(magic.len() as u64)
+                .read_to_end(&mut start);
+            anyhow::Ok(())
+        };
+        peek().with_context(|| self.cannot_read())?;
+        self.peeked.replace(raw);
+        Ok(start == magic)
+    }
+
+    /// Its bytes, decompressed. They can be read once.
+    pub fn contents(&self) -> Result<Box<dyn Read + '_>> {
+        Self::decompressed(Box::new(io::Cursor::new(self.peeked.take()).chain(&self.file)))
+    }
+
+    fn decompressed<'a>(mut source: Box<dyn Read + 'a>) -> Result<Box<dyn Read + 'a>> {
         for _ in 0..=MAX_LAYERS {
             let mut start = Vec::new();
             (&mut source).take(8).read_to_end(&mut start)?;
@@ -104,12 +127,12 @@ fn other_format(start: &[u8]) -> Option<&'static str> {
 }
 
 /// Copies what is read through it.
-struct Tee<'a, R>(R, &'a File);
+struct Tee<R, W>(R, W);
 
-impl<R: Read> Read for Tee<'_, R> {
+impl<R: Read, W: io::Write> Read for Tee<R, W> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let len = self.0.read(buffer)?;
-        io::Write::write_all(&mut self.1, &buffer[..len])?;
+        self.1.write_all(&buffer[..len])?;
         Ok(len)
     }
 }

@@ -1,13 +1,12 @@
 //! `syscap dump`
 
-use std::path::PathBuf;
-
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use syscap_format::{Body, Bus, CounterValue, Frame, Stack};
 
-use super::{DEFAULT_CAPTURE, to_stdout, write_json};
-use crate::capture::{self, Input};
+use super::input::InputArgs;
+use super::{to_stdout, write_json};
+use crate::capture;
 use crate::report::counter_json;
 use crate::symbols::hex;
 use crate::text::say;
@@ -15,14 +14,13 @@ use crate::text::say;
 /// Print each frame of a capture as a line of JSON
 #[derive(clap::Args)]
 pub struct Dump {
-    /// The capture, which may be compressed; - is standard input
-    #[arg(default_value = DEFAULT_CAPTURE)]
-    file: PathBuf,
+    #[command(flatten)]
+    input: InputArgs,
 }
 
 impl Dump {
     pub fn run(self) -> Result<()> {
-        let input = Input::open(&self.file)?;
+        let input = self.input.open()?;
         let mut reader = input.reader()?;
         let mut counters = CounterTypes::default();
         to_stdout(|out| {

@@ -36,7 +36,8 @@ impl Export {
         let format =
             format.with_context(|| format!("{name} does not tell a format; give --format"))?;
         let identity = |path: &Path| fs::metadata(path).ok().map(|it| (it.dev(), it.ino()));
-        let is_input = identity(&output).is_some_and(|it| Some(it) == identity(&selection.file));
+        let is_input =
+            identity(&output).is_some_and(|it| Some(it) == identity(&selection.input.file));
         ensure!(!is_input, "{name} is the capture itself; write to another file");
 
         selection.with(|selection| {

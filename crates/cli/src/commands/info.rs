@@ -1,22 +1,20 @@
 //! `syscap info`
 
 use std::io::{self, Write};
-use std::path::PathBuf;
 
 use anyhow::Result;
 use serde_json::{Map, Value, json};
 
-use super::{DEFAULT_CAPTURE, to_stdout, write_json};
-use crate::capture::Input;
+use super::input::InputArgs;
+use super::{to_stdout, write_json};
 use crate::profile::Facts;
 use crate::text::{self, harmless};
 
 /// Show how a capture was recorded and what it holds
 #[derive(clap::Args)]
 pub struct Info {
-    /// The capture, which may be compressed; - is standard input
-    #[arg(default_value = DEFAULT_CAPTURE)]
-    file: PathBuf,
+    #[command(flatten)]
+    input: InputArgs,
 
     /// Print JSON
     #[arg(long)]
@@ -25,7 +23,7 @@ pub struct Info {
 
 impl Info {
     pub fn run(self) -> Result<()> {
-        let facts = Facts::load(&Input::open(&self.file)?)?;
+        let facts = Facts::load(&self.input.open()?)?;
         to_stdout(|out| {
             Ok(if self.json {
                 write_json(out, &to_json(&facts), true)
@@ -46,6 +44,10 @@ fn print(out: &mut dyn Write, facts: &Facts) -> io::Result<()> {
             continue;
         };
         row("Target", &it.target)?;
+        if it.is_imported {
+            row("Recorded", &it.method())?;
+            continue;
+        }
         row("Recorded", &format!("by syscap {} {}", it.recorder, it.method()))?;
         row(
             "Machine",

@@ -4,7 +4,8 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use crate::capture::{self, Input, Output};
+use super::input::ImportArgs;
+use crate::capture::{self, Output};
 use crate::text::say;
 
 /// Join captures into one
@@ -17,12 +18,16 @@ pub struct Merge {
     /// The capture to write; one that is there is kept as OUT.old. A name in .zst or .gz compresses it
     #[arg(short, long, value_name = "OUT")]
     output: PathBuf,
+
+    #[command(flatten)]
+    import: ImportArgs,
 }
 
 impl Merge {
     pub fn run(self) -> Result<()> {
         let (mut output, mut writer) = Output::create(&self.output)?;
-        let notes = capture::merge(self.files.iter().map(|path| Input::open(path)), &mut writer)?;
+        let notes =
+            capture::merge(self.files.iter().map(|path| self.import.open(path)), &mut writer)?;
         notes.iter().for_each(|note| say!("{note}"));
         output.publish(true)
     }

@@ -4,6 +4,7 @@ mod doctor;
 mod dump;
 mod export;
 mod info;
+mod input;
 mod merge;
 mod record;
 mod report;

@@ -1,21 +1,19 @@
 //! The options that all commands that read a profile share.
 
-use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use regex::Regex;
 use syscap_format::Pid;
 
-use super::{DEFAULT_CAPTURE, values};
-use crate::capture::Input;
+use super::input::InputArgs;
+use super::values;
 use crate::profile::{Filter, Metric, Profile, Selection, ThreadFilter};
 
 #[derive(clap::Args)]
 pub struct SelectionArgs {
-    /// The capture, which may be compressed; - is standard input
-    #[arg(default_value = DEFAULT_CAPTURE)]
-    pub file: PathBuf,
+    #[command(flatten)]
+    pub input: InputArgs,
 
     /// What to measure
     #[arg(long, value_enum, default_value_t = Metric::Cpu)]
@@ -57,14 +55,14 @@ pub struct SelectionArgs {
 impl SelectionArgs {
     /// Loads the profile, and shows `view` what was asked for.
     pub fn with(self, view: impl FnOnce(&Selection<'_>) -> Result<()>) -> Result<()> {
-        let Self { file, metric, pid, thread, from, to, during, slower_than, focus, hide } = self;
+        let Self { input, metric, pid, thread, from, to, during, slower_than, focus, hide } = self;
         ensure!(
             from.zip(to).is_none_or(|(from, to)| from < to),
             "--from must be earlier than --to"
         );
         let filter =
             Filter { pids: pid, threads: thread, from, to, during, slower_than, focus, hide };
-        let profile = Profile::load(&Input::open(&file)?)?;
+        let profile = Profile::load(&input.open()?)?;
         let shown = view(&Selection::new(&profile, metric, &filter));
         // The process is about to end, which frees it faster.
         std::mem::forget(profile);

@@ -76,6 +76,7 @@ impl Facts {
     /// Whether every writer counted its losses and marked its cut stacks.
     pub fn is_accounted(&self) -> bool {
         self.recordings().next().is_some()
+            && self.recordings().all(|it| !it.is_imported)
             && self.parts.iter().all(|part| part.recording.is_some() || part.samples == 0)
     }
 

@@ -101,6 +101,20 @@ impl Binary {
         Some(address.wrapping_add(offset - bytes.start))
     }
 
+    /// The offset, the address and the size in the file of each loaded segment.
+    pub fn segments(&self) -> impl Iterator<Item = (u64, u64, u64)> {
+        self.segments
+            .iter()
+            .map(|(bytes, address)| (bytes.start, *address, bytes.end - bytes.start))
+    }
+
+    /// Whether the code at `offset` in the file is what a signal handler returns to.
+    pub fn is_signal_frame(&self, offset: u64) -> bool {
+        self.address_of(offset)
+            .and_then(|address| self.unwind_entry(address))
+            .is_some_and(|entry| entry.is_signal_frame())
+    }
+
     /// The `len` bytes at `offset` in the file.
     pub fn bytes_at(&self, offset: u64, len: u64) -> Option<&[u8]> {
         self.image.bytes().get(offset as usize..)?.get(..len as usize)

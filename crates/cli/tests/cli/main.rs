@@ -7,6 +7,7 @@ mod cpu;
 mod ending;
 mod events;
 mod folded;
+mod foundationdb;
 mod inputs;
 mod limits;
 mod made_up;
