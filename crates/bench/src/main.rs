@@ -16,6 +16,7 @@ const SECTIONS: &[(&str, Section)] = &[
     ("slowdown", sampling::slowdown),
     ("cost", sampling::cost),
     ("edges", sampling::edges),
+    ("signals", sampling::signals),
     ("format", format::speed),
     ("marks", marks::cost),
     ("flood", marks::flood),

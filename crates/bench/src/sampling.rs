@@ -33,10 +33,7 @@ fn workloads(lab: &Lab) -> Result<[(&'static str, String); 4]> {
 pub fn slowdown(lab: &Lab) -> Result<()> {
     titles(&["Extra CPU time, %", "plain", "syscap", "perf"]);
     for (name, workload) in workloads(lab)? {
-        let extra = |profiler| {
-            let [plain, profiled] = together(lab, ["", profiler], &workload)?;
-            anyhow::Ok(100.0 * (profiled.cpu_seconds / plain.cpu_seconds - 1.0))
-        };
+        let extra = |profiler| extra_percent(lab, profiler, &workload);
         let figures = repeat(|| Ok([extra("")?, extra(SYSCAP)?, extra(PERF)?]))?;
         row(name, figures.iter().map(|figure| figure.with_range(1)));
         if name == "rustc" {
@@ -111,4 +108,23 @@ pub fn edges(lab: &Lab) -> Result<()> {
     };
     row("`fork` of a 2 GiB process", each(&fork)?);
     Ok(())
+}
+
+/// As `slowdown`, for the sampler that runs inside the program, beside gperftools'.
+pub fn signals(lab: &Lab) -> Result<()> {
+    const OURS: &str = "syscap record --sampler signal -o capture.syscap --";
+    const THEIRS: &str =
+        "env LD_PRELOAD=libprofiler.so.0 CPUPROFILE=gperftools CPUPROFILE_FREQUENCY=1000";
+    titles(&["Extra CPU time, %", "syscap", "gperftools", "syscap's whole stacks, %"]);
+    for (name, workload) in workloads(lab)? {
+        let extra = |profiler| extra_percent(lab, profiler, &workload);
+        let figures = repeat(|| Ok([extra(OURS)?, extra(THEIRS)?, 100.0 * whole_share(lab)?]))?;
+        row(name, figures.iter().map(|figure| figure.with_range(1)));
+    }
+    Ok(())
+}
+
+fn extra_percent(lab: &Lab, profiler: &str, workload: &str) -> Result<f64> {
+    let [plain, profiled] = together(lab, ["", profiler], workload)?;
+    Ok(100.0 * (profiled.cpu_seconds / plain.cpu_seconds - 1.0))
 }

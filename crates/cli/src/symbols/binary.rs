@@ -29,6 +29,7 @@ pub struct Binary {
     /// The loaded parts of the file, each with its address.
     segments: Vec<(Range<u64>, u64)>,
     entry_point: u64,
+    is_go: bool,
     unwind_tables: OnceLock<UnwindTables>,
     symbols: OnceLock<SymbolTable>,
     stubs: OnceLock<Vec<Range<u64>>>,
@@ -71,6 +72,7 @@ impl Binary {
             build_id: image.build_id().map(hex),
             segments: segments.collect(),
             entry_point: if can_start(&elf) { elf.entry() } else { 0 },
+            is_go: elf.section_by_name(".go.buildinfo").is_some(),
             unwind_tables: OnceLock::new(),
             symbols: OnceLock::new(),
             stubs: OnceLock::new(),
@@ -138,6 +140,7 @@ impl Binary {
             Some(entry) if is_entry(address) && entry.addresses().start == self.entry_point => {
                 Place::EntryPoint
             }
+            Some(_) if self.is_go_root(address) => Place::EntryPoint,
             Some(entry) => Place::Described(entry, address),
             None if stubs().iter().any(|stubs| stubs.contains(&address)) => Place::Stub,
             None if is_entry(address) && self.unwind_entry(self.entry_point).is_none() => {
@@ -145,6 +148,17 @@ impl Binary {
             }
             None => Place::Bare,
         }
+    }
+
+    /// Go's tables describe the functions that goroutines and threads start in like any others.
+    fn is_go_root(&self, address: u64) -> bool {
+        let is_root = |(_, name): (u64, &[u8])| {
+            matches!(
+                name.strip_suffix(b".abi0").unwrap_or(name),
+                b"runtime.goexit" | b"runtime.mstart" | b"runtime.rt0_go"
+            )
+        };
+        self.is_go && self.symbol_at(address).is_some_and(is_root)
     }
 
     pub(super) fn unwind_entry(&self, address: u64) -> Option<Entry<'_>> {
