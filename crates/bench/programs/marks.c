@@ -1,5 +1,6 @@
 /* Sends MARKS marks at PER_SECOND on average, in bursts of a thousand, or with 0 flat out. Prints the
- * nanoseconds that each took. Build it with -DSYSPROF for Sysprof's collector. */
+ * nanoseconds that each took, in the first tenth and in the last half.
+ * Build it with -DSYSPROF for Sysprof's collector. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <time.h>
@@ -21,15 +22,18 @@ static long nanoseconds(clockid_t clock) {
 int main(int argc, char **argv) {
     if (argc != 3)
         return 2;
-    long marks = atol(argv[1]), per_second = atol(argv[2]), spent = 0, start = nanoseconds(CLOCK_MONOTONIC);
+    long marks = atol(argv[1]), per_second = atol(argv[2]), first = 0, last = 0;
+    long start = nanoseconds(CLOCK_MONOTONIC);
     for (long sent = 0; sent < marks; sent += 1000) {
         long before;
         while ((before = nanoseconds(CLOCK_MONOTONIC)) < (per_second ? start + sent * 1e9 / per_second : 0))
             ;
         for (int turn = 0; turn < 1000; turn++)
             mark(before, turn, "ui", "frame", "drawn");
-        spent += nanoseconds(CLOCK_MONOTONIC) - before;
+        long spent = nanoseconds(CLOCK_MONOTONIC) - before;
+        first += sent < marks / 10 ? spent : 0;
+        last += sent >= marks / 2 ? spent : 0;
     }
-    printf("%f\n", (double)spent / marks);
+    printf("%f %f\n", 10.0 * first / marks, 2.0 * last / marks);
     return 0;
 }

@@ -24,25 +24,31 @@ fn clients(lab: &Lab) -> Result<[(&'static str, &'static str); 3]> {
     ])
 }
 
-/// The nanoseconds that each mark took, and the share of them that is in the capture.
-fn recorded(lab: &Lab, client: &str, marks: u64, per_second: u64) -> Result<[f64; 2]> {
-    let each =
+/// The nanoseconds that each mark took at first and later, from a client's output.
+fn times(output: &str) -> Result<[f64; 2]> {
+    let (first, later) = output.trim().split_once(' ').context("the client gave no times")?;
+    Ok([first.parse()?, later.parse()?])
+}
+
+/// Those times, and the share of the marks that is in the capture.
+fn recorded(lab: &Lab, client: &str, marks: u64, per_second: u64) -> Result<([f64; 2], f64)> {
+    let output =
         lab.output(&format!("syscap record -q -o marks -- {client} {marks} {per_second}"))?;
     let info: Value = serde_json::from_str(&lab.output("syscap info --json marks; rm marks")?)?;
     let kept = info["frames"]["mark"].as_f64().context("no count of marks")?;
-    Ok([each.trim().parse()?, kept / marks as f64])
+    Ok((times(&output)?, kept / marks as f64))
 }
 
 pub fn cost(lab: &Lab) -> Result<()> {
     let clients = clients(lab)?;
-    titles(&["Nanoseconds for a mark", "Recorded", "Not recorded"]);
+    titles(&["Nanoseconds for a mark", "Recorded", "Recorded, on new pages", "Not recorded"]);
     for (name, client) in clients {
-        let [on, off] = repeat(|| {
-            let [each, kept] = recorded(lab, client, 6_000_000, 3_000_000)?;
+        let figures = repeat(|| {
+            let ([first, later], kept) = recorded(lab, client, 6_000_000, 3_000_000)?;
             ensure!(kept == 1.0, "marks were dropped, which would flatter the figure");
-            Ok([each, lab.output(&format!("{client} 50000000 0"))?.trim().parse()?])
+            Ok([later, first, times(&lab.output(&format!("{client} 50000000 0"))?)?[1]])
         })?;
-        row(name, [on.with_range(1), off.with_range(1)]);
+        row(name, figures.iter().map(|figure| figure.with_range(1)));
     }
     Ok(())
 }
@@ -56,7 +62,7 @@ pub fn flood(lab: &Lab) -> Result<()> {
         ("Sysprof, C", sysprof, "2 million flat out", 2_000_000, 0),
     ];
     for (name, client, case, marks, per_second) in cases {
-        let [kept] = repeat(|| Ok([100.0 * recorded(lab, client, marks, per_second)?[1]]))?;
+        let [kept] = repeat(|| Ok([100.0 * recorded(lab, client, marks, per_second)?.1]))?;
         row(name, [case.into(), kept.with_range(3)]);
     }
     Ok(())
@@ -66,7 +72,7 @@ pub fn flood(lab: &Lab) -> Result<()> {
 pub fn run(arguments: &[String]) -> Result<()> {
     let [marks, per_second] = arguments else { bail!("give a count and a rate") };
     let (marks, per_second): (i64, i64) = (marks.parse()?, per_second.parse()?);
-    let (start, mut spent) = (Time::now().as_nanos(), 0);
+    let (start, mut first, mut last) = (Time::now().as_nanos(), 0, 0);
     for sent in (0..marks).step_by(1000) {
         let due = (sent * 1_000_000_000).checked_div(per_second).map_or(0, |after| start + after);
         let before = std::iter::repeat_with(Time::now)
@@ -80,8 +86,10 @@ pub fn run(arguments: &[String]) -> Result<()> {
                 "drawn"
             );
         }
-        spent += Time::now().as_nanos() - before.as_nanos();
+        let spent = Time::now().as_nanos() - before.as_nanos();
+        first += if sent < marks / 10 { spent } else { 0 };
+        last += if sent >= marks / 2 { spent } else { 0 };
     }
-    println!("{}", spent as f64 / marks as f64);
+    println!("{} {}", 10.0 * first as f64 / marks as f64, 2.0 * last as f64 / marks as f64);
     Ok(())
 }

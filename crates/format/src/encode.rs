@@ -41,10 +41,10 @@ impl Writer {
         tid: Tid,
         stack: &[u64],
     ) -> Result<&mut [u8]> {
-        let frame = self.add(kind, stamp, 32 + 8 * stack.len())?;
+        let frame = self.add_with_stack(kind, stamp, 32, stack)?;
         put(frame, 24, &(stack.len() as u16).to_le_bytes());
         put(frame, 28, &tid.0.to_le_bytes());
-        put_words(frame, 32, stack);
+
         Ok(frame)
     }
 
@@ -57,11 +57,11 @@ impl Writer {
         size: i64,
         stack: &[u64],
     ) -> Result<()> {
-        let frame = self.add(FrameKind::Allocation, stamp, 48 + 8 * stack.len())?;
+        let frame = self.add_with_stack(FrameKind::Allocation, stamp, 48, stack)?;
         put_words(frame, 24, &[address, size as u64]);
         put(frame, 40, &tid.0.to_le_bytes());
         put(frame, 44, &(stack.len() as u16).to_le_bytes());
-        put_words(frame, 48, stack);
+
         Ok(())
     }
 

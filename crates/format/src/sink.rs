@@ -46,8 +46,6 @@ impl Sink {
     pub(crate) fn write(&mut self, header: &[u8], frames: &mut Vec<u8>) -> io::Result<()> {
         match self {
             Self::Storage { storage, len } => {
-                storage.rewind()?;
-                storage.write_all(header)?;
                 storage.seek(SeekFrom::Start(*len))?;
                 let before = frames.len();
                 let result = drain(frames, storage);
@@ -63,9 +61,12 @@ impl Sink {
         }
     }
 
-    pub(crate) fn flush(&mut self) -> io::Result<()> {
+    /// Brings the header up to date where that is possible.
+    pub(crate) fn flush(&mut self, header: &[u8]) -> io::Result<()> {
         match self {
-            Self::Storage { storage, .. } => storage.flush(),
+            Self::Storage { storage, .. } => {
+                storage.rewind().and_then(|()| storage.write_all(header))
+            }
             Self::Stream { stream, .. } => stream.flush(),
         }
     }

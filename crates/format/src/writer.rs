@@ -140,7 +140,7 @@ impl Writer {
     /// Writes out the buffer, and sets the header's times to the first and last of the frames.
     pub fn flush(&mut self) -> Result<()> {
         self.write_buffer()?;
-        self.sink.flush().map_err(write_failed)
+        self.sink.flush(&self.header.encode()).map_err(write_failed)
     }
 
     /// A reader over what is written so far.
@@ -204,6 +204,20 @@ impl Writer {
     /// Adds a frame of at least `len` bytes, zeroed but for its header, for the caller to fill in.
     #[inline]
     pub(crate) fn add(&mut self, kind: FrameKind, stamp: Stamp, len: usize) -> Result<&mut [u8]> {
+        self.add_with_stack(kind, stamp, len, &[])
+    }
+
+    /// As [`add`](Self::add), with `stack` after the `len` bytes. It is most of a capture, so it is
+    /// not zeroed first.
+    #[inline]
+    pub(crate) fn add_with_stack(
+        &mut self,
+        kind: FrameKind,
+        stamp: Stamp,
+        len: usize,
+        stack: &[u64],
+    ) -> Result<&mut [u8]> {
+        let (fields, len) = (len.next_multiple_of(ALIGN), len + 8 * stack.len());
         if len > MAX_FRAME {
             return Err(too_large(kind, len));
         }
@@ -211,7 +225,8 @@ impl Writer {
         self.make_room(kind, len)?;
         self.span.cover(stamp.time, Nanos(0));
         let start = self.buffer.len();
-        self.buffer.resize(start + len, 0);
+        self.buffer.resize(start + fields, 0);
+        self.buffer.extend(stack.iter().flat_map(|address| address.to_le_bytes()));
         let frame = &mut self.buffer[start..];
         let header = &mut frame[..FRAME_HEADER];
         header[..2].copy_from_slice(&(len as u16).to_le_bytes());

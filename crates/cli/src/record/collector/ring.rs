@@ -36,7 +36,8 @@ impl Ring {
             "syscap-ring",
             MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING,
         )?;
-        let size = body_size(open_rings);
+        // Sysprof's client does not count what it drops, so it gets more room than syscap's takes.
+        let size = 2 * body_size(open_rings);
         rustix::fs::ftruncate(&fd, page_size() as u64 + u64::from(size))?;
         rustix::fs::fcntl_add_seals(&fd, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
         let ring = Self::adopt(&fd)?;
@@ -60,7 +61,7 @@ impl Ring {
         let file = reopened.or_else(|_| theirs.try_clone().map(File::from))?;
         let map = MmapRaw::map_raw(&file)?;
         let size = map.len().saturating_sub(page_size());
-        if size == 0 || size > body_size(0) as usize || !size.is_multiple_of(page_size()) {
+        if size == 0 || size > 2 * body_size(0) as usize || !size.is_multiple_of(page_size()) {
             return Err(io::Error::other("it has no usable size"));
         }
         let size = size as u32;

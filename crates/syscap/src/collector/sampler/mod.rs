@@ -1,6 +1,6 @@
 //! Samples threads from inside their process, by a timer on each one's CPU time.
 //!
-//! A timer's signal carries a pointer to its thread's [`Slot`], so the handler needs no thread-local.
+//! A timer's signal carries a pointer to its thread's `Slot`, so the handler needs no thread-local.
 //! It moves to the slot's own stack at once, and takes no lock and allocates nothing.
 
 mod slot;
