@@ -11,7 +11,7 @@ mod threads;
 
 use std::ffi::{CStr, c_char, c_int};
 
-use syscap::__private::sampler;
+use syscap::__private::preloaded as sampler;
 
 /// glibc passes a constructor the program's arguments.
 #[used]

@@ -6,7 +6,7 @@
 use std::ffi::c_int;
 
 use libc::{SIG_DFL, SIG_IGN, sighandler_t, sigset_t};
-use syscap::__private::sampler::{self, SIGNAL};
+use syscap::__private::preloaded::{self as sampler, SIGNAL};
 
 use crate::next::Next;
 
@@ -51,7 +51,11 @@ unsafe extern "C" fn sigaction(
     unsafe {
         let Some(before) = intercept(signal, new.as_ref().map(|new| new.sa_sigaction)) else {
             // A handler that blocks every signal would have its time credited to the code that it interrupted.
-            let mut spared = new.as_ref().copied().filter(|_| sampler::is_running());
+            // That of the program's own profiler runs on a stack that the sampler cannot follow.
+            let mut spared = new
+                .as_ref()
+                .copied()
+                .filter(|_| sampler::is_running() && signal != sampler::OWN_SIGNAL);
             spared.iter_mut().for_each(|action| _ = libc::sigdelset(&mut action.sa_mask, SIGNAL));
             return real_sigaction(signal, spared.as_ref().map_or(new, std::ptr::from_ref), old);
         };

@@ -2,7 +2,7 @@
 
 use std::ffi::{c_int, c_void};
 
-use syscap::__private::sampler;
+use syscap::__private::preloaded as sampler;
 
 use crate::next::Next;
 

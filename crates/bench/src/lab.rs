@@ -47,6 +47,14 @@ impl Lab {
         Ok(String::from_utf8_lossy(&output.stdout).into_owned())
     }
 
+    /// Compiles a program against the C library.
+    pub fn build_client(&self, output: &str, source: &str) -> Result<String> {
+        self.output(&format!(
+            "$CRATES/../scripts/install-c-library prefix; export PKG_CONFIG_PATH=$PWD/prefix/lib/pkgconfig
+             gcc -O2 $CRATES/bench/programs/{source} -o {output} $(pkg-config --cflags --libs syscap)"
+        ))
+    }
+
     /// Starts one command, whose output is dropped.
     pub fn start(&self, command: &str) -> Result<Child> {
         Ok(self.shell(&format!("exec {command} >/dev/null 2>&1"))?.spawn()?)

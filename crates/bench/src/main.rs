@@ -3,6 +3,7 @@
 mod figures;
 mod format;
 mod gate;
+mod inside;
 mod lab;
 mod marks;
 mod sampling;
@@ -17,6 +18,7 @@ const SECTIONS: &[(&str, Section)] = &[
     ("cost", sampling::cost),
     ("edges", sampling::edges),
     ("signals", sampling::signals),
+    ("inside", inside::cost),
     ("format", format::speed),
     ("marks", marks::cost),
     ("flood", marks::flood),

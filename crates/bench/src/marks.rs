@@ -12,11 +12,8 @@ pub const SUBCOMMAND: &str = "--marks";
 
 /// Each with its program, which takes a count and a rate.
 fn clients(lab: &Lab) -> Result<[(&'static str, &'static str); 3]> {
-    lab.output(
-        "$CRATES/../scripts/install-c-library prefix; export PKG_CONFIG_PATH=$PWD/prefix/lib/pkgconfig
-         gcc -O2 $CRATES/bench/programs/marks.c -o ours $(pkg-config --cflags --libs syscap)
-         gcc -O2 $CRATES/bench/programs/marks.c -o theirs -DSYSPROF $(pkg-config --cflags --libs sysprof-capture-4)",
-    )?;
+    lab.build_client("ours", "marks.c")?;
+    lab.output("gcc -O2 $CRATES/bench/programs/marks.c -o theirs -DSYSPROF $(pkg-config --cflags --libs sysprof-capture-4)")?;
     Ok([
         ("syscap, Rust", "syscap-bench --marks"),
         ("syscap, C", "./ours"),
@@ -24,13 +21,13 @@ fn clients(lab: &Lab) -> Result<[(&'static str, &'static str); 3]> {
     ])
 }
 
-/// The nanoseconds that each mark took at first and later, from a client's output.
-fn times(output: &str) -> Result<[f64; 2]> {
+/// The two times in a client's output.
+pub fn times(output: &str) -> Result<[f64; 2]> {
     let (first, later) = output.trim().split_once(' ').context("the client gave no times")?;
     Ok([first.parse()?, later.parse()?])
 }
 
-/// Those times, and the share of the marks that is in the capture.
+/// The nanoseconds that each mark took at first and later, and the share that is in the capture.
 fn recorded(lab: &Lab, client: &str, marks: u64, per_second: u64) -> Result<([f64; 2], f64)> {
     let output =
         lab.output(&format!("syscap record -q -o marks -- {client} {marks} {per_second}"))?;

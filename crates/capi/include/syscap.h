@@ -1,12 +1,13 @@
-/* syscap: puts a program's own marks, logs and counters on its profile's timeline.
+/* syscap: puts a program's own marks, logs and counters on its profile's timeline, and lets it
+ * profile itself.
  *
  * Run the program under `syscap record` or `sysprof-cli`. When nothing records, each call returns at
  * once. Link with `pkg-config --cflags --libs syscap`.
  *
  * Each thread writes to a ring of its own, which it makes at its first event. After that an event
  * takes no lock, allocation or system call. If the ring is full, the event is dropped and counted.
- * No call changes errno, and all but the printf helpers and those that make or free a counter may
- * be used in a signal handler, in an allocator and after fork. If the library was loaded by dlopen,
+ * No event changes errno, and all but the printf helpers and those that make or free a counter may
+ * be sent in a signal handler, in an allocator and after fork. If the library was loaded by dlopen,
  * the C library allocates during a thread's first event, so send that one from ordinary code.
  *
  * Strings are copied, may be NULL, and are cut between UTF-8 characters if they are too long.
@@ -69,6 +70,149 @@ void syscap_allocated(const void *address, size_t size);
 /* Records that the block at `address` was freed. */
 void syscap_freed(const void *address);
 
+/* Samples the program from inside, and writes a capture, with the program's marks, logs and counters
+ * in it. It needs no recorder and no privilege, but x86-64 and glibc 2.35 or later.
+ *
+ * One runs at a time in a process. In the child of a fork none runs, and any may be started. Any
+ * thread may call these functions, but no signal handler. They take NULL for a profiler that does not run. */
+typedef struct syscap_profiler syscap_profiler;
+
+/* The signal of the profiler's timers: a real-time one, so SIGPROF stays the program's. */
+#define SYSCAP_PROFILER_SIGNAL 58
+
+enum {
+    SYSCAP_CLOCK_CPU = 0, /* Each thread's CPU time. A thread that waits gets no signal. */
+    SYSCAP_CLOCK_WALL = 1 /* Real time. Calls such as poll and nanosleep then fail with EINTR. */
+};
+
+enum {
+    SYSCAP_STACKS_MIXED = 0, /* Native frames, with labels in their places among them. */
+    SYSCAP_STACKS_LABELS = 1,
+    SYSCAP_STACKS_NATIVE = 2
+};
+
+enum {
+    /* Samples only the threads that call syscap_profiler_add_this_thread. */
+    SYSCAP_PROFILER_CHOSEN_THREADS = 1,
+    /* Each SIGUSR2 starts or stops it. Errors then go to standard error. */
+    SYSCAP_PROFILER_TOGGLE_BY_SIGUSR2 = 2,
+    /* Installs no handler. The host's own call syscap_chain_signal. */
+    SYSCAP_PROFILER_HOST_OWNS_SIGNALS = 4,
+    /* SYSCAP_OUTPUT and SYSCAP_RATE, where they are set, override the options. */
+    SYSCAP_PROFILER_ENVIRONMENT = 8
+};
+
+/* Set the size, and leave at zero what is to have its default. With neither a path nor a descriptor,
+ * samples go to `syscap record` if that runs the program, or else to SYSPROF_TRACE_FD, or else to
+ * syscap-%PID%.syscap in the temporary folder. */
+typedef struct syscap_profiler_options {
+    size_t size;         /* sizeof(syscap_profiler_options) */
+    const char *path;    /* %PID%, %TID% and %ADDRESS% are replaced. An old file is kept as PATH.old. */
+    const char *address; /* What %ADDRESS% stands for. */
+    int fd;              /* Above 0. It is duplicated, and a file is emptied at the first run. */
+    uint32_t rate;       /* Samples a second for each thread, up to 10,000; by default 1,000. */
+    uint32_t clock;      /* SYSCAP_CLOCK_ */
+    uint32_t stacks;     /* SYSCAP_STACKS_ */
+    uint32_t flags;      /* SYSCAP_PROFILER_ */
+    uint32_t reserved;
+} syscap_profiler_options;
+
+/* Says why the calling thread's last call that returned false or NULL failed, until another fails. */
+const char *syscap_error(void);
+
+/* Makes one, which does not run yet. The options may be NULL. */
+syscap_profiler *syscap_profiler_new(const syscap_profiler_options *options);
+
+/* Starts one if SYSCAP_OUTPUT is set, and stores it or NULL. With no place for it, it runs until exit. */
+bool syscap_profiler_start_from_env(syscap_profiler **profiler);
+
+/* A later run gets a numbered file, or is added to what a descriptor holds. */
+bool syscap_profiler_start(syscap_profiler *profiler);
+
+/* Completes the capture, as freeing it and exit do. False if the run met an error. */
+bool syscap_profiler_stop(syscap_profiler *profiler);
+bool syscap_profiler_is_running(const syscap_profiler *profiler);
+
+/* Gives the file of the latest run as snprintf would: empty if there is none. */
+size_t syscap_profiler_path(const syscap_profiler *profiler, char *buffer, size_t size);
+
+/* Has the calling thread sampled from now on and in later runs, and unblocks the timers' signal for
+ * it. Without this, a new thread is found within about 10 ms. */
+void syscap_profiler_add_this_thread(syscap_profiler *profiler);
+void syscap_profiler_free(syscap_profiler *profiler);
+
+/* For a handler with SA_SIGINFO, which passes its second and third arguments. Returns whether the
+ * signal was the profiler's, and keeps errno. */
+bool syscap_chain_signal(const void *info, const void *context);
+
+/* Keeps the calling thread out of the profiler's samples for a while. Pauses nest. */
+void syscap_pause(void);
+void syscap_resume(void);
+
+/* A frame of an interpreted function, for the profiler's samples. A function's name keeps 400 bytes
+ * and a file's 600; the file may be NULL and the line 0. */
+typedef struct syscap_label {
+    const char *function, *file;
+    uint32_t line;
+} syscap_label;
+
+/* Nothing is copied: a label and its strings are read at each sample, so they must last until the
+ * pop, and the line may be changed meanwhile. Among native frames, a label comes just inside the
+ * function that pushed it. A thread keeps its outermost 1,024; deeper ones are counted. Do not push
+ * in a signal handler. */
+void syscap_label_push(const syscap_label *label);
+void syscap_label_pop(void);
+
+/* For longjmp: note the depth, and unwind to it before the jump ends the labels' lives. */
+uint32_t syscap_label_depth(void);
+void syscap_label_unwind(uint32_t depth);
+
+#if defined __GNUC__ && defined __x86_64__
+struct syscap_labels_ {
+    uint32_t depth, capacity;
+    struct syscap_frame_ {
+        const syscap_label *label;
+        const void *sp;
+    } *frames;
+};
+
+struct syscap_labels_ *syscap_labels_(void);
+
+#define SYSCAP_INLINE_ static inline __attribute__((always_inline))
+
+SYSCAP_INLINE_ struct syscap_labels_ *syscap_own_labels_(void) {
+    static __thread struct syscap_labels_ *labels;
+    if (__builtin_expect(!labels, 0))
+        labels = syscap_labels_();
+    return labels;
+}
+
+SYSCAP_INLINE_ void syscap_label_push_(const syscap_label *label) {
+    struct syscap_labels_ *labels = syscap_own_labels_();
+    uint32_t depth = labels->depth;
+    if (__builtin_expect(depth < labels->capacity, 1)) {
+        const void *sp;
+        __asm__ __volatile__("mov {%%rsp, %0|%0, rsp}" : "=r"(sp));
+        labels->frames[depth].label = label;
+        labels->frames[depth].sp = sp;
+    }
+    __atomic_signal_fence(__ATOMIC_SEQ_CST);
+    __atomic_store_n(&labels->depth, depth + 1, __ATOMIC_RELAXED);
+    __atomic_signal_fence(__ATOMIC_SEQ_CST);
+}
+
+SYSCAP_INLINE_ void syscap_label_pop_(void) {
+    struct syscap_labels_ *labels = syscap_own_labels_();
+    __atomic_signal_fence(__ATOMIC_SEQ_CST);
+    if (__builtin_expect(labels->depth > 0, 1))
+        __atomic_store_n(&labels->depth, labels->depth - 1, __ATOMIC_RELAXED);
+    __atomic_signal_fence(__ATOMIC_SEQ_CST);
+}
+
+#define syscap_label_push(...) syscap_label_push_(__VA_ARGS__)
+#define syscap_label_pop() syscap_label_pop_()
+#endif
+
 #ifdef __GNUC__
 #define SYSCAP_PRINTF_(string, first) __attribute__((format(printf, string, first)))
 
@@ -97,6 +241,21 @@ static inline void syscap_scope_end_(const struct syscap_scope_ *scope) {
     const struct syscap_scope_ SYSCAP_SCOPE_NAME_(__COUNTER__)                          \
         __attribute__((cleanup(syscap_scope_end_), unused)) = {                         \
             (group), (name), syscap_is_active() ? syscap_now() : 0}
+
+static inline void syscap_label_end_(const syscap_label *label) {
+    (void)label;
+    syscap_label_pop();
+}
+
+#define SYSCAP_LABEL_AS_(name, function, file, line)                                    \
+    const syscap_label name __attribute__((cleanup(syscap_label_end_))) = {             \
+        (function), (file), (line)};                                                    \
+    syscap_label_push(&name)
+#define SYSCAP_LABEL_NAMED_(...) SYSCAP_LABEL_AS_(__VA_ARGS__)
+
+/* Pushes a label until the end of the block. The strings must last until then. */
+#define SYSCAP_LABEL(function, file, line)                                              \
+    SYSCAP_LABEL_NAMED_(SYSCAP_SCOPE_NAME_(__COUNTER__), function, file, line)
 #else
 #define SYSCAP_PRINTF_(string, first)
 #endif

@@ -2,6 +2,9 @@
 
 #![expect(missing_docs, clippy::missing_safety_doc, reason = "the header is their documentation")]
 
+mod labels;
+mod profiler;
+
 use std::ffi::{CStr, c_char, c_int, c_void};
 
 use syscap::__private::{self as collector, Caller, CounterId, Message};

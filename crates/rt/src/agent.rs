@@ -1,10 +1,10 @@
-//! What the preloaded sampler and its recorder say to each other. Both come from one build, so this
-//! is no stable protocol.
+//! What the signal sampler says to the reader of its rings. The preloaded one comes from its
+//! recorder's build, but a program's own may be older, so samples, maps, names and thread notes stay as they are.
 //!
 //! Each sampled thread has a ring of its own, apart from the one for its marks. A ring names every
 //! mapping before the first sample that is inside it, so it needs no order with other rings.
 
-use crate::event::{Origin, finish, put};
+use crate::event::{Origin, TRUNCATED, finish, put};
 
 /// Holds the nanoseconds of CPU time between samples.
 pub const PERIOD: &core::ffi::CStr = c"SYSCAP_AGENT_PERIOD";
@@ -12,6 +12,28 @@ pub const PERIOD: &core::ffi::CStr = c"SYSCAP_AGENT_PERIOD";
 /// The timers' signal: a real-time one that no common runtime has taken. Programs do use SIGPROF, and
 /// many catch it only to clean up before they die.
 pub const SIGNAL: i32 = 59;
+/// That of a program's own profiler, which may run beside the preloaded sampler.
+pub const OWN_SIGNAL: i32 = 58;
+
+/// The most addresses of native code that a sample keeps.
+pub const DEEPEST: usize = 2047;
+/// The shortest period of a program's own profiler, in nanoseconds.
+pub const SHORTEST_OWN_PERIOD: u64 = 100_000;
+
+/// Stands for the labels that did not fit their stack.
+pub const MORE_LABELS: u64 = TRUNCATED + 1;
+/// The whole stack of a sample of labels alone, if there was none.
+pub const NO_LABEL: u64 = TRUNCATED + 2;
+
+/// The name of an address that no ring has to name.
+pub const fn fixed_name(address: u64) -> Option<&'static str> {
+    match address {
+        TRUNCATED => Some("[truncated]"),
+        MORE_LABELS => Some("[more labels]"),
+        NO_LABEL => Some("[no label]"),
+        _ => None,
+    }
+}
 
 /// Opens each note, which is the text of a process frame.
 pub mod note {
@@ -32,6 +54,9 @@ pub const NOTE: usize = 24;
 /// Where a map's path starts.
 pub const MAP: usize = 56;
 
+/// Where a label's name starts.
+pub const NAME: usize = 36;
+
 /// The room that a map needs after its path.
 pub const BUILD_ID: usize = 144;
 
@@ -39,6 +64,14 @@ pub const BUILD_ID: usize = 144;
 pub fn note(room: &mut [u8], origin: Origin, len: usize) -> usize {
     put(room, NOTE + len, &[0]);
     finish(room, 4, origin, NOTE + len + 1)
+}
+
+/// A jitmap frame for `address`, whose name, `len` bytes long, is in place.
+pub fn name(room: &mut [u8], origin: Origin, address: u64, len: usize) -> usize {
+    put(room, 24, &1u32.to_ne_bytes());
+    put(room, 28, &address.to_ne_bytes());
+    put(room, NAME + len, &[0]);
+    finish(room, 7, origin, NAME + len + 1)
 }
 
 /// A map of start, end, offset and inode whose path, `len` bytes long, is in place.

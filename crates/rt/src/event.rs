@@ -9,6 +9,11 @@ pub const END: u8 = 0xFF;
 /// The outermost address of a stack that is cut short. Only syscap's recorder knows it.
 pub const TRUNCATED: u64 = 0xE000_0000_0000_0000;
 
+/// Whether an address in a stack stands for code, and not for a name.
+pub const fn is_code(address: u64) -> bool {
+    address >> 57 != TRUNCATED >> 57
+}
+
 /// The length of a frame with no body.
 pub const HEADER: usize = 24;
 /// Where a mark's message starts.

@@ -8,6 +8,7 @@
 
 pub mod agent;
 pub mod event;
+pub mod label;
 pub mod ring;
 #[cfg(target_arch = "x86_64")]
 pub mod unwind;

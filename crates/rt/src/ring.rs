@@ -53,6 +53,13 @@ impl Header {
     pub const SYSCAP: u32 = u32::from_le_bytes(*b"sc\x00\x01");
     /// As [`SYSCAP`](Self::SYSCAP), for a ring of the [preloaded sampler's](crate::agent).
     pub const SAMPLER: u32 = u32::from_le_bytes(*b"sc\x00\x02");
+    /// As [`SAMPLER`](Self::SAMPLER), for a ring of a profiler that the program started itself.
+    pub const PROFILER: u32 = u32::from_le_bytes(*b"sc\x00\x03");
+
+    /// Whether `dialect` is one of syscap's.
+    pub const fn is_ours(dialect: u32) -> bool {
+        matches!(dialect, Self::SYSCAP | Self::SAMPLER | Self::PROFILER)
+    }
 }
 
 /// An atomic position. The model checker has its own type for one.

@@ -21,8 +21,11 @@
 //! from a thread-local's destructor and from the child of a `fork`. One that interrupts another on
 //! the same thread is dropped and counted.
 //!
+//! A program can also profile itself, with no recorder: see `Profiler`, and for interpreters [`Label`].
+//!
 //! # Features
 //!
+//! - `profiler`, on by default: `Profiler`.
 //! - `tracing`: `init_tracing` and `TracingLayer` turn spans into marks and events into logs.
 //! - `log`: `init_log` and `Logger` pass on what the `log` crate gets.
 
@@ -30,7 +33,10 @@ mod bridge;
 #[cfg_attr(not(all(target_os = "linux", target_endian = "little")), path = "no_collector.rs")]
 mod collector;
 mod counter;
+mod label;
 mod level;
+#[cfg(feature = "profiler")]
+mod profiler;
 mod scope;
 mod text;
 mod time;
@@ -41,7 +47,10 @@ pub use bridge::log::{Logger, init_log};
 pub use bridge::tracing::{TracingLayer, init_tracing};
 use collector::Caller;
 pub use counter::{Counter, Number};
+pub use label::{Label, Pause};
 pub use level::Level;
+#[cfg(feature = "profiler")]
+pub use profiler::{Clock, Profiler, ProfilerBuilder, Stacks};
 pub use scope::Scope;
 pub use time::Time;
 
@@ -49,10 +58,11 @@ pub use time::Time;
 #[doc(hidden)]
 pub mod __private {
     #[cfg(all(target_os = "linux", target_arch = "x86_64", target_env = "gnu"))]
-    pub use crate::collector::sampler;
+    pub use crate::collector::sampler::preloaded;
     pub use crate::collector::{
-        Caller, CounterId, allocation, log, mark, set_counter, thread_stack,
+        Caller, CounterId, allocation, log, mark, set_counter, thread_stack, with_labels,
     };
+    pub use crate::label::count_pauses;
     pub use crate::text::Message;
 }
 

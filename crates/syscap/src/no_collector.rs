@@ -29,6 +29,12 @@ pub fn is_active() -> bool {
     false
 }
 
+#[inline(always)]
+pub fn with_labels<T>(work: impl FnOnce(&syscap_rt::label::Stack) -> T) -> T {
+    thread_local!(static STACK: syscap_rt::label::Stack = const { syscap_rt::label::Stack::new() });
+    STACK.with(work)
+}
+
 pub fn now() -> i64 {
     0
 }

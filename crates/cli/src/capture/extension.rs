@@ -8,13 +8,16 @@ use syscap_format::{Stamp, Writer};
 
 const PREFIX: &str = "syscap.";
 
+/// The event that counts nanoseconds of real time, in each thread.
+pub const WALL_CLOCK: &str = "wall-clock";
+
 /// How the frames that follow were recorded.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Recording {
     /// The version of syscap.
     pub recorder: String,
-    /// `perf` or `none`.
+    /// `perf`, `signal`, `self` or `none`.
     pub sampler: String,
     pub event: String,
     /// How many of the event one sample stands for.
@@ -48,12 +51,19 @@ impl Recording {
         }
         let rate = match self.period {
             period if self.is_cpu_time => format!("at {:.0} Hz", 1e9 / period as f64),
+            period if self.event == WALL_CLOCK => {
+                format!("at {:.0} Hz of real time", 1e9 / period as f64)
+            }
             1 => format!("at every one of {}", self.event),
             period => format!("every {} {}", crate::text::count(period), self.event),
         };
         let stacks = if self.kernel { "user and kernel stacks" } else { "user stacks" };
         let by = if self.unwind == "fp" { " by frame pointers" } else { "" };
-        let sampler = if self.sampler == "signal" { "signals" } else { &self.sampler };
+        let sampler = match &*self.sampler {
+            "signal" => "signals",
+            "self" => "its own profiler",
+            other => other,
+        };
         format!("with {sampler} {rate}, {stacks}{by}")
     }
 }
@@ -130,6 +140,8 @@ pub enum Flaw {
     OtherAbi,
     /// Not cut, but a caller was found without unwind tables.
     Guessed,
+    /// Not cut, but its innermost labels did not fit their stack.
+    MoreLabels,
     #[serde(other)]
     Other,
 }

@@ -53,6 +53,18 @@ impl Input {
 
     /// A reader that can go back. Compressed or piped input is first copied to a temporary file.
     pub fn rewindable_reader(&self) -> Result<(Reader<File>, Option<String>)> {
+        let (file, damage) = self.plain_file()?;
+        Ok((Reader::new(file).with_context(|| self.cannot_read())?, damage))
+    }
+
+    /// The same capture, which [`rewindable_reader`](Self::rewindable_reader) can give again after
+    /// it was read, and the damage that was cut from its end.
+    pub fn repeatable(self) -> Result<(Self, Option<String>)> {
+        let (file, damage) = self.plain_file()?;
+        Ok((Self::from_file(file, self.name), damage))
+    }
+
+    fn plain_file(&self) -> Result<(File, Option<String>)> {
         let open = || {
             let (mut file, mut damage) = (self.file.try_clone()?, None);
             let mut magic = [0; 4];
@@ -69,7 +81,7 @@ impl Input {
                 drop(reader);
             }
             file.rewind()?;
-            Ok((Reader::new(file)?, damage))
+            Ok((file, damage))
         };
         open().map_err(|error: anyhow::Error| error.context(self.cannot_read()))
     }

@@ -77,7 +77,7 @@ pub fn merge(
             if let Body::Fork { child, .. } = &mut frame.body {
                 renumber(child);
             }
-            !matches!(frame.body, Body::FileChunk { path, .. } if is_symbols(&path.to_string_lossy()))
+            !matches!(frame.body, Body::FileChunk { path, .. } if sysprof_symbols::is_file(&path.to_string_lossy()))
         })?;
     }
     // Sysprof reads only the first such file, so there is one for all.
@@ -87,10 +87,6 @@ pub fn merge(
     }
     writer.flush()?;
     Ok(notes)
-}
-
-fn is_symbols(path: &str) -> bool {
-    path.trim_end_matches(".gz") == sysprof_symbols::FILE
 }
 
 fn survey(reader: &mut Reader<File>) -> Result<Survey> {
@@ -107,7 +103,9 @@ fn survey(reader: &mut Reader<File>) -> Result<Survey> {
                     survey.system.get_or_insert((it.boot_id, it.pid_namespace));
                 }
             }
-            Body::FileChunk { path, is_last, data, .. } if is_symbols(&path.to_string_lossy()) => {
+            Body::FileChunk { path, is_last, data, .. }
+                if sysprof_symbols::is_file(&path.to_string_lossy()) =>
+            {
                 if let Some(bytes) = files.add(&path.to_string_lossy(), is_last, data) {
                     let bytes = bytes.map_err(anyhow::Error::msg)?;
                     survey.symbols.extend(sysprof_symbols::decode(&bytes, big_endian));

@@ -6,6 +6,7 @@ pub mod extension;
 mod files;
 mod input;
 mod merge;
+mod named;
 pub mod names;
 mod output;
 pub mod sysprof_symbols;
@@ -13,6 +14,7 @@ pub mod sysprof_symbols;
 pub use files::{EmbeddedFiles, embed};
 pub use input::{Input, warnings};
 pub use merge::merge;
+pub use named::copy_with_names;
 pub use output::Output;
 
 /// The outermost frame of a stack that does not reach the root of its thread.

@@ -41,12 +41,18 @@ struct Stored {
     strings: Vec<String>,
     modules: Vec<ModuleId>,
     sites: Vec<StoredSite>,
+    /// How many parts of the capture lie between the one that it is for and itself.
+    #[serde(default)]
+    parts_back: usize,
 }
 
 /// Module, offset, function start, and frames of function, file and line.
 type StoredSite = (usize, u64, u64, Vec<(usize, Option<usize>, u32)>);
 
-pub fn encode<'a>(sites: impl Iterator<Item = (&'a ModuleId, u64, &'a Site)>) -> Result<Vec<u8>> {
+pub fn encode<'a>(
+    sites: impl Iterator<Item = (&'a ModuleId, u64, &'a Site)>,
+    parts_back: usize,
+) -> Result<Vec<u8>> {
     let mut strings = IndexSet::<&str, foldhash::fast::RandomState>::default();
     let mut modules = IndexSet::<&ModuleId, foldhash::fast::RandomState>::default();
     let sites = sites.map(|(module, offset, site)| {
@@ -60,12 +66,18 @@ pub fn encode<'a>(sites: impl Iterator<Item = (&'a ModuleId, u64, &'a Site)>) ->
     let mut sites: Vec<StoredSite> = sites.collect();
     sites.sort_unstable();
     let strings = strings.into_iter().map(str::to_owned).collect();
-    let stored = Stored { strings, modules: modules.into_iter().cloned().collect(), sites };
+    let stored =
+        Stored { strings, modules: modules.into_iter().cloned().collect(), sites, parts_back };
     Ok(Compression::Zstd.compress(&serde_json::to_vec(&stored)?)?)
 }
 
-/// Visits each site of a decompressed file. `None` if it is damaged.
-pub fn decode(bytes: &[u8], mut visit: impl FnMut(&ModuleId, u64, Site)) -> Option<()> {
+/// Visits each site of a decompressed file that is in `part`, with the part that it is for. `None`
+/// if it is damaged.
+pub fn decode(
+    bytes: &[u8],
+    part: usize,
+    mut visit: impl FnMut(usize, &ModuleId, u64, Site),
+) -> Option<()> {
     let stored: Stored = serde_json::from_slice(bytes).ok()?;
     let strings: Vec<Arc<str>> = stored.strings.into_iter().map(Arc::from).collect();
     for (module, offset, start, frames) in stored.sites {
@@ -77,7 +89,7 @@ pub fn decode(bytes: &[u8], mut visit: impl FnMut(&ModuleId, u64, Site)) -> Opti
             Some(SourceFrame { function: strings.get(function)?.clone(), file, line })
         });
         let site = Site { start, frames: frames.collect::<Option<_>>()? };
-        visit(stored.modules.get(module)?, offset, site);
+        visit(part.checked_sub(stored.parts_back)?, stored.modules.get(module)?, offset, site);
     }
     Some(())
 }

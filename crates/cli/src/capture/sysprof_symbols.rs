@@ -10,6 +10,10 @@ pub const FILE: &str = "__symbols__";
 
 const ENTRY: usize = 32;
 
+pub fn is_file(path: &str) -> bool {
+    path.trim_end_matches(".gz") == FILE
+}
+
 /// The addresses from `first` to `last`, both included, are in the function `name`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Range {

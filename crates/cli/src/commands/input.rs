@@ -9,6 +9,7 @@ use syscap_format::Writer;
 use super::DEFAULT_CAPTURE;
 use crate::capture::Input;
 use crate::import::foundationdb;
+use crate::symbols::SymbolDirs;
 
 #[derive(clap::Args)]
 pub struct InputArgs {
@@ -25,6 +26,19 @@ pub struct ImportArgs {
     /// The executable that a profile.bin was taken of
     #[arg(long, value_name = "PATH")]
     exe: Option<PathBuf>,
+}
+
+#[derive(clap::Args)]
+pub struct SymbolArgs {
+    /// A folder with the profiled binaries or their debug files, which are matched by build id
+    #[arg(long, value_name = "DIR")]
+    symbol_dir: Vec<PathBuf>,
+}
+
+impl SymbolArgs {
+    pub fn search(&self) -> Result<SymbolDirs> {
+        SymbolDirs::search(&self.symbol_dir)
+    }
 }
 
 impl InputArgs {

@@ -9,6 +9,7 @@ mod merge;
 mod record;
 mod report;
 mod selection;
+mod symbolize;
 mod values;
 
 use std::ffi::OsString;
@@ -41,6 +42,7 @@ enum Command {
     Info(info::Info),
     Dump(dump::Dump),
     Merge(merge::Merge),
+    Symbolize(symbolize::Symbolize),
     /// Show what this machine allows, and what would allow more
     Doctor,
 }
@@ -84,6 +86,7 @@ pub fn run() -> u8 {
         Command::Info(info) => info.run(),
         Command::Dump(dump) => dump.run(),
         Command::Merge(merge) => merge.run(),
+        Command::Symbolize(symbolize) => symbolize.run(),
         Command::Doctor => doctor::run(),
     };
     let is_closed_pipe = |cause: &io::Error| cause.kind() == io::ErrorKind::BrokenPipe;

@@ -195,7 +195,7 @@ fn report_failure(error: &anyhow::Error) -> u8 {
 fn summarise(output: Output) -> Result<()> {
     let (path, size) = (output.path.clone(), output.size());
     let Some(capture) = output.read_back() else { return Ok(()) };
-    let (profile, filter) = (Profile::load(&capture)?, Filter::default());
+    let (profile, filter) = (Profile::load(&capture, &Default::default())?, Filter::default());
     let selection = Selection::new(&profile, Metric::Cpu, &filter);
     let mut summary = b"\n".to_vec();
     report::summarise(&mut summary, &selection, Screen::of(std::io::stderr()).width)?;

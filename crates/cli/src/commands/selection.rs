@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use regex::Regex;
 use syscap_format::Pid;
 
-use super::input::InputArgs;
+use super::input::{InputArgs, SymbolArgs};
 use super::values;
 use crate::profile::{Filter, Metric, Profile, Selection, ThreadFilter};
 
@@ -14,6 +14,9 @@ use crate::profile::{Filter, Metric, Profile, Selection, ThreadFilter};
 pub struct SelectionArgs {
     #[command(flatten)]
     pub input: InputArgs,
+
+    #[command(flatten)]
+    symbols: SymbolArgs,
 
     /// What to measure
     #[arg(long, value_enum, default_value_t = Metric::Cpu)]
@@ -55,14 +58,26 @@ pub struct SelectionArgs {
 impl SelectionArgs {
     /// Loads the profile, and shows `view` what was asked for.
     pub fn with(self, view: impl FnOnce(&Selection<'_>) -> Result<()>) -> Result<()> {
-        let Self { input, metric, pid, thread, from, to, during, slower_than, focus, hide } = self;
+        let Self {
+            input,
+            symbols,
+            metric,
+            pid,
+            thread,
+            from,
+            to,
+            during,
+            slower_than,
+            focus,
+            hide,
+        } = self;
         ensure!(
             from.zip(to).is_none_or(|(from, to)| from < to),
             "--from must be earlier than --to"
         );
         let filter =
             Filter { pids: pid, threads: thread, from, to, during, slower_than, focus, hide };
-        let profile = Profile::load(&input.open()?)?;
+        let profile = Profile::load(&input.open()?, &symbols.search()?)?;
         let shown = view(&Selection::new(&profile, metric, &filter));
         // The process is about to end, which frees it faster.
         std::mem::forget(profile);

@@ -8,6 +8,7 @@ mod code;
 mod events;
 mod facts;
 mod filter;
+mod local;
 mod resolve;
 mod scan;
 mod select;
@@ -22,12 +23,14 @@ pub use code::{Code, FunctionId, LocationId};
 pub use events::{Counter, Events, Log};
 pub use facts::Facts;
 pub use filter::{Filter, ThreadFilter};
+pub use resolve::Found;
 pub use select::{Branch, Metric, Selection};
 use syscap_format::{Nanos, Pid, Tid};
 pub use tree::{NodeId, Tree};
 pub use trust::Trust;
 
 use crate::capture::Input;
+use crate::symbols::SymbolDirs;
 
 /// Stacks, sharing their outer frames. A stack is the node of its leaf.
 pub type Stacks = Tree<LocationId>;
@@ -84,8 +87,15 @@ pub struct Sample {
 }
 
 impl Profile {
-    pub fn load(input: &Input) -> Result<Self> {
-        Ok(timeline::replay(scan_input(input)?))
+    pub fn load(input: &Input, dirs: &SymbolDirs) -> Result<Self> {
+        Ok(timeline::replay(scan_input(input)?, dirs, None))
+    }
+
+    /// Also gives the names that it found, for a capture to embed.
+    pub fn load_with_names(input: &Input, dirs: &SymbolDirs) -> Result<(Self, Found)> {
+        let scan = scan_input(input)?;
+        let mut found = Found { last_part: scan.last_part, ..Found::default() };
+        Ok((timeline::replay(scan, dirs, Some(&mut found)), found))
     }
 
     pub fn thread(&self, id: ThreadId) -> &Thread {

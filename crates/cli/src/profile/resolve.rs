@@ -1,8 +1,7 @@
 //! Finds the frames at an address: from what the capture embeds, or else from files on this machine
 //! that are provably the recorded ones.
 
-use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -11,12 +10,12 @@ use syscap_format::Pid;
 
 use super::code::{Code, Function, Location, LocationId};
 use super::facts::Facts;
+use super::local::LocalFiles;
 use crate::address_map::Mapping;
 use crate::capture::names::{self, ModuleId};
 use crate::capture::{KALLSYMS, sysprof_symbols};
 use crate::symbols::{
-    ANONYMOUS, Binary, KERNEL, KernelSymbols, Site, Symbolizer, UNKNOWN, boot_id, library_name,
-    open_regular,
+    ANONYMOUS, KERNEL, KernelSymbols, Site, SymbolDirs, UNKNOWN, boot_id, library_name,
 };
 
 /// A mapped file within one part of a capture.
@@ -53,7 +52,7 @@ impl Names {
         big_endian: bool,
     ) -> Result<(), String> {
         if path == names::FILE {
-            let decoded = names::decode(&bytes, |module, offset, site| match module {
+            let decoded = names::decode(&bytes, part, |part, module, offset, site| match module {
                 ModuleId::Kernel(library) => {
                     drop(self.kernel.insert((part, offset), (library.clone(), site)))
                 }
@@ -91,25 +90,36 @@ pub struct Resolver<'a> {
     names: Names,
     facts: &'a Facts,
     by_place: HashMap<(*const Module, u64), Frames>,
-    local: LocalFiles,
+    local: LocalFiles<'a>,
+    /// Given if they are to be kept.
+    found: Option<&'a mut Found>,
 }
 
+/// The names that a capture's stacks came to.
 #[derive(Default)]
-struct LocalFiles {
-    binaries: HashMap<(ModuleId, Arc<str>), Option<Arc<Binary>>>,
-    symbolizer: Symbolizer,
-    kernel: Option<KernelSymbols>,
+pub struct Found {
+    /// By part, for the places that the capture did not name itself.
+    pub sites: BTreeMap<usize, Vec<(ModuleId, u64, Site)>>,
+    pub ranges: BTreeSet<sysprof_symbols::Range>,
+    /// The index of the part that the capture ends in.
+    pub last_part: usize,
 }
 
 impl<'a> Resolver<'a> {
-    pub fn new(mut names: Names, facts: &'a Facts) -> Self {
+    pub fn new(
+        mut names: Names,
+        facts: &'a Facts,
+        dirs: &'a SymbolDirs,
+        found: Option<&'a mut Found>,
+    ) -> Self {
         names.sysprof.sort_unstable();
         Self {
             code: Code::new(),
             names,
             facts,
             by_place: HashMap::default(),
-            local: LocalFiles::default(),
+            local: LocalFiles::new(dirs),
+            found,
         }
     }
 
@@ -120,32 +130,75 @@ impl<'a> Resolver<'a> {
 
     pub fn jit(&mut self, address: Address) -> Option<Frames> {
         let name = self.names.jit.get(&address.stored)?.clone();
-        let is_named = &*name != UNKNOWN;
-        Some(self.bare(name, "", is_named))
+        let Some((function, file, line)) = split_source(&name) else {
+            let is_named = &*name != UNKNOWN;
+            return Some(self.bare(name, "", is_named));
+        };
+        // Scripts often have functions of one name.
+        let library = library_name(file).into();
+        let function =
+            self.code.add_function(Function { name: function.into(), library, is_named: true });
+        let location = Location { function, file: Some(file.into()), line, is_inlined: false };
+        Some([self.code.add_location(location)].into())
     }
 
     pub fn user(&mut self, address: Address, mapping: Option<&Mapping<Arc<Module>>>) -> Frames {
-        let library = mapping.map(|mapping| library_name(&mapping.module.path));
-        if let Some(frames) = self.named_by_sysprof(address, library) {
-            return frames;
-        }
-        let (Some(mapping), Some(library)) = (mapping, library) else {
-            return self.placeholder(UNKNOWN);
+        let Some(mapping) = mapping else {
+            return self
+                .named_by_sysprof(address, None)
+                .unwrap_or_else(|| self.placeholder(UNKNOWN));
         };
-        let module = &*mapping.module;
-        if ["", "//anon", ANONYMOUS].contains(&&*module.path) {
-            return self.placeholder(ANONYMOUS);
-        }
-        let offset = mapping.offset_of(address.instruction);
+        let (module, offset) = (&*mapping.module, mapping.offset_of(address.instruction));
+        let library = library_name(&module.path);
         if let Some(known) = self.by_place.get(&(module, offset)) {
             return known.clone();
         }
         let embedded = self.names.user.get(&(module.part, module.id.clone()));
-        let site = embedded.and_then(|sites| sites.get(&offset).cloned());
-        let site = site.or_else(|| self.local.site(module, offset, self.facts));
-        let frames = self.frames(&site.unwrap_or(Site::unnamed(offset)), library);
+        let embedded = embedded.and_then(|sites| sites.get(&offset).cloned());
+        let is_settled = embedded.is_some() || self.local.was_given(module);
+        if !is_settled && let Some(frames) = self.named_by_sysprof(address, Some(library)) {
+            return frames;
+        }
+        if ["", "//anon", ANONYMOUS].contains(&&*module.path) {
+            return self.placeholder(ANONYMOUS);
+        }
+        let local = (embedded.is_none() || self.local.was_given(module))
+            .then(|| self.local.site(module, offset, self.facts))
+            .flatten()
+            .filter(|site| embedded.is_none() || !site.frames.is_empty());
+        local.iter().for_each(|site| self.keep(module.part, &module.id, offset, site));
+        let site = local.or(embedded).unwrap_or(Site::unnamed(offset));
+        if site.frames.is_empty()
+            && let Some(frames) = self.named_by_sysprof(address, Some(library))
+        {
+            return frames;
+        }
+        let frames = self.frames(&site, library);
         self.by_place.insert((module, offset), frames.clone());
         frames
+    }
+
+    fn keep(&mut self, part: usize, module: &ModuleId, offset: u64, site: &Site) {
+        if let Some(found) = &mut self.found {
+            found.sites.entry(part).or_default().push((module.clone(), offset, site.clone()));
+        }
+    }
+
+    /// Tells it what an address came to.
+    pub fn settle(&mut self, Address { pid, stored, .. }: Address, frames: &Frames) {
+        let Some((found, &outermost)) = self.found.as_mut().zip(frames.first()) else { return };
+        if let Function { name, library, is_named: true } = self.code.function_at(outermost).clone()
+        {
+            // A jitmap's name stays whole, since its address is found by it.
+            let name = self.names.jit.get(&stored).cloned().unwrap_or(name);
+            found.ranges.insert(sysprof_symbols::Range {
+                pid,
+                first: stored,
+                last: stored,
+                name,
+                tag: library,
+            });
+        }
     }
 
     pub fn kernel(&mut self, address: Address) -> Frames {
@@ -158,16 +211,17 @@ impl<'a> Resolver<'a> {
             recorded.is_some_and(|id| !id.is_empty() && id == boot_id())
         };
         let list = match self.names.kallsyms.get(&part) {
-            None if is_this_boot() => {
-                Some(&*self.local.kernel.get_or_insert_with(KernelSymbols::local))
-            }
+            None if is_this_boot() => Some(self.local.kernel()),
             embedded => embedded,
         };
         match list
             .and_then(|list| list.find(instruction))
             .map(|it| (it.site, it.library.to_owned()))
         {
-            Some((site, library)) => self.frames(&site, &library),
+            Some((site, library)) => {
+                self.keep(part, &ModuleId::Kernel(library.as_str().into()), instruction, &site);
+                self.frames(&site, &library)
+            }
             None => self
                 .named_by_sysprof(address, Some(KERNEL))
                 .unwrap_or_else(|| self.frames(&Site::unnamed(instruction), KERNEL)),
@@ -206,30 +260,14 @@ impl<'a> Resolver<'a> {
     }
 }
 
-impl LocalFiles {
-    fn site(&mut self, module: &Module, offset: u64, facts: &Facts) -> Option<Site> {
-        let key = (module.id.clone(), module.path.clone());
-        let binary =
-            self.binaries.entry(key).or_insert_with(|| open_recorded(module, facts).map(Arc::new));
-        Some(self.symbolizer.resolve(binary.as_ref()?, offset))
+/// The parts of `function (file:line)`, as labels and GJS name frames. GJS may add a column.
+fn split_source(name: &str) -> Option<(&str, &str, u32)> {
+    fn number(text: &str) -> Option<(&str, u32)> {
+        let (before, digits) = text.rsplit_once(':')?;
+        Some((before, digits.parse().ok()?))
     }
-}
-
-/// The file at the module's path, if it is still the one that was recorded.
-fn open_recorded(module: &Module, facts: &Facts) -> Option<Binary> {
-    let path = Path::new(&*module.path);
-    let binary = match &*module.path {
-        "[vdso]" => Binary::vdso()?,
-        _ => Binary::open(open_regular(path).filter(|_| path.is_absolute())?, path, None)?,
-    };
-    let is_same = match &module.id {
-        ModuleId::BuildId(id) => binary.build_id() == Some(id),
-        // A rebuilt file often gets the inode of the old one.
-        ModuleId::File { inode, .. } => {
-            let file = binary.metadata()?;
-            file.ino() == *inode && file.ctime() <= facts.wall_seconds()?
-        }
-        ModuleId::Kernel(_) => false,
-    };
-    is_same.then_some(binary)
+    let (function, source) = name.strip_suffix(')')?.split_once(" (")?;
+    let (file, line) = number(source).map_or((source, 0), |last| number(last.0).unwrap_or(last));
+    let is_source = !function.is_empty() && (line > 0 || file.contains(['.', '/']));
+    is_source.then_some((function, file, line))
 }

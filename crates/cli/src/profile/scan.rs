@@ -25,6 +25,8 @@ pub struct Scan {
     pub samples: Vec<RawSample>,
     pub stacks: RawStacks,
     pub events: Events,
+    /// The index of the part that the capture ends in.
+    pub last_part: usize,
 }
 
 /// Something that happened to a process.
@@ -99,6 +101,7 @@ pub fn scan(reader: &mut Reader<impl Read>) -> Result<Scan> {
     while let Some(frame) = reader.next_frame()? {
         scanner.take(frame);
     }
+    scanner.scan.last_part = scanner.scan.facts.parts.len();
     scanner.end_part();
     let mut scan = Scan { events: scanner.events.finish(), ..scanner.scan };
     let facts = &mut scan.facts;

@@ -6,25 +6,32 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use syscap_format::{Context, Nanos, Pid, Tid};
 
-use super::resolve::{Address, Frames, Module, Resolver};
+use super::resolve::{Address, Found, Frames, Module, Resolver};
 use super::scan::{Change, RawStack, Scan, What};
 use super::{
     Code, LocationId, NodeId, Process, ProcessId, Profile, Sample, Stacks, Thread, ThreadId,
 };
 use crate::address_map::{self, AddressMap};
 use crate::capture::instruction;
-use crate::symbols::{UNKNOWN, library_name};
+use crate::symbols::{SymbolDirs, UNKNOWN, library_name};
 
 type Maps = AddressMap<Arc<Module>>;
 
-pub fn replay(scan: Scan) -> Profile {
-    let Scan { facts, names, mut changes, samples: mut raw_samples, stacks: raw_stacks, events } =
-        scan;
+pub fn replay(scan: Scan, dirs: &SymbolDirs, found: Option<&mut Found>) -> Profile {
+    let Scan {
+        facts,
+        names,
+        mut changes,
+        samples: mut raw_samples,
+        stacks: raw_stacks,
+        events,
+        ..
+    } = scan;
     changes.sort_by_key(|change| change.stamp.time);
     raw_samples.sort_by_key(|sample| sample.time);
 
     let mut timeline = Timeline { first_maps: first_maps(&changes), ..Timeline::default() };
-    let mut resolver = Resolver::new(names, &facts);
+    let mut resolver = Resolver::new(names, &facts, dirs, found);
     let cpu: Vec<u64> = facts.parts.iter().map(|part| part.cpu_per_sample().unwrap_or(0)).collect();
     // What each raw stack came to last, and under which version of its process's maps.
     let mut resolved = vec![None; raw_stacks.all.len()];
@@ -221,7 +228,7 @@ impl Timeline {
             let frames = current.frames.entry((context, stored, is_leaf)).or_insert_with(|| {
                 let instruction = instruction(stored, is_leaf);
                 let address = Address { part: raw.part, pid: raw.pid, stored, instruction };
-                resolver.jit(address).unwrap_or_else(|| match context {
+                let frames = resolver.jit(address).unwrap_or_else(|| match context {
                     Context::User => {
                         let late = || self.first_maps.get(&raw.pid)?.find(instruction);
                         resolver.user(address, current.maps.find(instruction).or_else(late))
@@ -229,7 +236,9 @@ impl Timeline {
                     Context::Kernel => resolver.kernel(address),
                     Context::Hypervisor => resolver.placeholder("[hypervisor]"),
                     _ => resolver.placeholder("[guest]"),
-                })
+                });
+                resolver.settle(address, &frames);
+                frames
             });
             self.outermost_last.extend(frames.iter().rev());
             is_leaf = false;

@@ -12,7 +12,7 @@ use syscap_format::{Context, Pid};
 use super::modules::Module;
 use super::process::Process;
 use crate::capture::names::{self, ModuleId};
-use crate::capture::{KALLSYMS, TRUNCATED, instruction, sysprof_symbols};
+use crate::capture::{KALLSYMS, instruction, sysprof_symbols};
 use crate::symbols::{KERNEL, KernelSymbols, Site, Symbolizer};
 
 /// An address that a process has in a stack for the first time.
@@ -28,8 +28,8 @@ enum Code {
     /// An offset in a mapped file.
     User(Arc<Module>, u64),
     Kernel(u64),
-    /// The mark of a stack that is cut short.
-    Truncated,
+    /// An address that a jitmap names.
+    Named(Arc<str>),
 }
 
 /// A file to embed, by its path.
@@ -80,10 +80,15 @@ impl Naming {
         }
     }
 
-    /// `address` is the one that marks a stack as cut short.
-    pub fn request_truncated(&mut self, pid: Pid, process: &mut Process, address: u64) {
+    /// `address` is the one that stands for `name`.
+    pub fn request_named(&mut self, pid: Pid, process: &mut Process, address: u64, name: &str) {
         if process.seen.insert((address, true)) {
-            self.queued.push(Request { pid, address, is_leaf: true, code: Code::Truncated });
+            self.queued.push(Request {
+                pid,
+                address,
+                is_leaf: true,
+                code: Code::Named(name.into()),
+            });
         }
     }
 
@@ -168,7 +173,7 @@ impl Namer {
     fn names_file(&mut self) -> Option<Result<Embedded>> {
         let sites = Some(std::mem::take(&mut self.unwritten)).filter(|sites| !sites.is_empty())?;
         let bytes =
-            names::encode(sites.iter().map(|(module, offset, site)| (module, *offset, site)));
+            names::encode(sites.iter().map(|(module, offset, site)| (module, *offset, site)), 0);
         Some(bytes.map(|bytes| (names::FILE, bytes)))
     }
 
@@ -177,9 +182,7 @@ impl Namer {
             let function = match code {
                 Code::User(module, offset) => self.user_function(&module, offset),
                 Code::Kernel(place) => self.kernel_function(place),
-                Code::Truncated => {
-                    Some(Function { name: TRUNCATED.into(), library: "".into(), depth: 0 })
-                }
+                Code::Named(name) => Some(Function { name, library: "".into(), depth: 0 }),
             };
             let Some(Function { name, library, depth }) = function else { continue };
             let key = (pid, instruction(address, is_leaf).wrapping_sub(depth), name.clone());

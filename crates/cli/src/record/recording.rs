@@ -78,7 +78,7 @@ impl Recording {
         if stack.cut.is_some() {
             let marker = writer.intern_name(TRUNCATED)?;
             addresses.push(marker);
-            naming.request_truncated(stamp.pid, process, marker);
+            naming.request_named(stamp.pid, process, marker, TRUNCATED);
         }
 
         let outermost = stack.user.last().map_or(0, |&it| instruction(it, stack.user.len() == 1));
@@ -99,16 +99,23 @@ impl Recording {
         stack: &mut Vec<u64>,
         is_cut: bool,
     ) -> Result<()> {
-        let marker = is_cut.then(|| self.writer.intern_name(TRUNCATED)).transpose()?;
+        let marker = is_cut.then(|| self.named_address(stamp.pid, TRUNCATED)).transpose()?;
         if let Some(process) = self.processes.known(stamp.pid) {
             process.introduce(&mut self.writer, stamp, tid)?;
             self.naming.request_stack(stamp.pid, process, Context::User, stack);
-            marker
-                .into_iter()
-                .for_each(|marker| self.naming.request_truncated(stamp.pid, process, marker));
         }
         stack.extend(marker);
         Ok(())
+    }
+
+    /// The address that stands for `name` in the stacks of `pid`.
+    pub fn named_address(&mut self, pid: Pid, name: &str) -> Result<u64> {
+        let name = crate::text::at_most_bytes(name.to_owned(), 4096);
+        let address = self.writer.intern_name(&name)?;
+        if let Some(process) = self.processes.known(pid) {
+            self.naming.request_named(pid, process, address, &name);
+        }
+        Ok(address)
     }
 
     /// Says whose marks and logs follow, since their frames have no room for a thread.

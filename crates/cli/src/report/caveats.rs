@@ -132,6 +132,9 @@ fn unsampled(facts: &Facts, trust: &Trust) -> Option<String> {
         _ if facts.recordings().any(|it| it.sampler == "signal") => {
             "signals miss each thread's last few milliseconds, and programs that cannot load the sampler or reach the recorder"
         }
+        _ if facts.recordings().any(|it| it.sampler == "self") => {
+            "the profiler misses each thread's first and last few milliseconds"
+        }
         Some(system) if is_user_only && system >= missing / 2 => {
             "it was in the kernel, which this user may not sample; see `syscap doctor`"
         }
@@ -162,6 +165,9 @@ fn stacks(facts: &Facts, trust: &Trust) -> Vec<String> {
             Flaw::OtherAbi => format!("stop in {library}; 32-bit programs are not unwound"),
             Flaw::Guessed => {
                 format!("pass through {library} without unwind tables, so a caller may be missing")
+            }
+            Flaw::MoreLabels => {
+                "have more labels than a thread keeps; the innermost are missing".into()
             }
             Flaw::Other => format!("stop in {library}"),
         };

@@ -7,16 +7,13 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use object::{Object, ObjectSegment};
-use syscap_rt::unwind::{Entry, Place};
+use syscap_rt::unwind::{ENTRY_STUB, Entry, Place};
 
 use super::image::Image;
 use super::mapped::Mapped;
 use super::symbol_table::SymbolTable;
 use super::unwind_tables::UnwindTables;
 use super::{debug_file, hex, plt};
-
-/// How far past its entry point a program may run before it has unwind tables or a caller.
-const ENTRY_STUB: u64 = 80;
 
 /// An ELF file, held open. Its addresses are those that the linker gave, before loading moved them.
 pub struct Binary {
@@ -26,6 +23,8 @@ pub struct Binary {
     /// The process's root folder, if it is not this one's.
     root: Option<Arc<File>>,
     build_id: Option<String>,
+    /// Other files with its build id, which may have what was stripped from it.
+    pub(super) twins: Vec<PathBuf>,
     /// The loaded parts of the file, each with its address.
     segments: Vec<(Range<u64>, u64)>,
     entry_point: u64,
@@ -70,6 +69,7 @@ impl Binary {
             path: path.to_owned(),
             root,
             build_id: image.build_id().map(hex),
+            twins: Vec::new(),
             segments: segments.collect(),
             entry_point: if can_start(&elf) { elf.entry() } else { 0 },
             is_go: elf.section_by_name(".go.buildinfo").is_some(),
@@ -79,6 +79,15 @@ impl Binary {
             debug_file: OnceLock::new(),
             image,
         })
+    }
+
+    pub fn with_twins(self, twins: &[PathBuf]) -> Self {
+        Self { twins: twins.to_vec(), ..self }
+    }
+
+    /// False for a file of debug information alone, whose offsets are not the binary's.
+    pub fn has_code(&self) -> bool {
+        self.image.has_section(".text")
     }
 
     pub fn build_id(&self) -> Option<&str> {

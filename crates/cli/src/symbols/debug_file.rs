@@ -14,7 +14,11 @@ const DEBUG_ROOT: &str = "/usr/lib/debug";
 /// The separate debug file, by build id or by debug link. Either way its identity is checked.
 pub fn find(binary: &Binary) -> Option<Image> {
     let build_id = binary.image.build_id();
-    let by_id = build_id.and_then(|id| with_build_id(binary, id, None));
+    let twin =
+        |section| binary.find_companion(binary.twins.clone(), |image| image.has_section(section));
+    let by_id = twin(".debug_info")
+        .or_else(|| twin(".symtab"))
+        .or_else(|| with_build_id(binary, build_id?, None));
     by_id.or_else(|| {
         let (name, checksum) = binary.image.elf()?.gnu_debuglink().ok()??;
         let (name, folder) = (OsStr::from_bytes(name), binary.path.parent()?);

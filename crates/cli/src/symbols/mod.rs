@@ -6,6 +6,7 @@
 mod binary;
 mod debug_file;
 mod demangle;
+mod dirs;
 mod dwarf;
 mod image;
 mod kernel;
@@ -18,6 +19,7 @@ mod unwind_tables;
 use std::sync::Arc;
 
 pub use binary::Binary;
+pub use dirs::SymbolDirs;
 use dwarf::DebugInfo;
 use foldhash::HashMap;
 pub use kernel::{KERNEL, KernelSymbols, boot_id};

@@ -214,7 +214,7 @@ fn a_client_that_scribbles_over_its_ring_harms_no_one_else() {
 fn rust_events_are_safe_in_allocators_destructors_and_their_own_formatting() {
     let sandbox = Sandbox::new();
     assert_eq!(
-        sandbox.build_rust_clients().run("./client-rs"),
+        sandbox.build_rust_client("client").run("./client-rs"),
         "",
         "nothing is formatted unrecorded"
     );
@@ -235,7 +235,7 @@ fn rust_events_are_safe_in_allocators_destructors_and_their_own_formatting() {
 #[test]
 fn the_examples_show_what_they_promise() {
     let sandbox = Sandbox::new();
-    let all = sandbox.build_rust_clients().record("./frames");
+    let all = sandbox.build_rust_client("client").record("./frames");
     let slow = sandbox.folded("--during frame --slower-than 80ms");
     assert_eq!(slow.under("frames::reload_fonts"), all.under("frames::reload_fonts"));
     assert!(
@@ -262,7 +262,7 @@ fn the_examples_show_what_they_promise() {
 #[ignore = "needs root"]
 fn both_clients_events_arrive_under_sysprofs_recorder() {
     let sandbox = with_client();
-    sandbox.build_rust_clients();
+    sandbox.build_rust_client("client");
     sandbox.run("sh $FIXTURES/under_sysprof.sh --no-perf capture.syscap -- sh -c './client everything; ./frames; sleep 0.3'");
     let marks = columns(&sandbox.json("report --view marks")["marks"], &["name", "count"]);
     assert_eq!(marks, json!([["frame", 30], ["plain", 1]]));

@@ -12,6 +12,7 @@ mod inputs;
 mod limits;
 mod made_up;
 mod names;
+mod own_profiler;
 mod processes;
 mod sandbox;
 mod signal_sampler;

@@ -73,11 +73,11 @@ impl Sandbox {
         self.build_as(output, source, &format!("-pthread {flags} {how}"))
     }
 
-    /// Compiles a Rust program against the `syscap` crate, and copies the crate's examples here.
-    pub fn build_rust_clients(&self) -> &Self {
+    /// Compiles `NAME.rs` to `NAME-rs` against the `syscap` crate, and copies the crate's examples here.
+    pub fn build_rust_client(&self, name: &str) -> &Self {
         self.run(&format!(
-            "built={}/release; cp $built/examples/{{frames,bridges}} .
-             rustc -O -g --edition 2024 $FIXTURES/client.rs -o client-rs -L $built/deps --extern syscap=$built/libsyscap.rlib",
+            "built={}/release; cp $built/examples/{{frames,bridges,interpreter}} .
+             rustc -O -g --edition 2024 $FIXTURES/{name}.rs -o {name}-rs -L $built/deps --extern syscap=$built/libsyscap.rlib",
             Self::libraries().display()
         ));
         self

@@ -18,6 +18,9 @@ pub use tables::{Entry, FrameSection, Kind};
 use x86_64 as arch;
 pub use x86_64::{Registers, follows_call};
 
+/// How far past its entry point a program may run before it has unwind tables or a caller.
+pub const ENTRY_STUB: u64 = 80;
+
 /// The code of the process whose stack is walked.
 pub trait AddressSpace {
     /// Not zero, and different whenever `address` may hold other code than before, or than in another
@@ -130,10 +133,23 @@ impl<const SLOTS: usize> Unwinder<SLOTS> {
     /// is. That holds for code that a signal interrupted too, whose address is stored plus one.
     pub fn walk(
         &mut self,
+        registers: Registers,
+        space: &impl AddressSpace,
+        stack: &(impl Memory + ?Sized),
+        addresses: &mut [u64],
+    ) -> Walk {
+        self.walk_noting(registers, space, stack, addresses, |_, _| {})
+    }
+
+    /// As [`walk`](Self::walk), and tells `note` the index and the stack pointer of each frame.
+    #[inline]
+    pub fn walk_noting(
+        &mut self,
         mut registers: Registers,
         space: &impl AddressSpace,
         stack: &(impl Memory + ?Sized),
         addresses: &mut [u64],
+        mut note: impl FnMut(usize, u64),
     ) -> Walk {
         let read = |address| stack.word(address);
         let mut walk = Walk { len: 0, end: End::OutOfRoom, guessed_at: None };
@@ -147,6 +163,7 @@ impl<const SLOTS: usize> Unwinder<SLOTS> {
                 None => return Walk { end: End::BadTables, ..walk },
             };
             *stored = address.wrapping_add(u64::from(walk.len > 0));
+            note(walk.len, sp);
             walk.len += 1;
 
             let was_interrupted = core::mem::replace(&mut interrupted, false);

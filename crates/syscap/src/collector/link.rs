@@ -72,7 +72,7 @@ pub fn offer(tid: i32, size: u32, dialect: u32) -> Result<Ring, Failure> {
     Ok(ring)
 }
 
-fn create(tid: i32, size: u32, dialect: u32) -> Result<(File, Ring), Failure> {
+pub fn create(tid: i32, size: u32, dialect: u32) -> Result<(File, Ring), Failure> {
     let flags = libc::MFD_CLOEXEC | libc::MFD_ALLOW_SEALING;
     // SAFETY: the name is a C string, and the new descriptor has no other owner.
     let file =

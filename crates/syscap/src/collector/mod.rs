@@ -3,11 +3,20 @@
 //! `process` knows whether anyone records, and notices a `fork`. `thread` holds each thread's
 //! `ring`, which `link` gets from the recorder or gives to it. Nothing here allocates or locks.
 
-mod address;
-mod link;
+// The process's own profiler is the only user of some parts.
+#![cfg_attr(
+    not(all(feature = "profiler", target_arch = "x86_64", target_env = "gnu")),
+    allow(dead_code)
+)]
+
+pub mod address;
+mod key;
+mod labels;
+pub mod link;
+pub mod local;
 mod memory;
-mod process;
-mod ring;
+pub mod process;
+pub mod ring;
 #[cfg(all(target_arch = "x86_64", target_env = "gnu"))]
 pub mod sampler;
 #[cfg_attr(not(target_arch = "x86_64"), path = "no_stack.rs")]
@@ -17,6 +26,7 @@ mod thread;
 use std::ops::Range;
 use std::sync::atomic::{AtomicU32, Ordering};
 
+pub use labels::with_labels;
 pub use process::is_active;
 pub use stack::Caller;
 use syscap_rt::event;

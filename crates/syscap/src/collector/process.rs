@@ -9,8 +9,23 @@ use std::ffi::c_int;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64, AtomicUsize};
 
+use super::local::Posted;
+
 const UNKNOWN: u32 = 0;
 const INACTIVE: u32 = 1;
+
+/// Not wiped, so that a child never repeats an ancestor's. It is even; see [`is_local`].
+static LAST_EPOCH: AtomicU32 = AtomicU32::new(0);
+
+pub fn pid() -> i32 {
+    // SAFETY: it cannot fail.
+    unsafe { libc::getpid() }
+}
+
+pub fn tid() -> i32 {
+    // SAFETY: it cannot fail.
+    unsafe { libc::syscall(libc::SYS_gettid) as i32 }
+}
 
 /// All zeros in a new process.
 #[repr(C, align(4096))]
@@ -23,6 +38,10 @@ pub struct Process {
     /// Drops from before there was one.
     uncounted: AtomicU64,
     pub open_rings: AtomicUsize,
+    /// Rings for the process's own profiler that it has not yet taken.
+    pub posted: AtomicPtr<Posted>,
+    /// As `uncounted`, for that profiler to take.
+    pub dropped_locally: AtomicU64,
 }
 
 pub static PROCESS: Process = Process {
@@ -31,6 +50,8 @@ pub static PROCESS: Process = Process {
     tally: AtomicPtr::new(std::ptr::null_mut()),
     uncounted: AtomicU64::new(0),
     open_rings: AtomicUsize::new(0),
+    posted: AtomicPtr::new(std::ptr::null_mut()),
+    dropped_locally: AtomicU64::new(0),
 };
 
 #[inline(always)]
@@ -47,24 +68,33 @@ pub fn epoch() -> u32 {
 /// The epoch, which it works out if it is unknown. `None` if no one records.
 #[cold]
 pub fn start() -> Option<u32> {
-    /// Not wiped, so that a child never repeats an ancestor's.
-    static LAST_EPOCH: AtomicU32 = AtomicU32::new(INACTIVE);
     if epoch() == UNKNOWN {
-        let new = if super::address::learn() {
-            unnoticed(watch_forks);
-            LAST_EPOCH.fetch_add(1, Relaxed) + 1
-        } else {
-            INACTIVE
-        };
+        let new = if super::address::learn() { new_epoch() } else { INACTIVE };
         // If another thread came first, its answer stands.
         let _ = PROCESS.epoch.compare_exchange(UNKNOWN, new, Relaxed, Relaxed);
     }
-    Some(epoch()).filter(|&epoch| epoch != INACTIVE)
+    Some(epoch()).filter(|&epoch| epoch > INACTIVE)
 }
 
-/// The recorder is gone.
-pub fn stop() {
-    PROCESS.epoch.store(INACTIVE, Relaxed);
+fn new_epoch() -> u32 {
+    unnoticed(watch_forks);
+    LAST_EPOCH.fetch_add(2, Relaxed) + 2
+}
+
+/// The recorder of `epoch` is gone.
+pub fn stop(epoch: u32) {
+    let _ = PROCESS.epoch.compare_exchange(epoch, INACTIVE, Relaxed, Relaxed);
+}
+
+/// Whether the events of `epoch` go to a profiler within the process.
+pub fn is_local(epoch: u32) -> bool {
+    epoch > INACTIVE && epoch % 2 == 1
+}
+
+/// Sends events to a profiler within the process from now on, or again to whoever else takes them.
+pub fn set_local(is_local: bool) {
+    PROCESS.epoch.store(if is_local { new_epoch() + 1 } else { UNKNOWN }, SeqCst);
+    PROCESS.open_rings.store(0, Relaxed);
 }
 
 pub fn program() -> u64 {
@@ -80,6 +110,8 @@ fn watch_forks() {
         PROCESS.tally.store(std::ptr::null_mut(), Relaxed);
         PROCESS.uncounted.store(0, Relaxed);
         PROCESS.open_rings.store(0, Relaxed);
+        PROCESS.posted.store(std::ptr::null_mut(), Relaxed);
+        PROCESS.dropped_locally.store(0, Relaxed);
     }
     if IS_WATCHING.swap(true, Relaxed) {
         return;
@@ -118,6 +150,10 @@ pub fn unnoticed<T>(work: impl FnOnce() -> T) -> T {
 /// Counts events that were dropped by a thread that cannot use a ring of its own for that.
 #[cold]
 pub fn count_dropped(events: u64) {
+    if is_local(epoch()) {
+        PROCESS.dropped_locally.fetch_add(events, Relaxed);
+        return;
+    }
     PROCESS.uncounted.fetch_add(events, SeqCst);
     // SAFETY: the tally's ring is never unmapped.
     if let Some(tally) = unsafe { PROCESS.tally.load(SeqCst).as_ref() } {

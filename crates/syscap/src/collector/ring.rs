@@ -33,8 +33,19 @@ impl Ring {
         unsafe { &*self.mapping.start().cast() }
     }
 
+    pub fn first_page(&self) -> *mut u8 {
+        self.mapping.start()
+    }
+
+    pub fn body(&self) -> *mut u8 {
+        self.body
+    }
+
+    pub fn size(&self) -> u32 {
+        ((self.mapping.len - page_size()) / 2) as u32
+    }
+
     /// The child of a `fork` must then never touch it.
-    #[cfg(all(target_arch = "x86_64", target_env = "gnu"))]
     pub fn keep_from_children(&self) {
         // SAFETY: the pages are this ring's own.
         unsafe {

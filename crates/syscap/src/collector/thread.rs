@@ -4,15 +4,16 @@ use std::cell::UnsafeCell;
 use std::ffi::c_void;
 use std::mem::ManuallyDrop;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU32, compiler_fence};
+use std::sync::atomic::{AtomicBool, compiler_fence};
 
 use syscap_rt::event::{self, Origin};
-use syscap_rt::ring::body_size;
+use syscap_rt::ring::{Header, body_size};
 
 use super::link::{self, Failure};
 use super::process::{self, PROCESS, unnoticed};
 use super::ring::Ring;
 use super::stack::Walker;
+use super::{key, local};
 
 /// After a ring could not be made, a thread drops its events for this long before it tries again.
 const RETRY_NS: i64 = 100_000_000;
@@ -148,17 +149,23 @@ impl State {
             let Some(epoch) = process::start().filter(|_| super::now() >= self.retry_at) else {
                 return;
             };
-            // SAFETY: neither call can fail.
-            let (pid, tid) = unsafe { (libc::getpid(), libc::syscall(libc::SYS_gettid) as i32) };
-            process::open_tally(tid);
-            match link::open(tid, body_size(PROCESS.open_rings.load(Relaxed))) {
+            let (pid, tid, is_local) = (process::pid(), process::tid(), process::is_local(epoch));
+            let opened = if is_local {
+                local::post(tid, body_size(usize::MAX), Header::SYSCAP).map(|ring| (ring, true))
+            } else {
+                process::open_tally(tid);
+                link::open(tid, body_size(PROCESS.open_rings.load(Relaxed)))
+            };
+            match opened {
                 Ok((ring, is_syscap)) => {
                     PROCESS.open_rings.fetch_add(1, Relaxed);
                     self.open = Some((ring, Sender { epoch, pid, tid, is_syscap }));
-                    close_at_thread_exit();
+                    key::RING.set(std::ptr::dangling(), at_thread_exit);
                 }
                 // Threads that have a ring keep it; this one will find the recorder gone next time too.
-                Err(Failure::Absent) if PROCESS.open_rings.load(Relaxed) == 0 => process::stop(),
+                Err(Failure::Absent) if !is_local && PROCESS.open_rings.load(Relaxed) == 0 => {
+                    process::stop(epoch)
+                }
                 Err(_) => self.retry_at = super::now() + RETRY_NS,
             }
         });
@@ -176,42 +183,10 @@ impl State {
     }
 }
 
-/// An event from a later destructor opens a new ring, and that has this destructor run again.
-fn close_at_thread_exit() {
-    const NO_KEY: u32 = u32::MAX;
-    static KEY: AtomicU32 = AtomicU32::new(NO_KEY);
-    /// A plug-in that holds this code may be unloaded while its threads live on.
-    #[used]
-    #[unsafe(link_section = ".fini_array")]
-    static AT_UNLOAD: extern "C" fn() = {
-        extern "C" fn forget_key() {
-            let key = KEY.swap(NO_KEY, SeqCst);
-            if key != NO_KEY {
-                // SAFETY: the key is valid, and is no longer published.
-                unsafe { libc::pthread_key_delete(key) };
-            }
-        }
-        forget_key
-    };
-    // A static library's linker takes only what is referred to.
-    std::hint::black_box(&AT_UNLOAD);
-    extern "C" fn close(_: *mut c_void) {
-        // A thread that ends inside an event leaves its ring mapped.
-        if let Some(mut turn) = Turn::take() {
-            turn.state().close();
-        }
-    }
-    // SAFETY: the key is valid once it is published, and its value is never used as a pointer.
-    unsafe {
-        let mut new = 0;
-        if KEY.load(SeqCst) == NO_KEY
-            && libc::pthread_key_create(&mut new, Some(close)) == 0
-            && KEY.compare_exchange(NO_KEY, new, SeqCst, SeqCst).is_err()
-        {
-            libc::pthread_key_delete(new);
-        }
-        if KEY.load(SeqCst) != NO_KEY {
-            libc::pthread_setspecific(KEY.load(SeqCst), std::ptr::dangling());
-        }
+/// An event from a later destructor opens a new ring, and that has this run again.
+extern "C" fn at_thread_exit(_: *mut c_void) {
+    // A thread that ends inside an event leaves its ring mapped.
+    if let Some(mut turn) = Turn::take() {
+        turn.state().close();
     }
 }

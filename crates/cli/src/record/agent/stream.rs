@@ -1,58 +1,72 @@
 //! Reads the ring of one sampled thread. It stands in for all that perf would tell of its process.
 
 use anyhow::Result;
+use foldhash::HashMap;
 use syscap_format::{Body, Frame, Nanos, Pid, Stamp, Tid};
-use syscap_rt::agent::{self, note};
+use syscap_rt::agent::{self, DEEPEST, note};
 use syscap_rt::event;
 
 use crate::capture::extension::Flaw;
 use crate::record::modules::{FileId, MapRecord};
 use crate::record::recording::{MAX_DEPTH, Stack};
 use crate::record::{Recording, now, procfs};
-
-/// The agent keeps this many addresses of a stack.
-const DEEPEST: usize = 2047;
+use crate::symbols::UNKNOWN;
 
 pub struct Stream {
     pid: Pid,
     tid: Tid,
     /// Whether it told of its process's start, and so lasts as long as that runs one program.
     pub is_first: bool,
+    /// Whether it is from a profiler that the program started, beside the recorder's sampler.
+    pub is_own: bool,
+    /// The capture's address for each of the ring's labels.
+    labels: HashMap<u64, u64>,
     /// The periods that its samples stood for.
     periods: u64,
     addresses: Vec<u64>,
 }
 
 impl Stream {
-    pub fn new(pid: Pid, tid: Tid) -> Self {
-        Self { pid, tid, is_first: false, periods: 0, addresses: Vec::new() }
+    pub fn new(pid: Pid, tid: Tid, is_own: bool) -> Self {
+        let (labels, addresses) = Default::default();
+        Self { pid, tid, is_first: false, is_own, labels, periods: 0, addresses }
     }
 
     /// False for a frame that makes no sense here.
     pub fn take(&mut self, bytes: &[u8], recording: &mut Recording) -> Result<bool> {
-        let Some(frame @ Frame { .. }) = Frame::parse(bytes) else { return Ok(false) };
+        let Some(frame) = Frame::parse(bytes) else { return Ok(false) };
         let time = frame.stamp.time.clamp(recording.started, now());
-        // A sample with a CPU stands for CPU time, but the handler does not ask which.
-        let stamp = Stamp::new(time, self.pid).on_cpu(0);
+        let stamp = Stamp::new(time, self.pid);
         match frame.body {
             Body::Sample { stack, .. } => {
-                self.addresses.clear();
-                let is_code = |address: &u64| address >> 32 != event::TRUNCATED >> 32;
-                self.addresses.extend(stack.iter().take_while(is_code).take(MAX_DEPTH));
-                let flaw =
-                    if self.addresses.len() >= DEEPEST { Flaw::TooDeep } else { Flaw::NoTables };
-                let cut = (self.addresses.len() < stack.len()).then_some(flaw);
                 // One for each period, so that all weigh the same, in Sysprof too. A thread cannot
                 // have run for longer than the recording has.
-                let most = (time.0 - recording.started.0) as u64 / recording.period.max(1) + 2;
+                let period =
+                    if self.is_own { agent::SHORTEST_OWN_PERIOD } else { recording.period };
+                let most = (time.0 - recording.started.0) as u64 / period.max(1) + 2;
                 let periods =
                     u64::from(agent::weight(bytes)).min(most.saturating_sub(self.periods));
                 self.periods += periods;
-                for _ in 0..periods {
-                    let stack = Stack { kernel: &[], user: &self.addresses, cut, guessed_at: None };
-                    recording.sample(stamp, self.tid, stack)?;
+                match self.is_own {
+                    true => self.own_sample(stamp, stack, periods, recording)?,
+                    false => self.sample(stamp, stack, periods, recording)?,
                 }
             }
+            Body::Jitmap { names, .. } if self.is_own => {
+                for (address, name) in names {
+                    self.labels.insert(
+                        address,
+                        recording.named_address(self.pid, &name.to_string_lossy())?,
+                    );
+                }
+            }
+            // What the recorder's own sampler told of the process is at least as good.
+            Body::Map { start, .. }
+                if self.is_own
+                    && recording
+                        .processes
+                        .known(self.pid)
+                        .is_some_and(|it| it.maps.find(start).is_some()) => {}
             Body::Map { start, end, offset, inode, path, build_id, .. }
                 if path.as_bytes().len() <= 4096 =>
             {
@@ -71,6 +85,45 @@ impl Stream {
             _ => return Ok(false),
         }
         Ok(true)
+    }
+
+    fn sample(
+        &mut self,
+        stamp: Stamp,
+        stack: syscap_format::Stack<'_>,
+        periods: u64,
+        recording: &mut Recording,
+    ) -> Result<()> {
+        self.addresses.clear();
+        self.addresses.extend(stack.iter().take_while(|&it| event::is_code(it)).take(MAX_DEPTH));
+        let flaw = if self.addresses.len() >= DEEPEST { Flaw::TooDeep } else { Flaw::NoTables };
+        let cut = (self.addresses.len() < stack.len()).then_some(flaw);
+        // A sample with a CPU stands for CPU time, but the handler does not ask which.
+        (0..periods).try_for_each(|_| {
+            let stack = Stack { kernel: &[], user: &self.addresses, cut, guessed_at: None };
+            recording.sample(stamp.on_cpu(0), self.tid, stack)
+        })
+    }
+
+    fn own_sample(
+        &mut self,
+        stamp: Stamp,
+        stack: syscap_format::Stack<'_>,
+        periods: u64,
+        recording: &mut Recording,
+    ) -> Result<()> {
+        self.addresses.clear();
+        for address in stack.iter().take(MAX_DEPTH) {
+            self.addresses.push(match self.labels.get(&address) {
+                _ if event::is_code(address) => address,
+                Some(&known) => known,
+                None => recording
+                    .named_address(self.pid, agent::fixed_name(address).unwrap_or(UNKNOWN))?,
+            });
+        }
+        recording.name_own_stack(stamp, self.tid, &mut self.addresses, false)?;
+        (0..periods)
+            .try_for_each(|_| Ok(recording.writer.sample(stamp, self.tid, &self.addresses)?))
     }
 
     fn note(&mut self, stamp: Stamp, text: &[u8], recording: &mut Recording) -> Result<bool> {
@@ -126,7 +179,9 @@ impl Stream {
         if self.is_first && !procfs::is_running(self.pid) {
             return recording.processes.exit(&mut recording.writer, stamp);
         }
-        if let Some(process) = recording.processes.known(self.pid).filter(|_| !self.is_first) {
+        if let Some(process) =
+            recording.processes.known(self.pid).filter(|_| !self.is_first && !self.is_own)
+        {
             process.threads.remove(&self.tid);
         }
         Ok(())

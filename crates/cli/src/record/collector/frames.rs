@@ -26,7 +26,7 @@ pub struct Client {
     tid: Option<Tid>,
     /// Within which its counter ids mean something.
     scope: Scope,
-    /// For a ring of the preloaded sampler's.
+    /// For a ring of the signal sampler's.
     pub sampled: Option<Stream>,
     drops_seen: u64,
     since: Instant,
@@ -51,16 +51,15 @@ impl Client {
     pub fn identify(&mut self, ring: &Ring) {
         let header = ring.header();
         let dialect = header.dialect.load(Relaxed);
-        if self.tid.is_none()
-            && !self.is_corrupt
-            && [Header::SYSCAP, Header::SAMPLER].contains(&dialect)
-        {
+        if self.tid.is_none() && !self.is_corrupt && Header::is_ours(dialect) {
             let tid = Tid(header.tid.load(Relaxed) as i32);
             let tid = *self
                 .tid
                 .insert(self.pid.and_then(|pid| procfs::outer_tid(pid, tid)).unwrap_or(tid));
-            self.sampled =
-                self.pid.filter(|_| dialect == Header::SAMPLER).map(|pid| Stream::new(pid, tid));
+            self.sampled = self
+                .pid
+                .filter(|_| dialect != Header::SYSCAP)
+                .map(|pid| Stream::new(pid, tid, dialect == Header::PROFILER));
             self.scope = Scope::Program(self.pid, header.program.load(Relaxed));
         }
     }
@@ -71,7 +70,7 @@ impl Client {
         let count = header.dropped.load(Relaxed);
         if count == self.drops_seen
             || self.is_corrupt
-            || ![Header::SYSCAP, Header::SAMPLER].contains(&header.dialect.load(Relaxed))
+            || !Header::is_ours(header.dialect.load(Relaxed))
         {
             return 0;
         }
@@ -208,9 +207,8 @@ impl Transcriber {
         recording: &mut Recording,
     ) -> Result<&[u64]> {
         // A client has no jitmap, so any address that looks like one ends its stack.
-        let is_code = |address: &u64| address >> 32 != event::TRUNCATED >> 32;
         self.addresses.clear();
-        self.addresses.extend(stack.iter().take_while(is_code));
+        self.addresses.extend(stack.iter().take_while(|&address| event::is_code(address)));
         let is_cut = self.addresses.len() < stack.len();
         recording.name_own_stack(stamp, tid, &mut self.addresses, is_cut)?;
         Ok(&self.addresses)

@@ -101,7 +101,11 @@ impl Collector {
                 recording.warn(frames::OVERWRITTEN.into())?;
             }
             let lost = client.new_drops(ring);
-            let (samples, dropped) = if client.sampled.is_some() { (lost, 0) } else { (0, lost) };
+            let (samples, dropped) = if client.sampled.as_ref().is_some_and(|it| !it.is_own) {
+                (lost, 0)
+            } else {
+                (0, lost)
+            };
             recording.lose(Loss { samples, dropped, ..Loss::default() });
             if is_closing || client.has_ended {
                 client.sampled.iter().try_for_each(|stream| stream.close(now(), recording))?;

@@ -2,78 +2,117 @@
 //! late still points to one.
 
 use std::cell::UnsafeCell;
+use std::ffi::c_int;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicBool, AtomicPtr};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicUsize};
 
-use super::stream::Stream;
+use super::stream::{Plan, Stream};
 use super::timer::{Expiry, Timer};
 use crate::collector::memory::{Mapping, page_size};
 
 /// The handler's stack. The thread's own may have only enough left for the kernel's signal frame.
-const STACK: usize = 64 << 10;
+const STACK: usize = 128 << 10;
+const MOST_SLOTS: usize = 1 << 16;
+/// A timer's signal carries this plus its slot's index, which tells it from one of the program's own.
+const TAG: usize = 0x7379_7363_6170 << 16;
 
 /// It lies just above its stack, in one mapping with a guard page at the bottom.
 #[repr(align(16))]
 pub struct Slot {
-    next: *const Slot,
+    index: usize,
     is_taken: AtomicBool,
+    /// How many handlers are looking at it.
+    users: AtomicU32,
+    has_fired: AtomicBool,
     pub timer: Timer,
-    /// The handler's while the timer exists, and otherwise the thread's.
+    /// The handler's while the timer exists, and otherwise that of whoever took the slot.
     stream: UnsafeCell<Stream>,
 }
 
-static FIRST: AtomicPtr<Slot> = AtomicPtr::new(std::ptr::null_mut());
+// SAFETY: all but the stream is atomic, and the stream has one user at a time.
+unsafe impl Sync for Slot {}
+
+static SLOTS: [AtomicPtr<Slot>; MOST_SLOTS] =
+    [const { AtomicPtr::new(std::ptr::null_mut()) }; MOST_SLOTS];
+static COUNT: AtomicUsize = AtomicUsize::new(0);
 
 impl Slot {
-    pub fn all() -> impl Iterator<Item = &'static Self> {
+    fn at(index: usize) -> Option<&'static Self> {
         // SAFETY: a slot is whole before it is listed, and is never freed.
-        unsafe { std::iter::successors(FIRST.load(SeqCst).as_ref(), |slot| slot.next.as_ref()) }
+        unsafe { SLOTS.get(index)?.load(SeqCst).as_ref() }
+    }
+
+    pub fn all() -> impl Iterator<Item = &'static Self> {
+        (0..COUNT.load(SeqCst).min(MOST_SLOTS)).filter_map(Self::at)
     }
 
     /// `None` if the timer is one of the program's own.
-    pub fn of(expiry: &Expiry) -> Option<&'static Self> {
-        Self::all().find(|&slot| std::ptr::eq(slot, expiry.value.cast()))
+    pub(super) fn of(expiry: &Expiry) -> Option<&'static Self> {
+        Self::at(expiry.value.wrapping_sub(TAG))
     }
 
-    pub fn take() -> Option<&'static Self> {
-        Self::all()
+    pub fn take(plan: Plan) -> Option<&'static Self> {
+        let slot = Self::all()
             .find(|slot| !slot.is_taken.load(SeqCst) && !slot.is_taken.swap(true, SeqCst))
-            .or_else(Self::add)
+            .or_else(Self::add)?;
+        // SAFETY: it was free, and so has no timer.
+        unsafe { slot.stream() }.plan = plan;
+        Some(slot)
     }
 
     fn add() -> Option<&'static Self> {
         let below = page_size() + STACK;
         let mapping =
             Mapping::anonymous(below + size_of::<Self>(), libc::PROT_READ | libc::PROT_WRITE)?;
+        let index = Some(COUNT.fetch_add(1, SeqCst)).filter(|&index| index < MOST_SLOTS)?;
         let start = std::mem::ManuallyDrop::new(mapping).start();
-        let (is_taken, stream) = (AtomicBool::new(true), UnsafeCell::new(Stream::new()));
+        let (is_taken, users) = (AtomicBool::new(true), AtomicU32::new(0));
+        let stream = UnsafeCell::new(Stream::new(Plan::AGENT));
         // SAFETY: the mapping is new, holds the slot at `below`, and stays for good.
         unsafe {
             libc::mprotect(start.cast(), page_size(), libc::PROT_NONE);
             let slot = start.add(below).cast::<Self>();
-            slot.write(Self { next: FIRST.load(SeqCst), is_taken, timer: Timer::none(), stream });
-            while let Err(first) =
-                FIRST.compare_exchange((*slot).next.cast_mut(), slot, SeqCst, SeqCst)
-            {
-                (*slot).next = first;
-            }
+            slot.write(Self {
+                index,
+                is_taken,
+                users,
+                has_fired: AtomicBool::new(false),
+                timer: Timer::none(),
+                stream,
+            });
+            SLOTS[index].store(slot, SeqCst);
             Some(&*slot)
         }
     }
 
+    /// False if the kernel refuses.
+    pub fn create_timer(&self, clock: libc::clockid_t, tid: i32, signal: c_int) -> bool {
+        self.has_fired.store(false, SeqCst);
+        self.timer.create(clock, tid, signal, TAG + self.index)
+    }
+
+    /// Whether a signal of its timer has been handled.
+    pub fn has_fired(&self) -> bool {
+        self.has_fired.load(SeqCst)
+    }
+
     /// # Safety
     ///
-    /// The slot is the calling thread's, and its timer does not exist.
+    /// The caller took the slot, and no handler uses it.
     #[expect(clippy::mut_from_ref, reason = "the caller promises to be alone")]
-    pub unsafe fn stream(&self) -> &mut Stream {
+    pub(super) unsafe fn stream(&self) -> &mut Stream {
         // SAFETY: the caller's promise.
         unsafe { &mut *self.stream.get() }
     }
 
-    /// Called by its thread as that ends.
+    /// Called by whoever took it.
     pub fn release(&self) {
         self.timer.delete();
-        // SAFETY: the timer is gone, and the handler passes over a late signal of it.
+        // A handler that comes after this sees that the timer is gone.
+        while self.users.load(SeqCst) > 0 {
+            std::thread::sleep(std::time::Duration::from_micros(20));
+        }
+        // SAFETY: no handler uses it any more.
         unsafe { self.stream() }.close();
         self.is_taken.store(false, SeqCst);
     }
@@ -83,18 +122,22 @@ impl Slot {
     pub fn disown(&self) {
         self.timer.forget();
         // SAFETY: the child has one thread, and no timer.
-        unsafe { self.stream.get().write(Stream::new()) };
+        unsafe { self.stream.get().write(Stream::new(Plan::AGENT)) };
+        self.users.store(0, SeqCst);
         self.is_taken.store(false, SeqCst);
     }
 
     /// Runs `work` on the slot's stack, unless the timer that expired is no longer the slot's.
-    pub fn on_own_stack(&self, expiry: &Expiry, mut work: &mut dyn FnMut(&mut Stream)) {
+    pub(super) fn on_own_stack(&self, expiry: &Expiry, mut work: &mut dyn FnMut(&mut Stream)) {
         extern "C" fn call(work: &mut &mut dyn FnMut(&mut Stream), stream: &mut Stream) {
             work(stream);
         }
+        self.users.fetch_add(1, SeqCst);
         if !self.timer.sent(expiry) {
+            self.users.fetch_sub(1, SeqCst);
             return;
         }
+        self.has_fired.store(true, SeqCst);
         // SAFETY: only the slot's thread gets this timer's signals, one at a time and with all others
         // blocked, so the stream and the stack below the slot are this call's. `r12` survives the call.
         unsafe {
@@ -111,5 +154,6 @@ impl Slot {
                 clobber_abi("C"),
             );
         }
+        self.users.fetch_sub(1, SeqCst);
     }
 }

@@ -1,9 +1,7 @@
-//! A timer on one thread's CPU time, which signals that thread alone. A sleeping one hears nothing.
+//! A timer that signals one thread alone. If it is on that thread's CPU time, a sleeping one hears nothing.
 
-use std::ffi::c_void;
+use std::ffi::c_int;
 use std::sync::atomic::{AtomicI32, Ordering::SeqCst};
-
-use super::SIGNAL;
 
 const NONE: i32 = -1;
 
@@ -15,19 +13,21 @@ impl Timer {
         Self(AtomicI32::new(NONE))
     }
 
-    /// Makes it for the calling thread, whose signals will carry `value`.
-    pub fn create(&self, value: *const c_void) {
-        let (mut id, only_ours) = (NONE, 1u64 << (SIGNAL - 1));
-        // SAFETY: zeros are a valid event, and each pointer is valid for its call.
+    /// Makes it for the thread `tid`, whose signals will carry `value`. False if the kernel refuses.
+    pub fn create(&self, clock: libc::clockid_t, tid: i32, signal: c_int, value: usize) -> bool {
+        let mut id = NONE;
+        // SAFETY: zeros are a valid event, and each pointer is valid for the call.
         unsafe {
             let mut event: libc::sigevent = std::mem::zeroed();
-            (event.sigev_notify, event.sigev_signo) = (libc::SIGEV_THREAD_ID, SIGNAL);
-            event.sigev_notify_thread_id = libc::syscall(libc::SYS_gettid) as i32;
-            event.sigev_value.sival_ptr = value.cast_mut();
-            libc::syscall(libc::SYS_timer_create, libc::CLOCK_THREAD_CPUTIME_ID, &event, &mut id);
-            libc::syscall(libc::SYS_rt_sigprocmask, libc::SIG_UNBLOCK, &only_ours, 0usize, 8usize);
+            (event.sigev_notify, event.sigev_signo) = (libc::SIGEV_THREAD_ID, signal);
+            event.sigev_notify_thread_id = tid;
+            event.sigev_value.sival_ptr = std::ptr::without_provenance_mut(value);
+            if libc::syscall(libc::SYS_timer_create, clock, &event, &mut id) != 0 {
+                return false;
+            }
         }
         self.0.store(id, SeqCst);
+        true
     }
 
     /// The first expiry is at random, so that a thread that is shorter than a period gets its share.
@@ -64,7 +64,7 @@ impl Timer {
 #[derive(Clone, Copy)]
 pub struct Expiry {
     timer: i32,
-    pub value: *const c_void,
+    pub value: usize,
     /// The kernel looks at these timers only at its tick, so several periods may have passed.
     pub periods: u32,
 }
@@ -76,7 +76,7 @@ impl Expiry {
             head: [i32; 4],
             timer: i32,
             overrun: i32,
-            value: *const c_void,
+            value: usize,
         }
         // SAFETY: this is the start of the kernel's layout for a timer's signal, and any bytes suit it.
         let &TimerInfo { timer, overrun, value, .. } = unsafe { &*std::ptr::from_ref(info).cast() };

@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use syscap_rt::unwind::Memory;
 
-use crate::collector::process::unnoticed;
+use crate::collector::process::{pid, tid, unnoticed};
 
 const PAGE: u64 = 4096;
 /// A stack is not followed further than this.
@@ -46,9 +46,9 @@ impl HomeStack {
 
 /// Above all frames: the kernel puts the program's name there, and the C library a thread's record.
 fn top() -> u64 {
-    // SAFETY: none of these can fail.
+    let is_first_thread = tid() == pid();
+    // SAFETY: neither call can fail.
     unsafe {
-        let is_first_thread = libc::syscall(libc::SYS_gettid) == libc::getpid().into();
         if is_first_thread { libc::getauxval(libc::AT_EXECFN) } else { libc::pthread_self() as u64 }
     }
 }

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::ffi::{CStr, c_int, c_void};
 use std::ops::Range;
 
-use syscap_rt::unwind::{AddressSpace, FrameSection, Kind, Place};
+use syscap_rt::unwind::{AddressSpace, ENTRY_STUB, FrameSection, Kind, Place};
 
 /// Offsets within tables have 32 bits.
 const LONGEST_TABLES: usize = 1 << 31;
@@ -153,7 +153,6 @@ impl AddressSpace for LoadedCode {
             let section = FrameSection { kind: Kind::EhFrame, data: from(frames), address: frames };
             section.search(from(tables), tables, address)
         });
-        const ENTRY_STUB: u64 = 80;
         const JUMP_THROUGH_SLOT: &[u8] = b"\xFF\x25";
         // Only the loader starts without tables, and only some linkers leave them out for stubs.
         // SAFETY: `getauxval` only reads what the kernel passed.

@@ -69,20 +69,28 @@ impl Walker {
     pub fn walk(&mut self, caller: &Caller, room: &mut [u8], marks_cuts: bool) -> usize {
         // SAFETY: any bytes are a valid `u64`. Frames are aligned, so nothing is left in front.
         let (_, addresses, _) = unsafe { room.align_to_mut::<u64>() };
-        self.walk_into(caller, addresses, marks_cuts)
+        self.walk_into(caller, addresses, marks_cuts, |_, _| {})
     }
 
-    pub fn walk_into(&mut self, caller: &Caller, addresses: &mut [u64], marks_cuts: bool) -> usize {
+    /// `note` gets the index and the stack pointer of each frame.
+    pub fn walk_into(
+        &mut self,
+        caller: &Caller,
+        addresses: &mut [u64],
+        marks_cuts: bool,
+        note: impl FnMut(usize, u64),
+    ) -> usize {
         let stack = self.home.above(caller.registers.sp());
         let (Some(unwinder), Some(limit)) = (self.unwinder(), addresses.len().checked_sub(1))
         else {
             return 0;
         };
-        let walk = unwinder.walk(
+        let walk = unwinder.walk_noting(
             caller.registers,
             &LoadedCode::default(),
             &stack,
             &mut addresses[..limit],
+            note,
         );
         let skipped = caller.skip.min(walk.len);
         addresses.copy_within(skipped..walk.len, 0);

@@ -1,0 +1,116 @@
+//! Keeps a timer on each thread that is to be sampled.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+
+use syscap_rt::agent::OWN_SIGNAL;
+
+use super::signals::{THREAD_NAME, TIMERS};
+use crate::collector::process::pid;
+use crate::collector::sampler::{Plan, Slot};
+use crate::profiler::Clock;
+
+pub struct Threads {
+    plan: Plan,
+    clock: Clock,
+    period: u64,
+    takes_all: bool,
+    /// Without a slot for one that is not sampled.
+    known: BTreeMap<i32, Option<&'static Slot>>,
+    /// For the reader of the capture.
+    pub warnings: BTreeSet<String>,
+}
+
+impl Threads {
+    pub fn new(plan: Plan, clock: Clock, period: u64, takes_all: bool) -> Self {
+        Self { plan, clock, period, takes_all, known: BTreeMap::new(), warnings: BTreeSet::new() }
+    }
+
+    pub fn add(&mut self, tid: i32) {
+        if self.known.get(&tid).is_some_and(Option::is_some) {
+            return;
+        }
+        let clock = match self.clock {
+            // The kernel's number for one thread's CPU time, as `pthread_getcpuclockid` gives it.
+            Clock::Cpu => !tid << 3 | 6,
+            Clock::Wall => libc::CLOCK_MONOTONIC,
+        };
+        let slot = Slot::take(self.plan).filter(|slot| {
+            let is_made = slot.create_timer(clock, tid, OWN_SIGNAL);
+            if is_made {
+                slot.timer.arm(self.period)
+            } else {
+                slot.release()
+            }
+            is_made
+        });
+        if slot.is_none() && is_alive(tid) {
+            self.warnings
+                .insert("a thread is not sampled: it could get no timer; see `ulimit -i`".into());
+        }
+        self.known.insert(tid, slot);
+    }
+
+    /// Adds the threads that are new, and lets go of those that have ended.
+    pub fn follow(&mut self) {
+        let listed = self.takes_all.then(|| fs::read_dir("/proc/self/task")).transpose();
+        if let Err(error) = &listed {
+            self.warnings
+                .insert(format!("threads may be missing: cannot list /proc/self/task: {error}"));
+        }
+        let entries = listed.into_iter().flatten().flatten().flatten();
+        let listed: BTreeSet<i32> =
+            entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+        self.known.retain(|tid, slot| {
+            // A listing may skip a thread while others end.
+            let is_alive = listed.contains(tid) || is_alive(*tid);
+            slot.filter(|_| !is_alive).into_iter().for_each(Slot::release);
+            is_alive
+        });
+        let new: Vec<i32> =
+            listed.into_iter().filter(|tid| !self.known.contains_key(tid)).collect();
+        for tid in new {
+            match status(tid, "Name").as_deref() {
+                Some(THREAD_NAME) => drop(self.known.insert(tid, None)),
+                _ => self.add(tid),
+            }
+        }
+    }
+
+    /// Warns of threads at which the timers' signal waits in vain.
+    pub fn look_for_blockers(&mut self) {
+        let has_signal = |tid, set| {
+            let set = status(tid, set).and_then(|set| u64::from_str_radix(&set, 16).ok());
+            set.is_some_and(|set| set & TIMERS != 0)
+        };
+        let blocks = |tid| has_signal(tid, "SigPnd") && has_signal(tid, "SigBlk");
+        let suspects = self
+            .known
+            .iter()
+            .filter(|&(&tid, slot)| slot.is_some_and(|it| !it.has_fired()) && blocks(tid));
+        // Named once, since a pool has many.
+        for name in suspects.filter_map(|(&tid, _)| status(tid, "Name")).take(3) {
+            self.warnings.insert(format!(
+                "the thread {name} is not sampled: it blocks signal {OWN_SIGNAL}, which adding it to the profiler would undo"
+            ));
+        }
+    }
+
+    /// No timer is left afterwards.
+    pub fn clear(&mut self) {
+        let slots = std::mem::take(&mut self.known).into_values().flatten().collect::<Vec<_>>();
+        slots.iter().for_each(|slot| slot.timer.delete());
+        slots.into_iter().for_each(Slot::release);
+    }
+}
+
+pub fn is_alive(tid: i32) -> bool {
+    // SAFETY: signal 0 is not sent.
+    unsafe { libc::syscall(libc::SYS_tgkill, pid(), tid, 0) == 0 }
+}
+
+fn status(tid: i32, field: &str) -> Option<String> {
+    let status = fs::read(format!("/proc/self/task/{tid}/status")).ok()?;
+    let status = String::from_utf8_lossy(&status);
+    status.lines().find_map(|line| Some(line.strip_prefix(field)?.strip_prefix(":\t")?.to_owned()))
+}
