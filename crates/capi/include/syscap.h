@@ -94,7 +94,8 @@ enum {
 enum {
     /* Samples only the threads that call syscap_profiler_add_this_thread. */
     SYSCAP_PROFILER_CHOSEN_THREADS = 1,
-    /* Each SIGUSR2 starts or stops it. Errors then go to standard error. */
+    /* Each SIGUSR2 starts or stops it. Errors then go to standard error. The child of a fork
+     * needs a profiler of its own for this. */
     SYSCAP_PROFILER_TOGGLE_BY_SIGUSR2 = 2,
     /* Installs no handler. The host's own call syscap_chain_signal. */
     SYSCAP_PROFILER_HOST_OWNS_SIGNALS = 4,
@@ -157,7 +158,7 @@ typedef struct syscap_label {
 } syscap_label;
 
 /* Nothing is copied: a label and its strings are read at each sample, so they must last until the
- * pop, and the line may be changed meanwhile. Among native frames, a label comes just inside the
+ * pop, and only the line may be changed meanwhile. Among native frames, a label comes just inside the
  * function that pushed it. A thread keeps its outermost 1,024; deeper ones are counted. Do not push
  * in a signal handler. */
 void syscap_label_push(const syscap_label *label);
@@ -173,6 +174,7 @@ struct syscap_labels_ {
     struct syscap_frame_ {
         const syscap_label *label;
         const void *sp;
+        const char *function, *file;
     } *frames;
 };
 
@@ -195,6 +197,8 @@ SYSCAP_INLINE_ void syscap_label_push_(const syscap_label *label) {
         __asm__ __volatile__("mov {%%rsp, %0|%0, rsp}" : "=r"(sp));
         labels->frames[depth].label = label;
         labels->frames[depth].sp = sp;
+        labels->frames[depth].function = label->function;
+        labels->frames[depth].file = label->file;
     }
     __atomic_signal_fence(__ATOMIC_SEQ_CST);
     __atomic_store_n(&labels->depth, depth + 1, __ATOMIC_RELAXED);

@@ -42,6 +42,9 @@ pub struct Frame {
     label: AtomicPtr<u8>,
     /// The stack pointer of the function that pushed it.
     sp: AtomicUsize,
+    /// A C label's strings when it was pushed. Cancelling a thread runs no cleanup in C, so a label
+    /// on its stack may have been overwritten since.
+    strings: [AtomicPtr<c_char>; 2],
 }
 
 /// One thread's labels. C programs compile this layout in, so it can only grow at its end.
@@ -107,6 +110,12 @@ impl Stack {
         if let Some(frame) = self.frames().get(depth as usize) {
             frame.label.store(label.cast_mut(), Relaxed);
             frame.sp.store(sp, Relaxed);
+            if label.addr() & 1 == 0 && !label.is_null() {
+                // SAFETY: the caller's promise.
+                let CLabel { function, file, .. } = unsafe { label.cast::<CLabel>().read() };
+                frame.strings[0].store(function.cast_mut(), Relaxed);
+                frame.strings[1].store(file.cast_mut(), Relaxed);
+            }
         }
         compiler_fence(SeqCst);
         self.depth.store(depth.wrapping_add(1), Relaxed);
@@ -142,7 +151,7 @@ impl Stack {
         let frames = self.frames().iter().take(self.depth.load(Relaxed) as usize).rev();
         frames.filter_map(|frame| {
             // SAFETY: the promise of `push`.
-            let label = unsafe { Label::read(frame.label.load(Relaxed)) }?;
+            let label = unsafe { Label::read(frame) }?;
             Some((label, frame.sp.load(Relaxed) as u64))
         })
     }
@@ -155,18 +164,26 @@ impl Label<'_> {
         core::ptr::from_ref(self).cast::<u8>().wrapping_add(1)
     }
 
-    unsafe fn read(entry: *const u8) -> Option<Self> {
-        // SAFETY: the caller passes what `Stack::push` was given.
+    unsafe fn read(frame: &Frame) -> Option<Self> {
+        let (entry, strings) = (
+            frame.label.load(Relaxed),
+            frame.strings.each_ref().map(|it| it.load(Relaxed).cast_const()),
+        );
+        // SAFETY: the caller passes a frame that `Stack::push` filled.
         let label = unsafe {
             let text = |text: *const c_char| {
                 if text.is_null() { &[][..] } else { CStr::from_ptr(text).to_bytes() }
             };
             match entry.addr() & 1 {
-                0 => entry.cast::<CLabel>().as_ref().map(|it| Self {
-                    function: text(it.function),
-                    file: text(it.file),
-                    line: it.line,
-                })?,
+                0 => entry
+                    .cast::<CLabel>()
+                    .as_ref()
+                    .filter(|it| [it.function, it.file] == strings)
+                    .map(|it| Self {
+                        function: text(it.function),
+                        file: text(it.file),
+                        line: it.line,
+                    })?,
                 _ => *entry.sub(1).cast::<Self>(),
             }
         };

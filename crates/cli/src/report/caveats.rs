@@ -98,6 +98,8 @@ fn sample_count(facts: &Facts, trust: &Trust) -> Option<String> {
             counted(trust.samples, "sample"),
             if sampling.is_some_and(|it| !it.is_cpu_time) {
                 "a smaller --period"
+            } else if sampling.is_some_and(|it| it.sampler == "self") {
+                "a higher rate"
             } else {
                 "a higher -F"
             }
@@ -108,8 +110,14 @@ fn sample_count(facts: &Facts, trust: &Trust) -> Option<String> {
 
 fn losses(facts: &Facts) -> impl Iterator<Item = String> {
     let loss = facts.loss;
+    let is_own = facts.recordings().any(|it| it.sampler == "self");
+    let behind = if is_own {
+        "the profiler fell behind; a lower rate helps"
+    } else {
+        "the recorder fell behind; a lower -F helps"
+    };
     let said = [
-        (loss.samples, "lost sample", "the recorder fell behind; a lower -F helps"),
+        (loss.samples, "lost sample", behind),
         (loss.events, "lost record", "some processes or their names may be missing"),
         (loss.throttles, "pause", "the kernel found sampling too costly; a lower -F helps"),
         (loss.outside, "omitted sample", "those processes are outside this PID namespace"),
@@ -130,10 +138,10 @@ fn unsampled(facts: &Facts, trust: &Trust) -> Option<String> {
     let is_user_only = facts.recordings().any(|it| !it.kernel);
     let why = match trust.system_cpu {
         _ if facts.recordings().any(|it| it.sampler == "signal") => {
-            "signals miss each thread's last few milliseconds, and programs that cannot load the sampler or reach the recorder"
+            "signals miss each thread's last few milliseconds, threads that glibc starts for timers, and programs that cannot load the sampler or reach the recorder"
         }
         _ if facts.recordings().any(|it| it.sampler == "self") => {
-            "the profiler misses each thread's first and last few milliseconds"
+            "the profiler misses each thread's first and last few milliseconds, and time in which it blocks signals"
         }
         Some(system) if is_user_only && system >= missing / 2 => {
             "it was in the kernel, which this user may not sample; see `syscap doctor`"

@@ -35,7 +35,10 @@ fn all_threads_and_their_events_go_into_one_private_file() {
 #[test]
 fn later_runs_keep_the_earlier_ones() {
     let sandbox = with_profiler();
-    assert_eq!(sandbox.run("./profiler twice a.syscap"), "a.2.syscap\n");
+    assert_has(
+        &sandbox.run("ln -s a.syscap link; touch a.syscap; ./profiler twice link; test -L link"),
+        "/a.2.syscap\n",
+    );
     sandbox.folded("a.syscap").assert_mostly("heavy");
     sandbox.folded("a.2.syscap").assert_mostly("light");
 
@@ -76,7 +79,7 @@ fn the_environment_sets_it_up() {
     let refused =
         |variables: &str| sandbox.try_run(&format!("{variables} ./profiler environment")).stderr;
     assert_has(&refused("SYSCAP_OUTPUT=a SYSCAP_RATE=fast"), "SYSCAP_RATE is \"fast\"");
-    assert_has(&refused("SYSCAP_OUTPUT=no/a"), "cannot create no/a: No such file");
+    assert_has(&refused("SYSCAP_OUTPUT=no/a"), "/no/a: No such file");
 }
 
 #[test]
@@ -228,4 +231,23 @@ fn symbolize_embeds_names_from_binaries_that_are_kept_elsewhere() {
         &sandbox.try_run("syscap symbolize plain -o x --symbol-dir no").stderr,
         "cannot read no",
     );
+}
+
+#[test]
+fn the_profiler_neither_harms_nor_outlives_its_program() {
+    let sandbox = with_profiler();
+    assert_has(
+        &sandbox.try_run("./profiler daemon_closes a").stderr,
+        "closed the capture's descriptor",
+    );
+    assert_eq!(sandbox.run("cat own"), "kept");
+    sandbox.run("timeout -s KILL 60 ./profiler main_ends_first b; ./profiler label_dies c");
+    sandbox.folded("b").assert_mostly("worker;light");
+    sandbox.folded("c").assert_mostly("overwrites_stack;light");
+    for _ in 0..10 {
+        assert_eq!(
+            sandbox.try_run("timeout -s KILL 60 ./profiler exits_in_handler d").status,
+            libc::SIGALRM
+        );
+    }
 }

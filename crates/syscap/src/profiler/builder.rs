@@ -116,7 +116,9 @@ impl ProfilerBuilder {
     /// With neither a path nor a [file](Self::file), samples go to `syscap record` if that runs the
     /// program, or else to `SYSPROF_TRACE_FD`, or else to `syscap-%PID%.syscap` in the temporary folder.
     pub fn path(mut self, path: impl Into<PathBuf>) -> Self {
-        self.settings.output = Output::Path(path.into());
+        // A server may change its folder between runs.
+        let path = path.into();
+        self.settings.output = Output::Path(std::path::absolute(&path).unwrap_or(path));
         self
     }
 

@@ -23,7 +23,6 @@ pub struct Slot {
     is_taken: AtomicBool,
     /// How many handlers are looking at it.
     users: AtomicU32,
-    has_fired: AtomicBool,
     pub timer: Timer,
     /// The handler's while the timer exists, and otherwise that of whoever took the slot.
     stream: UnsafeCell<Stream>,
@@ -72,14 +71,7 @@ impl Slot {
         unsafe {
             libc::mprotect(start.cast(), page_size(), libc::PROT_NONE);
             let slot = start.add(below).cast::<Self>();
-            slot.write(Self {
-                index,
-                is_taken,
-                users,
-                has_fired: AtomicBool::new(false),
-                timer: Timer::none(),
-                stream,
-            });
+            slot.write(Self { index, is_taken, users, timer: Timer::none(), stream });
             SLOTS[index].store(slot, SeqCst);
             Some(&*slot)
         }
@@ -87,13 +79,12 @@ impl Slot {
 
     /// False if the kernel refuses.
     pub fn create_timer(&self, clock: libc::clockid_t, tid: i32, signal: c_int) -> bool {
-        self.has_fired.store(false, SeqCst);
         self.timer.create(clock, tid, signal, TAG + self.index)
     }
 
-    /// Whether a signal of its timer has been handled.
-    pub fn has_fired(&self) -> bool {
-        self.has_fired.load(SeqCst)
+    /// Whether a handler is running.
+    pub fn is_in_use(&self) -> bool {
+        self.users.load(SeqCst) > 0
     }
 
     /// # Safety
@@ -109,7 +100,7 @@ impl Slot {
     pub fn release(&self) {
         self.timer.delete();
         // A handler that comes after this sees that the timer is gone.
-        while self.users.load(SeqCst) > 0 {
+        while self.is_in_use() {
             std::thread::sleep(std::time::Duration::from_micros(20));
         }
         // SAFETY: no handler uses it any more.
@@ -137,7 +128,6 @@ impl Slot {
             self.users.fetch_sub(1, SeqCst);
             return;
         }
-        self.has_fired.store(true, SeqCst);
         // SAFETY: only the slot's thread gets this timer's signals, one at a time and with all others
         // blocked, so the stream and the stack below the slot are this call's. `r12` survives the call.
         unsafe {

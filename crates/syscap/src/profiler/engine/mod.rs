@@ -1,6 +1,7 @@
 //! What the process's profilers share: the one [`run`] at a time, and what each has done before.
 
 mod describe;
+mod outlet;
 mod output;
 mod run;
 mod signals;
@@ -11,7 +12,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::io;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering::SeqCst};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, TryLockError};
 use std::time::Duration;
 
 use output::History;
@@ -95,7 +96,7 @@ impl State {
     fn stop(&mut self) -> io::Result<()> {
         let Some((id, run)) = self.run.take() else { return Ok(()) };
         let (descriptor, result) = run.stop()?;
-        self.histories.entry(id).or_default().keep(descriptor);
+        self.histories.entry(id).or_default().descriptor = descriptor;
         result
     }
 }
@@ -105,9 +106,19 @@ fn stop_at_exit() {
     extern "C" fn at_exit() {
         // A signal handler may call `exit` on the very thread that holds the lock.
         for _ in 0..100 {
-            if let Ok(mut state) = of_this_process().try_lock() {
-                state.toggled = None;
-                return complain(state.stop());
+            match of_this_process().try_lock() {
+                Ok(mut state) => {
+                    std::mem::forget(state.toggled.take());
+                    let running = state.run.as_ref().filter(|(_, run)| run.is_running());
+                    return match running {
+                        Some((_, run)) => run.stop_for_exit(),
+                        // The run's own thread calls `exit` if it is the last.
+                        None if threads::only_ours_are_left() => {}
+                        None => complain(state.stop()),
+                    };
+                }
+                Err(TryLockError::Poisoned(_)) => return,
+                Err(TryLockError::WouldBlock) => {}
             }
             std::thread::sleep(Duration::from_millis(10));
         }

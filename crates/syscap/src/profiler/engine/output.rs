@@ -8,10 +8,10 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use syscap_format::Writer;
 use syscap_rt::ring::Header;
 
 use super::Settings;
+use super::outlet::{Outlet, flock};
 use crate::collector::process::{pid, tid};
 use crate::collector::{address, link};
 use crate::profiler::builder::{Output, variable};
@@ -20,20 +20,19 @@ pub enum Destination {
     /// `syscap record`, which reads the rings itself.
     Recorder,
     /// The run's own file, which is locked while it is written.
-    File(Writer, File),
+    File(Outlet),
     /// What all runs of the profiler are added to.
-    Descriptor(Writer),
+    Descriptor(Outlet),
 }
 
 impl Destination {
-    /// Returns the writer that a later run goes on with. The last bytes of one that failed are
-    /// tried again here, so this is for a thread that SIGPIPE and SIGXFSZ cannot reach.
-    pub fn close(self, has_failed: bool) -> Option<Writer> {
+    /// Returns what a later run goes on with. The last bytes of a writer that failed are tried
+    /// again here, so this is for a thread that SIGPIPE and SIGXFSZ cannot reach.
+    pub fn close(self, has_failed: bool) -> Option<Outlet> {
         match self {
-            Self::Descriptor(writer) if !has_failed => return Some(writer),
-            // A child of `fork` shares the lock, and would keep it.
-            Self::File(_, file) => drop(flock(&file, libc::LOCK_UN)),
-            _ => {}
+            Self::Descriptor(outlet) if !has_failed => return Some(outlet),
+            Self::Descriptor(outlet) | Self::File(outlet) => outlet.close(),
+            Self::Recorder => {}
         }
         None
     }
@@ -43,86 +42,93 @@ impl Destination {
 #[derive(Default)]
 pub struct History {
     pub path: Option<PathBuf>,
+    /// What [`Destination::close`] left.
+    pub descriptor: Option<Outlet>,
     /// The number in the name of the last file; the first has none, and counts as 1.
     number: u32,
-    descriptor: Option<Writer>,
-    has_used_file: bool,
+    has_used_descriptor: bool,
 }
 
 impl History {
     pub fn open(&mut self, settings: &Settings) -> io::Result<Destination> {
-        if let Some(writer) = self.descriptor.take() {
-            return Ok(Destination::Descriptor(writer));
+        if let Some(outlet) = self.descriptor.take() {
+            return Ok(Destination::Descriptor(outlet));
         }
         match &settings.output {
             Output::File(_) if settings.pid != std::process::id() => Err(io::Error::new(
                 ErrorKind::InvalidInput,
                 "the profiler's descriptor is the parent process's; make a new profiler after a fork",
             )),
-            Output::File(_) if std::mem::replace(&mut self.has_used_file, true) => {
-                Err(io::Error::other("an earlier run could not write to the profiler's descriptor"))
+            Output::File(file) => self.add_to(file),
+            Output::Path(path) => {
+                let path = expand(path, &settings.address);
+                let opened = if is_descriptor(&path) {
+                    File::options().write(true).open(&path).and_then(|file| self.add_to(&file))
+                } else {
+                    let path = fs::canonicalize(&path).unwrap_or(path.clone());
+                    self.keep_old(&path).and_then(|()| self.create(&path))
+                };
+                opened.map_err(|error| cannot_create(&path, error))
             }
-            Output::File(file) => Ok(Destination::Descriptor(
-                Writer::from_file(file.try_clone()?).map_err(described)?,
-            )),
-            Output::Path(path) => self.create(&expand(path, &settings.address), true),
             Output::Default if has_recorder() => Ok(Destination::Recorder),
-            Output::Default => match unused_trace_fd()? {
-                Some(writer) => Ok(Destination::Descriptor(writer)),
+            Output::Default => match unused_trace_fd() {
+                Some(file) => self.add_to(&file),
                 None => {
                     let folder = PathBuf::from(variable("TMPDIR").unwrap_or("/tmp".into()));
-                    self.create(&folder.join(format!("syscap-{}.syscap", pid())), false)
+                    let path = folder.join(format!("syscap-{}.syscap", pid()));
+                    self.create(&path).map_err(|error| cannot_create(&path, error))
                 }
             },
         }
     }
 
-    /// Takes what [`Destination::close`] left.
-    pub fn keep(&mut self, descriptor: Option<Writer>) {
-        self.descriptor = descriptor;
+    fn add_to(&mut self, file: &File) -> io::Result<Destination> {
+        // Opening it again would empty it.
+        if std::mem::replace(&mut self.has_used_descriptor, true) {
+            return Err(io::Error::other("an earlier run could not write to the descriptor"));
+        }
+        Outlet::new(file).map(Destination::Descriptor)
+    }
+
+    fn keep_old(&self, path: &Path) -> io::Result<()> {
+        if self.number > 0 || !File::open(path).is_ok_and(|old| lock(&old)) {
+            return Ok(());
+        }
+        let mut old = path.as_os_str().to_owned();
+        old.push(".old");
+        fs::rename(path, old)
     }
 
     /// It only ever makes new files, so a link that someone planted is not followed.
-    fn create(&mut self, path: &Path, is_chosen: bool) -> io::Result<Destination> {
-        let failed = |error: io::Error| {
-            io::Error::new(error.kind(), format!("cannot create {}: {error}", path.display()))
-        };
-        if is_chosen && fs::metadata(path).is_ok_and(|it| !it.is_file()) {
-            let device = File::options().write(true).open(path).map_err(failed)?;
-            return Ok(Destination::Descriptor(Writer::from_stream(device)));
-        }
-        let is_unused = |old: File| flock(&old, libc::LOCK_EX | libc::LOCK_NB);
-        if is_chosen && self.number == 0 && File::open(path).is_ok_and(is_unused) {
-            let mut old = path.as_os_str().to_owned();
-            old.push(".old");
-            fs::rename(path, old).map_err(failed)?;
-        }
+    fn create(&mut self, path: &Path) -> io::Result<Destination> {
         loop {
             let name = numbered(path, self.number + 1);
             match File::options().read(true).write(true).create_new(true).mode(0o600).open(&name) {
                 Err(error) if error.kind() == ErrorKind::AlreadyExists => self.number += 1,
-                Err(error) => return Err(failed(error)),
+                Err(error) => return Err(error),
                 Ok(file) => {
-                    flock(&file, libc::LOCK_EX | libc::LOCK_NB);
+                    lock(&file);
                     (self.number, self.path) = (self.number + 1, Some(name));
-                    return Ok(Destination::File(
-                        Writer::from_file(file.try_clone()?).map_err(described)?,
-                        file,
-                    ));
+                    return Outlet::new(&file).map(Destination::File);
                 }
             }
         }
     }
 }
 
-/// With its cause in the text, since that is all that a C program gets.
-pub fn described(error: syscap_format::Error) -> io::Error {
-    let cause =
-        std::error::Error::source(&error).and_then(|cause| cause.downcast_ref::<io::Error>());
-    match cause {
-        Some(cause) => io::Error::new(cause.kind(), format!("{error}: {cause}")),
-        None => io::Error::other(error.to_string()),
+impl Drop for History {
+    fn drop(&mut self) {
+        self.descriptor.take().into_iter().for_each(Outlet::close);
     }
+}
+
+fn cannot_create(path: &Path, error: io::Error) -> io::Error {
+    io::Error::new(error.kind(), format!("cannot create {}: {error}", path.display()))
+}
+
+fn is_descriptor(path: &Path) -> bool {
+    ["/dev/fd", "/dev/stdout", "/dev/stderr", "/proc"].iter().any(|it| path.starts_with(it))
+        || fs::metadata(path).is_ok_and(|it| !it.is_file())
 }
 
 fn has_recorder() -> bool {
@@ -130,17 +136,14 @@ fn has_recorder() -> bool {
 }
 
 /// Children inherit it, and the first process to write there keeps it.
-fn unused_trace_fd() -> io::Result<Option<Writer>> {
-    let Some(fd) = variable("SYSPROF_TRACE_FD") else { return Ok(None) };
-    match fs::metadata(Path::new("/dev/fd").join(fd)) {
-        Ok(file) if file.is_file() && file.len() == 0 => Writer::from_env().map_err(described),
-        _ => Ok(None),
-    }
+fn unused_trace_fd() -> Option<File> {
+    let path = Path::new("/dev/fd").join(variable("SYSPROF_TRACE_FD")?);
+    fs::metadata(&path).ok().filter(|file| file.is_file() && file.len() == 0)?;
+    File::options().read(true).write(true).open(path).ok()
 }
 
-fn flock(file: &File, operation: i32) -> bool {
-    // SAFETY: it takes integers.
-    unsafe { libc::flock(file.as_raw_fd(), operation) == 0 }
+fn lock(file: &File) -> bool {
+    flock(file.as_raw_fd(), libc::LOCK_EX | libc::LOCK_NB)
 }
 
 fn expand(pattern: &Path, address: &str) -> PathBuf {

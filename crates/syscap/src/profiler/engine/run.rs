@@ -2,34 +2,44 @@
 
 use std::collections::BTreeSet;
 use std::io;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::mpsc::{self, Sender};
 use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use syscap_format::Writer;
-
-use super::output::{Destination, described};
-use super::threads::Threads;
+use super::outlet::{Descriptor, Outlet, described};
+use super::output::Destination;
+use super::threads::{self, Threads};
 use super::transcribe::Transcriber;
-use super::{Settings, describe, lock, signals};
+use super::{Settings, complain, describe, lock, signals};
 use crate::collector::process;
 use crate::collector::sampler::{PAUSED_PERIODS, Plan, Route};
 use crate::profiler::{Clock, Stacks};
 
 const ROUND: Duration = Duration::from_millis(10);
-/// Listing threads may take one part in this many of the time.
+/// Listing threads may take one part in this many of the time, or in a tenth as many when their
+/// number has changed.
 const LISTING_SHARE: u32 = 200;
 const FLUSH_EVERY: Duration = Duration::from_millis(500);
 const BLOCKERS_EVERY: Duration = Duration::from_secs(10);
+/// How long `exit` waits for the capture.
+const EXIT_PATIENCE: Duration = Duration::from_secs(2);
 
 pub struct Run {
+    shared: Arc<Shared>,
+    thread: JoinHandle<(Option<Outlet>, io::Result<()>)>,
+}
+
+#[derive(Default)]
+struct Shared {
     /// `None` once it has ended.
-    threads: Arc<Mutex<Option<Threads>>>,
-    /// Dropping it ends the run.
-    alive: Sender<()>,
-    thread: JoinHandle<(Option<Writer>, io::Result<()>)>,
+    threads: Mutex<Option<Threads>>,
+    is_stopping: AtomicBool,
+    /// Whether no one will ask for the result.
+    is_exiting: AtomicBool,
+    has_ended: AtomicBool,
 }
 
 impl Run {
@@ -39,22 +49,26 @@ impl Run {
         mut destination: Destination,
         chosen: BTreeSet<i32>,
     ) -> io::Result<Self> {
-        let ((alive, ending), (starting, started)) = (mpsc::channel(), mpsc::channel());
-        let threads = Arc::new(Mutex::new(None));
-        let shared = threads.clone();
+        let ((starting, started), ours) = (mpsc::channel(), Arc::<Shared>::default());
+        let shared = ours.clone();
         // It is sampled even where threads cannot be listed.
         let starter =
             (!settings.chosen_threads).then(process::tid).filter(|_| !signals::is_own_thread());
         let thread = signals::spawn(move || {
-            let writer = match &mut destination {
+            let outlet = match &mut destination {
                 Destination::Recorder => None,
-                Destination::File(writer, _) | Destination::Descriptor(writer) => Some(writer),
+                Destination::File(outlet) | Destination::Descriptor(outlet) => Some(outlet),
             };
-            let first = chosen.into_iter().chain(starter);
-            let result = record(&settings, writer, first, &shared, starting, &ending);
-            (destination.close(result.is_err()), result.map_err(described))
+            let mut result =
+                record(&settings, outlet, chosen.into_iter().chain(starter), &shared, starting);
+            let kept = destination.close(result.is_err());
+            if shared.is_exiting.load(SeqCst) {
+                complain(std::mem::replace(&mut result, Ok(())));
+            }
+            shared.has_ended.store(true, SeqCst);
+            (kept, result)
         })?;
-        let run = Self { threads, alive, thread };
+        let run = Self { shared: ours, thread };
         match started.recv() {
             Ok(()) => Ok(run),
             Err(_) => Err(run
@@ -66,37 +80,49 @@ impl Run {
     }
 
     pub fn is_running(&self) -> bool {
-        !self.thread.is_finished()
+        !self.shared.has_ended.load(SeqCst)
     }
 
     pub fn add_thread(&self, tid: i32) {
-        lock(&self.threads).iter_mut().for_each(|threads| threads.add(tid));
+        lock(&self.shared.threads).iter_mut().for_each(|threads| threads.add(tid));
     }
 
-    pub fn stop(self) -> io::Result<(Option<Writer>, io::Result<()>)> {
-        drop(self.alive);
+    pub fn stop(self) -> io::Result<(Option<Outlet>, io::Result<()>)> {
+        self.shared.is_stopping.store(true, SeqCst);
+        self.thread.thread().unpark();
         self.thread.join().map_err(|_| io::Error::other("the profiler's thread panicked"))
+    }
+
+    /// It neither allocates nor waits for long, since a signal handler may call `exit` while its
+    /// thread holds a lock of the allocator's.
+    pub fn stop_for_exit(&self) {
+        self.shared.is_exiting.store(true, SeqCst);
+        self.shared.is_stopping.store(true, SeqCst);
+        self.thread.thread().unpark();
+        let start = Instant::now();
+        while self.is_running() && start.elapsed() < EXIT_PATIENCE {
+            std::thread::sleep(Duration::from_micros(200));
+        }
     }
 }
 
 fn record(
     settings: &Settings,
-    writer: Option<&mut Writer>,
+    outlet: Option<&mut Outlet>,
     first: impl Iterator<Item = i32>,
-    shared: &Mutex<Option<Threads>>,
+    shared: &Shared,
     starting: Sender<()>,
-    ending: &Receiver<()>,
-) -> syscap_format::Result<()> {
+) -> io::Result<()> {
     // Reports count whole microseconds.
     let period = 1_000 * (1_000_000 / u64::from(settings.rate));
-    let mut transcriber = writer
-        .map(|writer| {
-            describe::start(writer, settings, period)?;
-            syscap_format::Result::Ok(Transcriber::new(writer))
-        })
-        .transpose()?;
+    let mut output = None;
+    if let Some(Outlet { writer, descriptor }) = outlet {
+        descriptor.check()?;
+        describe::start(writer, settings, period).map_err(described)?;
+        output = Some((Transcriber::new(writer), *descriptor));
+    }
     let plan = Plan {
-        route: if transcriber.is_some() { Route::Local } else { Route::Recorder },
+        route: if output.is_some() { Route::Local } else { Route::Recorder },
         has_native: settings.stacks != Stacks::Labels,
         has_labels: settings.stacks != Stacks::Native,
     };
@@ -104,61 +130,64 @@ fn record(
     PAUSED_PERIODS.store(0, Relaxed);
     first.for_each(|tid| threads.add(tid));
     threads.follow();
-    *lock(shared) = Some(threads);
+    *lock(&shared.threads) = Some(threads);
     let cpu_before = others_cpu();
     let _ = starting.send(());
 
-    let result = follow(shared, transcriber.as_mut(), ending);
+    let result = follow(shared, output.as_mut());
     let cpu = others_cpu()
         .saturating_sub(cpu_before)
         .saturating_sub(PAUSED_PERIODS.load(Relaxed) * period);
     let mut warnings = BTreeSet::new();
-    if let Some(mut threads) = lock(shared).take() {
+    if let Some(mut threads) = lock(&shared.threads).take() {
         threads.look_for_blockers();
         threads.clear();
         warnings = threads.warnings;
     }
-    let Some(transcriber) = transcriber else { return result };
+    let Some((transcriber, descriptor)) = output else { return result };
+    process::set_local(false);
+    descriptor.check()?;
     let is_counted = settings.clock == Clock::Cpu && !settings.chosen_threads;
-    let finished = transcriber.finish(&warnings, is_counted.then_some(cpu));
-    result.and(finished)
+    result.and(transcriber.finish(&warnings, is_counted.then_some(cpu)).map_err(described))
 }
 
-/// Returns when the run is stopped, or cannot be written.
+/// Returns when the run is stopped, cannot be written, or has outlived the program's threads.
 fn follow(
-    shared: &Mutex<Option<Threads>>,
-    mut transcriber: Option<&mut Transcriber<'_>>,
-    ending: &Receiver<()>,
-) -> syscap_format::Result<()> {
-    let (mut next_listing, mut next_flush) = (Instant::now(), Instant::now() + FLUSH_EVERY);
-    let (mut next_blockers, mut patience) = (next_flush, ROUND);
-    while ending.recv_timeout(patience) == Err(RecvTimeoutError::Timeout) {
+    shared: &Shared,
+    mut output: Option<&mut (Transcriber<'_>, Descriptor)>,
+) -> io::Result<()> {
+    let (mut listed, mut listing_cost, mut count) =
+        (Instant::now(), Duration::ZERO, threads::count());
+    let (mut next_flush, mut next_blockers) = (listed + FLUSH_EVERY, listed + FLUSH_EVERY);
+    let mut patience = ROUND;
+    loop {
+        std::thread::park_timeout(patience);
         let now = Instant::now();
-        let mut guard = lock(shared);
-        let Some(threads) = guard.as_mut() else { break };
-        if now >= next_listing {
+        let is_due = now >= next_flush;
+        let mut guard = lock(&shared.threads);
+        let is_over = shared.is_stopping.load(SeqCst) || (is_due && threads::only_ours_are_left());
+        let Some(threads) = guard.as_mut().filter(|_| !is_over) else { return Ok(()) };
+        let count_now = threads::count();
+        let share = if count_now == count { LISTING_SHARE } else { LISTING_SHARE / 10 };
+        if is_due || now >= listed + share * listing_cost {
             let before = cpu_time(libc::CLOCK_THREAD_CPUTIME_ID);
             threads.follow();
-            next_listing = now
-                + LISTING_SHARE
-                    * Duration::from_nanos(cpu_time(libc::CLOCK_THREAD_CPUTIME_ID) - before);
-            next_listing = next_listing.min(now + FLUSH_EVERY);
+            listing_cost = Duration::from_nanos(cpu_time(libc::CLOCK_THREAD_CPUTIME_ID) - before);
+            (listed, count) = (now, count_now);
         }
         if now >= next_blockers {
             threads.look_for_blockers();
             next_blockers = now + BLOCKERS_EVERY;
         }
-        let Some(transcriber) = &mut transcriber else { continue };
-        let warnings = (now >= next_flush).then(|| threads.warnings.clone());
+        let warnings = is_due.then(|| threads.warnings.clone());
         // A slow disk must not hold up a thread that adds itself.
         drop(guard);
-        patience = if transcriber.drain()? { ROUND / 10 } else { ROUND };
-        if let Some(warnings) = warnings {
-            transcriber.flush(&warnings)?;
-            next_flush = now + FLUSH_EVERY;
-        }
+        next_flush = if is_due { now + FLUSH_EVERY } else { next_flush };
+        let Some((transcriber, descriptor)) = &mut output else { continue };
+        descriptor.check()?;
+        patience = if transcriber.drain().map_err(described)? { ROUND / 10 } else { ROUND };
+        warnings.iter().try_for_each(|warnings| transcriber.flush(warnings)).map_err(described)?;
     }
-    Ok(())
 }
 
 /// The nanoseconds of CPU time that all threads but this one have used.

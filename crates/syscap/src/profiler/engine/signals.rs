@@ -8,6 +8,7 @@ use std::io;
 use std::mem::MaybeUninit;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::thread::JoinHandle;
+use std::time::SystemTime;
 
 use syscap_rt::agent::OWN_SIGNAL;
 
@@ -106,9 +107,12 @@ pub fn start_toggler(toggle: fn()) -> io::Result<()> {
     // SAFETY: no thread of this process waits on it yet.
     unsafe { libc::sem_init(REQUESTS.0.get().cast(), 0, 0) };
     let toggler = spawn(move || {
-        loop {
+        // It must not keep the process alive after the program's last thread.
+        while !super::threads::only_ours_are_left() {
+            let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+            let until = libc::timespec { tv_sec: now.as_secs() as i64 + 2, tv_nsec: 0 };
             // SAFETY: it is ready.
-            if unsafe { libc::sem_wait(REQUESTS.0.get().cast()) } == 0 {
+            if unsafe { libc::sem_timedwait(REQUESTS.0.get().cast(), &until) } == 0 {
                 toggle();
             }
         }

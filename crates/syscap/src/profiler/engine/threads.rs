@@ -1,7 +1,8 @@
 //! Keeps a timer on each thread that is to be sampled.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::{fs, io};
 
 use syscap_rt::agent::OWN_SIGNAL;
 
@@ -53,14 +54,12 @@ impl Threads {
 
     /// Adds the threads that are new, and lets go of those that have ended.
     pub fn follow(&mut self) {
-        let listed = self.takes_all.then(|| fs::read_dir("/proc/self/task")).transpose();
-        if let Err(error) = &listed {
+        let listed = if self.takes_all { list() } else { Ok(BTreeSet::new()) };
+        let listed = listed.unwrap_or_else(|error| {
             self.warnings
                 .insert(format!("threads may be missing: cannot list /proc/self/task: {error}"));
-        }
-        let entries = listed.into_iter().flatten().flatten().flatten();
-        let listed: BTreeSet<i32> =
-            entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+            BTreeSet::new()
+        });
         self.known.retain(|tid, slot| {
             // A listing may skip a thread while others end.
             let is_alive = listed.contains(tid) || is_alive(*tid);
@@ -70,10 +69,7 @@ impl Threads {
         let new: Vec<i32> =
             listed.into_iter().filter(|tid| !self.known.contains_key(tid)).collect();
         for tid in new {
-            match status(tid, "Name").as_deref() {
-                Some(THREAD_NAME) => drop(self.known.insert(tid, None)),
-                _ => self.add(tid),
-            }
+            if is_ours(tid) { _ = self.known.insert(tid, None) } else { self.add(tid) }
         }
     }
 
@@ -84,10 +80,11 @@ impl Threads {
             set.is_some_and(|set| set & TIMERS != 0)
         };
         let blocks = |tid| has_signal(tid, "SigPnd") && has_signal(tid, "SigBlk");
-        let suspects = self
-            .known
-            .iter()
-            .filter(|&(&tid, slot)| slot.is_some_and(|it| !it.has_fired()) && blocks(tid));
+        let suspects = self.known.iter().filter(|&(&tid, slot)| {
+            // The handler blocks it too.
+            let is_outside = || slot.is_some_and(|it| !it.is_in_use());
+            blocks(tid) && is_outside() && blocks(tid) && is_outside()
+        });
         // Named once, since a pool has many.
         for name in suspects.filter_map(|(&tid, _)| status(tid, "Name")).take(3) {
             self.warnings.insert(format!(
@@ -102,6 +99,26 @@ impl Threads {
         slots.iter().for_each(|slot| slot.timer.delete());
         slots.into_iter().for_each(Slot::release);
     }
+}
+
+/// It changes when the number of threads does.
+pub fn count() -> u64 {
+    fs::metadata("/proc/self/task").map_or(0, |folder| folder.nlink())
+}
+
+/// The main thread stays listed if it ends before the others.
+pub fn only_ours_are_left() -> bool {
+    status(pid(), "State").is_some_and(|state| state.starts_with('Z'))
+        && list().is_ok_and(|all| all.iter().all(|&tid| tid == pid() || is_ours(tid)))
+}
+
+fn is_ours(tid: i32) -> bool {
+    status(tid, "Name").as_deref() == Some(THREAD_NAME)
+}
+
+fn list() -> io::Result<BTreeSet<i32>> {
+    let entries = fs::read_dir("/proc/self/task")?.flatten();
+    Ok(entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect())
 }
 
 pub fn is_alive(tid: i32) -> bool {

@@ -50,7 +50,7 @@ struct Capture<'a> {
 }
 
 impl<'a> Transcriber<'a> {
-    /// The program's events come here from now on.
+    /// The program's events come here from now on, until the caller ends that.
     pub fn new(writer: &'a mut Writer) -> Self {
         // These came too late for an earlier run.
         drop(local::arrivals());
@@ -107,7 +107,6 @@ impl<'a> Transcriber<'a> {
 
     /// `cpu` is the nanoseconds that the samples should add up to.
     pub fn finish(mut self, warnings: &BTreeSet<String>, cpu: Option<u64>) -> Result<()> {
-        process::set_local(false);
         self.flush(warnings)?;
         let cpu = cpu.map_or("null".into(), |cpu| cpu.to_string());
         describe::write(self.capture.writer, "end", &[("cpu_ns", &cpu)])?;
