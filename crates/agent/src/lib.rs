@@ -5,13 +5,12 @@
 
 #![cfg(all(target_os = "linux", target_env = "gnu", target_arch = "x86_64"))]
 
-mod next;
 mod signals;
 mod threads;
 
 use std::ffi::{CStr, c_char, c_int};
 
-use syscap::__private::preloaded as sampler;
+use syscap::__private::inside::sampler::preloaded as sampler;
 
 /// glibc passes a constructor the program's arguments.
 #[used]

@@ -6,9 +6,8 @@
 use std::ffi::c_int;
 
 use libc::{SIG_DFL, SIG_IGN, sighandler_t, sigset_t};
-use syscap::__private::preloaded::{self as sampler, SIGNAL};
-
-use crate::next::Next;
+use syscap::__private::inside::next::Next;
+use syscap::__private::inside::sampler::preloaded::{self as sampler, SIGNAL};
 
 static SIGACTION: Next = Next::new(c"sigaction");
 

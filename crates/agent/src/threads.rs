@@ -2,9 +2,9 @@
 
 use std::ffi::{c_int, c_void};
 
-use syscap::__private::preloaded as sampler;
-
-use crate::next::Next;
+use syscap::__private::inside::memory::Mapping;
+use syscap::__private::inside::next::Next;
+use syscap::__private::inside::sampler::preloaded as sampler;
 
 type Routine = unsafe extern "C" fn(*mut c_void) -> *mut c_void;
 type Create = unsafe extern "C" fn(
@@ -62,22 +62,19 @@ unsafe fn through_trampoline(start: Start, create: impl FnOnce(Start) -> c_int) 
     if !sampler::is_running() {
         return create(start);
     }
-    let (protection, flags) =
-        (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
-    // SAFETY: an allocator that starts a thread may hold its own lock, so `start` goes in a page of
-    // its own, which the new thread gives back, or this one if there is none.
-    unsafe {
-        let page = libc::mmap(std::ptr::null_mut(), size_of::<Start>(), protection, flags, -1, 0);
-        if page == libc::MAP_FAILED {
-            return create(start);
-        }
-        page.cast::<Start>().write(start);
-        let result = create(Start { routine: trampoline, argument: page });
-        if result != 0 {
-            libc::munmap(page, size_of::<Start>());
-        }
-        result
+    // An allocator that starts a thread may hold its own lock, so `start` goes in a page of its own,
+    // which the new thread gives back, or this one if there is none.
+    let Some(page) = Mapping::anonymous(size_of::<Start>(), libc::PROT_READ | libc::PROT_WRITE)
+    else {
+        return create(start);
+    };
+    // SAFETY: the page is new, and large enough.
+    unsafe { page.start().cast::<Start>().write(start) };
+    let result = create(Start { routine: trampoline, argument: page.start().cast() });
+    if result == 0 {
+        std::mem::forget(page);
     }
+    result
 }
 
 /// Jumps to the program's routine, and so leaves no frame for `pthread_exit` to unwind through or

@@ -3,10 +3,12 @@
 mod figures;
 mod format;
 mod gate;
+mod heap;
 mod inside;
 mod lab;
 mod marks;
 mod sampling;
+mod waits;
 
 use anyhow::{Result, ensure};
 use lab::Lab;
@@ -19,6 +21,10 @@ const SECTIONS: &[(&str, Section)] = &[
     ("edges", sampling::edges),
     ("signals", sampling::signals),
     ("inside", inside::cost),
+    ("waits", waits::cost),
+    ("heap", heap::cost),
+    ("heap-sampled", heap::sampled),
+    ("heap-size", heap::size),
     ("format", format::speed),
     ("marks", marks::cost),
     ("flood", marks::flood),

@@ -124,7 +124,7 @@ pub fn signals(lab: &Lab) -> Result<()> {
     Ok(())
 }
 
-fn extra_percent(lab: &Lab, profiler: &str, workload: &str) -> Result<f64> {
+pub fn extra_percent(lab: &Lab, profiler: &str, workload: &str) -> Result<f64> {
     let [plain, profiled] = together(lab, ["", profiler], workload)?;
     Ok(100.0 * (profiled.cpu_seconds / plain.cpu_seconds - 1.0))
 }

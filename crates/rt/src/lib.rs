@@ -8,6 +8,7 @@
 
 pub mod agent;
 pub mod event;
+pub mod heap;
 pub mod label;
 pub mod ring;
 #[cfg(target_arch = "x86_64")]

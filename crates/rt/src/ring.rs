@@ -55,8 +55,10 @@ impl Header {
     pub const SAMPLER: u32 = u32::from_le_bytes(*b"sc\x00\x02");
     /// As [`SAMPLER`](Self::SAMPLER), for a ring of a profiler that the program started itself.
     pub const PROFILER: u32 = u32::from_le_bytes(*b"sc\x00\x03");
+    /// For a ring of the [heap library's](crate::heap), which holds no frames.
+    pub const HEAP: u32 = u32::from_le_bytes(*b"sc\x00\x04");
 
-    /// Whether `dialect` is one of syscap's.
+    /// Whether `dialect` is one of syscap's for a ring of frames.
     pub const fn is_ours(dialect: u32) -> bool {
         matches!(dialect, Self::SYSCAP | Self::SAMPLER | Self::PROFILER)
     }

@@ -29,6 +29,7 @@
 //! - `tracing`: `init_tracing` and `TracingLayer` turn spans into marks and events into logs.
 //! - `log`: `init_log` and `Logger` pass on what the `log` crate gets.
 
+mod allocator;
 mod bridge;
 #[cfg_attr(not(all(target_os = "linux", target_endian = "little")), path = "no_collector.rs")]
 mod collector;
@@ -41,6 +42,7 @@ mod scope;
 mod text;
 mod time;
 
+pub use allocator::Allocator;
 #[cfg(feature = "log")]
 pub use bridge::log::{Logger, init_log};
 #[cfg(feature = "tracing")]
@@ -58,7 +60,12 @@ pub use time::Time;
 #[doc(hidden)]
 pub mod __private {
     #[cfg(all(target_os = "linux", target_arch = "x86_64", target_env = "gnu"))]
-    pub use crate::collector::sampler::preloaded;
+    pub mod inside {
+        //! The parts that the preloaded libraries are made of.
+        pub use crate::collector::{
+            address, link, memory, next, now, process, ring, sampler, stack,
+        };
+    }
     pub use crate::collector::{
         Caller, CounterId, allocation, log, mark, set_counter, thread_stack, with_labels,
     };

@@ -28,6 +28,10 @@ pub struct Recording {
     pub unwind: String,
     /// Whether code in the kernel was sampled.
     pub kernel: bool,
+    /// Whether time off the CPU was recorded.
+    pub waits: bool,
+    /// If allocations were, the mean number of bytes between those that were sampled, or 0 for all.
+    pub heap_interval: Option<u64>,
     /// What was recorded, in words.
     pub target: String,
     pub host: String,
@@ -46,6 +50,18 @@ pub struct Recording {
 impl Recording {
     /// The method, in words that follow "recording" or "recorded".
     pub fn method(&self) -> String {
+        let heap = self
+            .heap_interval
+            .map(|it| if it == 0 { ", every allocation" } else { ", sampled allocations" });
+        format!(
+            "{}{}{}",
+            self.sampling(),
+            if self.waits { ", waits" } else { "" },
+            heap.unwrap_or_default()
+        )
+    }
+
+    fn sampling(&self) -> String {
         if self.period == 0 {
             return "without samples".into();
         }

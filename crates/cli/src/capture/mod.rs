@@ -4,13 +4,17 @@
 mod compress;
 pub mod extension;
 mod files;
+pub mod heap;
 mod input;
 mod merge;
 mod named;
 pub mod names;
 mod output;
 pub mod sysprof_symbols;
+pub mod varint;
+pub mod waits;
 
+pub use compress::Compression;
 pub use files::{EmbeddedFiles, embed};
 pub use input::{Input, warnings};
 pub use merge::merge;

@@ -6,9 +6,11 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use syscap_format::Writer;
 
 use super::selection::SelectionArgs;
 use super::to_stdout;
+use crate::capture::{Output, heap};
 use crate::export::Format;
 use crate::report;
 use crate::text::say;
@@ -40,6 +42,9 @@ impl Export {
             identity(&output).is_some_and(|it| Some(it) == identity(&selection.input.file));
         ensure!(!is_input, "{name} is the capture itself; write to another file");
 
+        if format == Format::Sysprof {
+            return for_sysprof(&selection, &output);
+        }
         selection.with(|selection| {
             report::warnings(selection).iter().for_each(|warning| say!("{warning}"));
             if output == Path::new("-") {
@@ -53,4 +58,18 @@ impl Export {
             write().with_context(|| format!("cannot write {name}"))
         })
     }
+}
+
+fn for_sysprof(selection: &SelectionArgs, path: &Path) -> Result<()> {
+    let filter = selection.filter()?;
+    ensure!(
+        !filter.narrows() && filter.hide.is_none(),
+        "--format sysprof takes no filters; it copies the whole capture"
+    );
+    let (mut output, mut writer) = match path == Path::new("-") {
+        true => (None, Writer::from_stream(std::io::stdout())),
+        false => Output::create(path).map(|(output, writer)| (Some(output), writer))?,
+    };
+    heap::expand(&selection.input.open()?, &mut writer)?.iter().for_each(|note| say!("{note}"));
+    output.iter_mut().try_for_each(|output| output.publish(true))
 }

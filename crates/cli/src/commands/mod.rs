@@ -25,7 +25,7 @@ const DEFAULT_CAPTURE: &str = "capture.syscap";
 /// The exit status of every command but `record` after an error.
 const FAILED: u8 = 2;
 
-/// Shows where a program spends its CPU time, with whole, named stacks
+/// Shows where a program spends its CPU, its waiting and its memory, with whole, named stacks
 #[derive(Parser)]
 #[command(name = "syscap", version, max_term_width = 100)]
 #[command(after_help = "Start with:\n  syscap record -- ./app\n  syscap report")]

@@ -46,6 +46,15 @@ pub struct Record {
     #[arg(short, long, value_name = "TIME", value_parser = values::duration)]
     duration: Option<Duration>,
 
+    /// Also record where threads wait, and why
+    #[arg(long)]
+    waits: bool,
+
+    /// Also record where the command allocates memory
+    #[arg(long, value_enum, value_name = "WHICH", num_args = 0..=1, require_equals = true)]
+    #[arg(default_missing_value = "sampled", conflicts_with_all = ["pid", "all"])]
+    heap: Option<Heap>,
+
     /// What to sample on
     #[arg(long, value_enum, default_value_t = Event::CpuClock)]
     event: Event,
@@ -83,6 +92,10 @@ pub struct Record {
     #[arg(long, conflicts_with = "sampler", help_heading = "As in sysprof-cli")]
     no_perf: bool,
 
+    /// The same as --heap=all
+    #[arg(long, conflicts_with_all = ["heap", "pid", "all"], help_heading = "As in sysprof-cli")]
+    memprof: bool,
+
     /// Add the capture that the command writes to SYSPROF_TRACE_FD
     #[arg(long, help_heading = "As in sysprof-cli")]
     use_trace_fd: bool,
@@ -106,6 +119,23 @@ pub struct Record {
     /// The command and its arguments. With -p or -a, recording lasts while it runs
     #[arg(trailing_var_arg = true, required_unless_present_any = ["pid", "all"])]
     command: Vec<OsString>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Heap {
+    /// One allocation for each 128 KiB on average, which is cheap enough to leave on
+    Sampled,
+    /// Every allocation. The command waits for the recorder rather than lose one
+    All,
+}
+
+impl Heap {
+    fn interval(self) -> u64 {
+        match self {
+            Self::Sampled => 128 << 10,
+            Self::All => 0,
+        }
+    }
 }
 
 impl Record {
@@ -171,6 +201,8 @@ impl Record {
             duration,
             sampling,
             sampler,
+            waits: self.waits,
+            heap_interval: self.heap.or(self.memprof.then_some(Heap::All)).map(Heap::interval),
             quiet,
         })
     }
@@ -178,8 +210,9 @@ impl Record {
 
 fn record(options: &Options) -> Result<u8> {
     let mut session = Session::new(options)?;
-    let recorded =
-        session.record().and_then(|output| if options.quiet { Ok(()) } else { summarise(output) });
+    let recorded = session
+        .record()
+        .and_then(|output| if options.quiet { Ok(()) } else { summarise(output, options) });
     // Said at once, though the command is left to finish.
     let failure = recorded.err().map(|error| report_failure(&error));
     let status = session.wait();
@@ -192,11 +225,13 @@ fn report_failure(error: &anyhow::Error) -> u8 {
 }
 
 /// The top of a report, and the command for the rest.
-fn summarise(output: Output) -> Result<()> {
+fn summarise(output: Output, options: &Options) -> Result<()> {
     let (path, size) = (output.path.clone(), output.size());
     let Some(capture) = output.read_back() else { return Ok(()) };
     let (profile, filter) = (Profile::load(&capture, &Default::default())?, Filter::default());
-    let selection = Selection::new(&profile, Metric::Cpu, &filter);
+    let asked =
+        options.heap_interval.map(|_| Metric::Peak).or(options.waits.then_some(Metric::Wait));
+    let selection = Selection::new(&profile, asked, &filter)?;
     let mut summary = b"\n".to_vec();
     report::summarise(&mut summary, &selection, Screen::of(std::io::stderr()).width)?;
     // The command's status matters more than a summary that no one reads.
@@ -208,7 +243,10 @@ fn summarise(output: Output) -> Result<()> {
         format!(" {}", text::shell_word(&name))
     };
     let has_only_marks = selection.samples == 0 && !profile.events.marks.is_empty();
-    let view = if has_only_marks { " --view marks" } else { "" };
+    let view = match asked {
+        Some(metric) => format!(" --metric {}", metric.name()),
+        None => if has_only_marks { " --view marks" } else { "" }.into(),
+    };
     say!("wrote {name} ({}); next, run: syscap report{argument}{view}", text::bytes(size));
     std::mem::forget(profile);
     Ok(())

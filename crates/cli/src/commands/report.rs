@@ -1,17 +1,18 @@
 //! `syscap report`
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use super::selection::SelectionArgs;
 use super::{to_stdout, values, write_json};
+use crate::profile::Metric;
 use crate::report::{self, Options, Screen, Sort, View};
 
-/// Show where the time went
+/// Show where the time or the memory went
 #[derive(clap::Args)]
 pub struct Report {
-    /// What to show
-    #[arg(long, value_enum, default_value_t = View::Functions)]
-    view: View,
+    /// What to show [default: functions, or waits for --metric wait]
+    #[arg(long, value_enum)]
+    view: Option<View>,
 
     /// The order of functions and lines
     #[arg(long, value_enum, default_value_t = Sort::Own)]
@@ -36,10 +37,21 @@ pub struct Report {
 
 impl Report {
     pub fn run(self) -> Result<()> {
-        let Self { view, sort, limit, min_percent, json, selection } = self;
+        let Self { view, sort, limit, min_percent, json, mut selection } = self;
         let limit = limit.map(|rows| if rows == 0 { usize::MAX } else { rows });
-        let options = Options { view, sort, limit, min_percent };
+        if view == Some(View::Waits) {
+            ensure!(
+                *selection.metric.get_or_insert(Metric::Wait) == Metric::Wait,
+                "--view waits goes with --metric wait"
+            );
+        }
         selection.with(|selection| {
+            let options = Options {
+                view: view.unwrap_or(View::suiting(selection.metric)),
+                sort,
+                limit,
+                min_percent,
+            };
             to_stdout(|out| {
                 if json {
                     return Ok(write_json(out, &report::to_json(selection, &options), true)?);

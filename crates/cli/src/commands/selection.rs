@@ -18,9 +18,9 @@ pub struct SelectionArgs {
     #[command(flatten)]
     symbols: SymbolArgs,
 
-    /// What to measure
-    #[arg(long, value_enum, default_value_t = Metric::Cpu)]
-    metric: Metric,
+    /// What to measure [default: cpu, or else what the capture has]
+    #[arg(long, value_enum)]
+    pub metric: Option<Metric>,
 
     /// Keep only these processes
     #[arg(long, value_parser = values::pid, value_delimiter = ',', help_heading = "Filters")]
@@ -50,35 +50,37 @@ pub struct SelectionArgs {
     #[arg(long, value_name = "REGEX", help_heading = "Filters")]
     focus: Option<Regex>,
 
+    /// Leave out stacks with a function that matches
+    #[arg(long, value_name = "REGEX", help_heading = "Filters")]
+    ignore: Option<Regex>,
+
+    /// Leave out threads that only wait in one place, as those of an idle pool do
+    #[arg(long, help_heading = "Filters")]
+    hide_idle: bool,
+
     /// Take functions that match out of stacks; their time goes to their callers
     #[arg(long, value_name = "REGEX", help_heading = "Filters")]
     hide: Option<Regex>,
 }
 
 impl SelectionArgs {
-    /// Loads the profile, and shows `view` what was asked for.
-    pub fn with(self, view: impl FnOnce(&Selection<'_>) -> Result<()>) -> Result<()> {
-        let Self {
-            input,
-            symbols,
-            metric,
-            pid,
-            thread,
-            from,
-            to,
-            during,
-            slower_than,
-            focus,
-            hide,
-        } = self;
+    pub fn filter(&self) -> Result<Filter> {
+        let Self { from, to, slower_than, hide_idle, .. } = *self;
         ensure!(
             from.zip(to).is_none_or(|(from, to)| from < to),
             "--from must be earlier than --to"
         );
-        let filter =
-            Filter { pids: pid, threads: thread, from, to, during, slower_than, focus, hide };
-        let profile = Profile::load(&input.open()?, &symbols.search()?)?;
-        let shown = view(&Selection::new(&profile, metric, &filter));
+        let [during, focus, ignore, hide] =
+            [&self.during, &self.focus, &self.ignore, &self.hide].map(Clone::clone);
+        let (pids, threads) = (self.pid.clone(), self.thread.clone());
+        Ok(Filter { pids, threads, from, to, during, slower_than, focus, ignore, hide_idle, hide })
+    }
+
+    /// Loads the profile, and shows `view` what was asked for.
+    pub fn with(self, view: impl FnOnce(&Selection<'_>) -> Result<()>) -> Result<()> {
+        let filter = self.filter()?;
+        let profile = Profile::load(&self.input.open()?, &self.symbols.search()?)?;
+        let shown = view(&Selection::new(&profile, self.metric, &filter)?);
         // The process is about to end, which frees it faster.
         std::mem::forget(profile);
         shown

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use syscap_format::{FrameCounts, Nanos};
 
-use crate::capture::extension::{End, Flaw, Loss, Recording};
+use crate::capture::extension::{End, Flaw, Loss, Recording, WALL_CLOCK};
 
 /// A period longer than this, in nanoseconds, is not believed.
 const LONGEST_PERIOD: u64 = 1_000_000_000;
@@ -21,6 +21,8 @@ pub struct Facts {
     pub parts: Vec<Part>,
     /// Samples that programs took of themselves, which no part counts.
     pub own_samples: u64,
+    /// Allocation frames, which programs send themselves.
+    pub allocation_frames: u64,
     pub loss: Loss,
     pub flaws: BTreeMap<(Flaw, String), u64>,
     /// Embedded files, with the bytes that they take.
@@ -44,9 +46,34 @@ impl Part {
         let period = self.recording.as_ref().filter(|it| it.is_cpu_time)?.period;
         (1_000..=LONGEST_PERIOD).contains(&period).then_some(period / 1_000)
     }
+
+    /// The nanoseconds of real time that each sample stands for.
+    pub fn wall_per_sample(&self) -> Option<u64> {
+        self.recording
+            .as_ref()
+            .filter(|it| it.event == WALL_CLOCK)
+            .map(|it| it.period.min(LONGEST_PERIOD))
+    }
 }
 
 impl Facts {
+    pub fn has_waits(&self) -> bool {
+        self.recordings().any(|it| it.waits)
+    }
+
+    pub fn has_wall_samples(&self) -> bool {
+        self.parts.iter().any(|part| part.wall_per_sample().is_some())
+    }
+
+    pub fn has_heap(&self) -> bool {
+        self.allocation_frames > 0 || self.recordings().any(|it| it.heap_interval.is_some())
+    }
+
+    /// The mean number of bytes between sampled allocations, or 0 if all were recorded.
+    pub fn heap_interval(&self) -> u64 {
+        self.recordings().filter_map(|it| it.heap_interval).max().unwrap_or(0)
+    }
+
     pub(super) fn warn(&mut self, warning: String) {
         if self.warnings.len() < MOST_WARNINGS && !self.warnings.contains(&warning) {
             self.warnings.push(warning);
@@ -78,6 +105,10 @@ impl Facts {
         self.recordings().next().is_some()
             && self.recordings().all(|it| !it.is_imported)
             && self.parts.iter().all(|part| part.recording.is_some() || part.samples == 0)
+    }
+
+    pub fn duration_nanos(&self) -> Nanos {
+        self.time_range.map_or(Nanos(0), |(start, end)| Nanos(end.0.saturating_sub(start.0)))
     }
 
     /// In microseconds.

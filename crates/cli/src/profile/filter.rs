@@ -30,6 +30,10 @@ pub struct Filter {
     pub slower_than: Option<Duration>,
     /// Keeps the stacks that have such a function.
     pub focus: Option<Regex>,
+    /// Leaves out the stacks that have such a function.
+    pub ignore: Option<Regex>,
+    /// Leaves out the threads that are [idle](super::ThreadTime::is_idle).
+    pub hide_idle: bool,
     /// Takes such functions out of stacks.
     pub hide: Option<Regex>,
 }
@@ -40,6 +44,8 @@ impl Filter {
         !(self.pids.is_empty() && self.threads.is_empty())
             || self.from.or(self.to).is_some()
             || self.focus.is_some()
+            || self.ignore.is_some()
+            || self.hide_idle
             || self.goes_by_marks()
     }
 
@@ -143,6 +149,24 @@ impl Windows {
             marked[..before].last().is_some_and(|window| span.end <= window.end)
         };
         self.bounds.contains(&span.start) && self.marked.as_ref().is_none_or(is_marked)
+    }
+
+    /// How many nanoseconds of `span` are kept.
+    pub fn overlap(&self, span: Range<Nanos>) -> u64 {
+        let (start, end) = (span.start.max(self.bounds.start), span.end.min(self.bounds.end));
+        let len = |start: Nanos, end: Nanos| end.0.saturating_sub(start.0).max(0) as u64;
+        let Some(marked) = &self.marked else { return len(start, end) };
+        let later = &marked[marked.partition_point(|window| window.end <= start)..];
+        later
+            .iter()
+            .take_while(|window| window.start < end)
+            .map(|it| len(it.start.max(start), it.end.min(end)))
+            .sum()
+    }
+
+    /// Whether all time is kept.
+    pub fn are_open(&self) -> bool {
+        self.marked.is_none() && self.bounds == (Nanos(i64::MIN)..Nanos(i64::MAX))
     }
 
     /// The length of the marked time, in microseconds.

@@ -8,13 +8,16 @@ mod code;
 mod events;
 mod facts;
 mod filter;
+mod heap;
 mod local;
+mod metric;
 mod resolve;
 mod scan;
 mod select;
 mod timeline;
 mod tree;
 mod trust;
+mod waits;
 
 use std::sync::Arc;
 
@@ -22,12 +25,15 @@ use anyhow::{Context, Result};
 pub use code::{Code, FunctionId, LocationId};
 pub use events::{Counter, Events, Log};
 pub use facts::Facts;
-pub use filter::{Filter, ThreadFilter};
+pub use filter::{Filter, ThreadFilter, Windows};
+pub use heap::{Heap, Tally};
+pub use metric::{Metric, Source};
 pub use resolve::Found;
-pub use select::{Branch, Metric, Selection};
-use syscap_format::{Nanos, Pid, Tid};
+pub use select::{Branch, Selection};
+use syscap_format::{CounterValue, Nanos, Pid, Tid};
 pub use tree::{NodeId, Tree};
 pub use trust::Trust;
+pub use waits::{NOT_CAUGHT, ThreadTime, Wait};
 
 use crate::capture::Input;
 use crate::symbols::SymbolDirs;
@@ -43,6 +49,10 @@ pub struct Profile {
     pub threads: Vec<Thread>,
     /// In time order.
     pub samples: Vec<Sample>,
+    pub waits: Vec<Wait>,
+    /// The names of what woke threads.
+    pub wakers: Vec<Arc<str>>,
+    pub heap: Heap,
     pub events: Events,
 }
 
@@ -80,22 +90,70 @@ pub struct Sample {
     pub time: Nanos,
     pub thread: ThreadId,
     pub stack: NodeId,
-    /// The microseconds of CPU time that it stands for; 0 where that is not known.
-    pub cpu: u32,
-    /// Whether a program took it of itself, beside a recorder's sampler.
-    pub is_own: bool,
+    /// The time that it stands for; 0 where that is not known.
+    pub micros: u32,
+    pub kind: SampleKind,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum SampleKind {
+    /// Of CPU time, or of another event.
+    Event,
+    /// Of real time.
+    Wall,
+    /// A program took it of itself, beside a recorder's sampler.
+    Own,
+}
+
+impl Sample {
+    /// In microseconds.
+    pub fn cpu(&self) -> u64 {
+        if self.kind == SampleKind::Event { self.micros.into() } else { 0 }
+    }
 }
 
 impl Profile {
     pub fn load(input: &Input, dirs: &SymbolDirs) -> Result<Self> {
-        Ok(timeline::replay(scan_input(input)?, dirs, None))
+        Ok(timeline::replay(scan_input(input)?, dirs, None).with_heap_summed())
     }
 
     /// Also gives the names that it found, for a capture to embed.
     pub fn load_with_names(input: &Input, dirs: &SymbolDirs) -> Result<(Self, Found)> {
         let scan = scan_input(input)?;
         let mut found = Found { last_part: scan.last_part, ..Found::default() };
-        Ok((timeline::replay(scan, dirs, Some(&mut found)), found))
+        Ok((timeline::replay(scan, dirs, Some(&mut found)).with_heap_summed(), found))
+    }
+
+    /// The heap's size becomes a counter, beside the resident size.
+    fn with_heap_summed(mut self) -> Self {
+        let windows = Windows::new(&self, &Filter::default());
+        self.heap.whole = Tally::of(&self.heap, |_| true, &windows, self.facts.duration_nanos());
+        if self.heap.whole.is_damaged {
+            self.facts.warn("some allocations are damaged, and were passed over".into());
+        }
+        let values: Vec<_> = self
+            .heap
+            .whole
+            .sizes
+            .iter()
+            .map(|&(time, bytes)| (time, CounterValue::Int(bytes as i64).into()))
+            .collect();
+        if !values.is_empty() {
+            let [category, name, description] =
+                ["Process", "Heap", "Bytes that are allocated and not freed"].map(String::from);
+            self.events.counters.insert(
+                0,
+                Counter {
+                    pid: Pid::NONE,
+                    category,
+                    name,
+                    description,
+                    first: CounterValue::Int(0),
+                    values,
+                },
+            );
+        }
+        self
     }
 
     pub fn thread(&self, id: ThreadId) -> &Thread {

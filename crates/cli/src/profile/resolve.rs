@@ -89,7 +89,8 @@ pub struct Resolver<'a> {
     pub code: Code,
     names: Names,
     facts: &'a Facts,
-    by_place: HashMap<(*const Module, u64), Frames>,
+    /// It holds on to each module, whose address is part of its key.
+    by_place: HashMap<(*const Module, u64), (Frames, Arc<Module>)>,
     local: LocalFiles<'a>,
     /// Given if they are to be kept.
     found: Option<&'a mut Found>,
@@ -113,6 +114,7 @@ impl<'a> Resolver<'a> {
         found: Option<&'a mut Found>,
     ) -> Self {
         names.sysprof.sort_unstable();
+        names.jit.insert(syscap_rt::event::TRUNCATED, crate::capture::TRUNCATED.into());
         Self {
             code: Code::new(),
             names,
@@ -126,6 +128,15 @@ impl<'a> Resolver<'a> {
     /// A frame that stands for code of which nothing more can be said.
     pub fn placeholder(&mut self, name: &str) -> Frames {
         self.bare(name.into(), name, false)
+    }
+
+    /// A frame that says something about a stack, and stands for no code.
+    pub fn marker(&mut self, name: &str) -> Frames {
+        self.bare(name.into(), "", true)
+    }
+
+    pub fn kernel_function(&mut self, name: Arc<str>) -> Frames {
+        self.bare(name, KERNEL, true)
     }
 
     pub fn jit(&mut self, address: Address) -> Option<Frames> {
@@ -150,7 +161,7 @@ impl<'a> Resolver<'a> {
         };
         let (module, offset) = (&*mapping.module, mapping.offset_of(address.instruction));
         let library = library_name(&module.path);
-        if let Some(known) = self.by_place.get(&(module, offset)) {
+        if let Some((known, _)) = self.by_place.get(&(module, offset)) {
             return known.clone();
         }
         let embedded = self.names.user.get(&(module.part, module.id.clone()));
@@ -174,7 +185,7 @@ impl<'a> Resolver<'a> {
             return frames;
         }
         let frames = self.frames(&site, library);
-        self.by_place.insert((module, offset), frames.clone());
+        self.by_place.insert((module, offset), (frames.clone(), mapping.module.clone()));
         frames
     }
 

@@ -4,14 +4,15 @@ use std::hash::BuildHasher;
 use std::io::Read;
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use foldhash::HashMap;
 use hashbrown::HashTable;
-use syscap_format::{Body, Frame, Nanos, Pid, Reader, Stack, Stamp, Tid};
+use syscap_format::{Body, Frame, Nanos, Pid, Reader, Stamp, Tid};
 
 use super::events::{Events, Gatherer, Sender};
 use super::facts::{Facts, Part};
 use super::resolve::{Module, Names};
+use super::{heap, waits};
 use crate::address_map::Mapping;
 use crate::capture::extension::{self, Extension};
 use crate::capture::names::ModuleId;
@@ -25,6 +26,8 @@ pub struct Scan {
     pub samples: Vec<RawSample>,
     pub stacks: RawStacks,
     pub events: Events,
+    pub waits: waits::Gatherer,
+    pub heap: heap::Gatherer,
     /// The index of the part that the capture ends in.
     pub last_part: usize,
 }
@@ -75,9 +78,15 @@ impl RawStacks {
         &self.addresses[stack.addresses.clone()]
     }
 
-    fn intern(&mut self, pid: Pid, part: usize, is_own: bool, stack: Stack<'_>) -> u32 {
+    pub fn intern(
+        &mut self,
+        pid: Pid,
+        part: usize,
+        is_own: bool,
+        stack: impl Iterator<Item = u64>,
+    ) -> u32 {
         let start = self.addresses.len();
-        self.addresses.extend(stack.iter());
+        self.addresses.extend(stack);
         let new = &self.addresses[start..];
         let hash = self.hasher.hash_one((pid, new));
         let is_same = |&(_, id): &(u64, u32)| {
@@ -95,11 +104,16 @@ impl RawStacks {
     }
 }
 
+const NO_SPOOL: &str = "cannot keep its allocations in a temporary file";
+
 pub fn scan(reader: &mut Reader<impl Read>) -> Result<Scan> {
     let mut scanner = Scanner::default();
     scanner.scan.facts.big_endian = reader.header().big_endian;
     while let Some(frame) = reader.next_frame()? {
         scanner.take(frame);
+        if let Some(error) = scanner.failure.take() {
+            return Err(error).context(NO_SPOOL);
+        }
     }
     scanner.scan.last_part = scanner.scan.facts.parts.len();
     scanner.end_part();
@@ -112,6 +126,7 @@ pub fn scan(reader: &mut Reader<impl Read>) -> Result<Scan> {
     facts.counts = reader.counts().clone();
     facts.is_damaged = reader.damage().is_some();
     facts.warnings.splice(..0, capture::warnings(reader));
+    scan.heap.settle(facts.time_range.unwrap_or_default().1).context(NO_SPOOL)?;
     Ok(scan)
 }
 
@@ -125,6 +140,7 @@ struct Scanner {
     /// The first and last time that a recorder stamped itself.
     recorded: Option<(Nanos, Nanos)>,
     modules: HashMap<Module, Arc<Module>>,
+    failure: Option<std::io::Error>,
 }
 
 impl Scanner {
@@ -134,7 +150,7 @@ impl Scanner {
             Body::Sample { tid, stack, .. } => {
                 let tid = tid.filter(|tid| tid.0 > 0).unwrap_or(stamp.pid.into());
                 let is_own = stamp.cpu < 0 && self.part.recording.is_some();
-                let stack = self.scan.stacks.intern(stamp.pid, part, is_own, stack);
+                let stack = self.scan.stacks.intern(stamp.pid, part, is_own, stack.iter());
                 self.scan.samples.push(RawSample { time: stamp.time, tid, stack });
                 if is_own {
                     self.scan.facts.own_samples += 1;
@@ -142,6 +158,16 @@ impl Scanner {
                     self.part.samples += 1;
                     self.note_time(stamp.time);
                 }
+                None
+            }
+            Body::Allocation { tid, address, size, stack, .. } => {
+                let stack = if size > 0 {
+                    self.scan.stacks.intern(stamp.pid, part, false, stack.iter())
+                } else {
+                    0
+                };
+                self.scan.heap.add_frame(part, stamp, tid, address, size.max(0) as u64, stack);
+                self.scan.facts.allocation_frames += 1;
                 None
             }
             Body::Timestamp => return self.note_time(stamp.time),
@@ -173,7 +199,7 @@ impl Scanner {
                 }
             }
             Body::FileChunk { path, is_last, data, .. } => {
-                return self.chunk(&path.to_string_lossy(), is_last, data);
+                return self.chunk(stamp.pid, &path.to_string_lossy(), is_last, data);
             }
             body => {
                 self.events.take(stamp, body);
@@ -224,14 +250,30 @@ impl Scanner {
         }
     }
 
-    fn chunk(&mut self, path: &str, is_last: bool, data: &[u8]) {
-        let Scan { facts, names, .. } = &mut self.scan;
+    fn chunk(&mut self, pid: Pid, path: &str, is_last: bool, data: &[u8]) {
+        let Scan { facts, names, waits, heap, stacks, .. } = &mut self.scan;
         *facts.files.entry(path.to_owned()).or_default() += data.len() as u64;
         if Names::wants(path, self.part.recording.is_some()) {
             let whole = self.files.add(path, is_last, data);
             let added =
                 whole.map(|bytes| names.add(facts.parts.len(), path, bytes?, facts.big_endian));
             added.and_then(Result::err).into_iter().for_each(|warning| facts.warn(warning));
+        } else if [capture::waits::FILE, capture::heap::FILE].contains(&path) {
+            let part = facts.parts.len();
+            let is_sound = match self.files.add(path, is_last, data) {
+                None => true,
+                Some(Err(_)) => false,
+                Some(Ok(bytes)) if path == capture::waits::FILE => {
+                    waits.add(part, pid, &bytes, stacks).is_some()
+                }
+                Some(Ok(bytes)) => heap
+                    .add_piece(part, pid, &bytes)
+                    .map_err(|error| self.failure = Some(error))
+                    .unwrap_or(true),
+            };
+            if !is_sound {
+                facts.warn(format!("a damaged {path} file was passed over"));
+            }
         } else if extension::is_ours(path) {
             facts.warn(extension::unknown(path));
         }

@@ -2,52 +2,22 @@
 
 use std::borrow::Cow;
 
+use anyhow::Result;
 use foldhash::HashMap;
 use regex::Regex;
 
-use super::filter::Windows;
-use super::{Code, Filter, FunctionId, NodeId, Profile, Stacks, ThreadId, Tree};
-use crate::text;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-pub enum Metric {
-    /// CPU time, in microseconds
-    Cpu,
-    /// The number of samples
-    Samples,
-    /// The number of samples that programs took of themselves
-    OwnSamples,
-}
-
-impl Metric {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Cpu => "cpu",
-            Self::Samples => "samples",
-            Self::OwnSamples => "own-samples",
-        }
-    }
-
-    pub fn unit(self) -> &'static str {
-        match self {
-            Self::Cpu => "microseconds",
-            Self::Samples | Self::OwnSamples => "count",
-        }
-    }
-
-    pub fn show(self, value: u64) -> String {
-        match self {
-            Self::Cpu => text::micros(value),
-            Self::Samples | Self::OwnSamples => text::count(value),
-        }
-    }
-}
+use super::{
+    Code, Filter, FunctionId, Metric, NodeId, Profile, Sample, SampleKind, Source, Stacks, Tally,
+    ThreadId, Tree, Wait, Windows,
+};
+use crate::capture::waits::Cause;
 
 #[derive(Clone, Copy)]
 pub struct Row {
     pub thread: ThreadId,
     pub stack: NodeId,
     pub value: u64,
+    /// How many samples, waits or allocations of the capture are in it.
     pub samples: u64,
 }
 
@@ -62,44 +32,143 @@ pub struct Selection<'a> {
     pub rows: Vec<Row>,
     pub total: u64,
     pub samples: u64,
+    /// Under the filters on time and processes, for a metric of the heap.
+    pub tally: Cow<'a, Tally>,
+    /// Which threads and stacks pass the filters.
+    threads: Vec<bool>,
+    kept_stacks: Option<Vec<bool>>,
 }
 
 impl<'a> Selection<'a> {
-    pub fn new(profile: &'a Profile, metric: Metric, filter: &'a Filter) -> Self {
-        let metric = match metric {
-            _ if profile.facts.has_only_own_samples() => Metric::OwnSamples,
-            Metric::Cpu if !profile.facts.has_cpu_time() => Metric::Samples,
-            asked => asked,
-        };
+    /// With no metric, it takes the first that the capture has.
+    pub fn new(profile: &'a Profile, metric: Option<Metric>, filter: &'a Filter) -> Result<Self> {
+        let metric = Metric::choose(metric, &profile.facts).map_err(anyhow::Error::msg)?;
         let windows = Windows::new(profile, filter);
-        let [from, to] = [windows.bounds.start, windows.bounds.end]
-            .map(|time| profile.samples.partition_point(|sample| sample.time < time));
-        let threads: Vec<bool> =
+        let mut threads: Vec<bool> =
             profile.threads.iter().map(|it| filter.keeps_thread(profile, it)).collect();
-        let focused = filter.focus.as_ref().map(|focus| stacks_with(profile, focus));
-
-        let mut sums = HashMap::<(ThreadId, NodeId), (u64, u64)>::default();
-        for sample in &profile.samples[from..to.max(from)] {
-            if threads[sample.thread.0 as usize]
-                && sample.is_own == (metric == Metric::OwnSamples)
-                && windows.contains(sample.time)
-                && focused.as_ref().is_none_or(|it| it[sample.stack.slot()])
-            {
-                let (value, samples) = sums.entry((sample.thread, sample.stack)).or_default();
-                *value += if metric == Metric::Cpu { sample.cpu.into() } else { 1 };
-                *samples += 1;
-            }
+        if filter.hide_idle {
+            threads
+                .iter_mut()
+                .zip(profile.thread_times())
+                .for_each(|(is_kept, time)| *is_kept &= !time.is_idle);
         }
-        let row = |((thread, stack), (value, samples))| Row { thread, stack, value, samples };
-        let mut rows: Vec<Row> = sums.into_iter().map(row).collect();
-        rows.sort_unstable_by_key(|row| (row.stack, row.thread));
-        let stacks = match &filter.hide {
-            Some(hide) => Cow::Owned(without(profile, hide, &mut rows)),
-            None => Cow::Borrowed(&profile.stacks),
+        let [focused, ignored] = [&filter.focus, &filter.ignore]
+            .map(|it| it.as_ref().map(|it| stacks_with(profile, it)));
+        let is_kept = |slot: usize| {
+            focused.as_ref().is_none_or(|it| it[slot])
+                && ignored.as_ref().is_none_or(|it| !it[slot])
         };
-        let (total, samples) =
-            rows.iter().fold((0, 0), |sum, row| (sum.0 + row.value, sum.1 + row.samples));
-        Self { profile, filter, windows, metric, stacks, rows, total, samples }
+        let kept_stacks = (focused.is_some() || ignored.is_some())
+            .then(|| (0..profile.stacks.slots()).map(is_kept).collect());
+        let tally = match metric.source() == Source::Heap
+            && !(windows.are_open() && filter.pids.is_empty())
+        {
+            true => Cow::Owned(Tally::of(
+                &profile.heap,
+                |life| filter.keeps_process(life.pid),
+                &windows,
+                profile.facts.duration_nanos(),
+            )),
+            false => Cow::Borrowed(&profile.heap.whole),
+        };
+        let stacks = Cow::Borrowed(&profile.stacks);
+        let mut selection = Self {
+            profile,
+            filter,
+            windows,
+            metric,
+            stacks,
+            rows: Vec::new(),
+            total: 0,
+            samples: 0,
+            tally,
+            threads,
+            kept_stacks,
+        };
+        selection.rows = selection.sum();
+        if let Some(hide) = &filter.hide {
+            selection.stacks = Cow::Owned(without(profile, hide, &mut selection.rows));
+        }
+        (selection.total, selection.samples) =
+            selection.rows.iter().fold((0, 0), |sum, row| (sum.0 + row.value, sum.1 + row.samples));
+        Ok(selection)
+    }
+
+    fn keeps(&self, thread: ThreadId, stack: NodeId) -> bool {
+        self.threads[thread.0 as usize]
+            && self.kept_stacks.as_ref().is_none_or(|it| it[stack.slot()])
+    }
+
+    /// The samples that count for the metric, each with its value.
+    pub fn kept_samples(&self) -> impl Iterator<Item = (&'a Sample, u64)> {
+        let (all, bounds) = (&self.profile.samples, &self.windows.bounds);
+        let [from, to] =
+            [bounds.start, bounds.end].map(|time| all.partition_point(|sample| sample.time < time));
+        let valued =
+            all[from..to.max(from)].iter().filter_map(|sample| match (self.metric, sample.kind) {
+                (Metric::OwnSamples, SampleKind::Own)
+                | (Metric::Samples, SampleKind::Event | SampleKind::Wall) => Some((sample, 1)),
+                (Metric::Cpu | Metric::Wall, SampleKind::Event)
+                | (Metric::Wall, SampleKind::Wall) => Some((sample, sample.micros.into())),
+                _ => None,
+            });
+        valued.filter(|(sample, _)| {
+            self.keeps(sample.thread, sample.stack) && self.windows.contains(sample.time)
+        })
+    }
+
+    /// The waits that count for the metric, each with its nanoseconds within the windows.
+    pub fn kept_waits(&self) -> impl Iterator<Item = (&'a Wait, u64)> {
+        let counts = |wait: &Wait| {
+            self.metric == Metric::Wall
+                || (self.metric == Metric::Wait && wait.cause != Cause::Unsampled)
+        };
+        let kept = self
+            .profile
+            .waits
+            .iter()
+            .filter(move |wait| counts(wait) && self.keeps(wait.thread, wait.stack));
+        kept.map(|wait| (wait, self.windows.overlap(wait.span.clone())))
+            .filter(|&(_, nanos)| nanos > 0)
+    }
+
+    fn sum(&self) -> Vec<Row> {
+        let mut sums = HashMap::<(ThreadId, NodeId), (u64, u64)>::default();
+        let add = |sum: &mut (u64, u64), value, count| {
+            *sum = (sum.0.saturating_add(value), sum.1 + count)
+        };
+        for (wait, nanos) in self.kept_waits() {
+            add(sums.entry((wait.thread, wait.stack)).or_default(), nanos, u64::from(wait.count));
+        }
+        sums.values_mut().for_each(|(nanos, _)| *nanos = nanos.saturating_add(500) / 1_000);
+        for (sample, value) in self.kept_samples() {
+            add(sums.entry((sample.thread, sample.stack)).or_default(), value, 1);
+        }
+        let sites = self
+            .profile
+            .heap
+            .sites
+            .iter()
+            .zip(&self.tally.sites)
+            .filter(|_| self.metric.source() == Source::Heap);
+        for (site, usage) in sites.filter(|(site, _)| self.keeps(site.thread, site.stack)) {
+            add(
+                sums.entry((site.thread, site.stack)).or_default(),
+                usage.value(self.metric),
+                usage.recorded,
+            );
+        }
+        // No sum of them may overflow, whatever a capture claims.
+        let most = u64::MAX / (sums.len() as u64 + 1);
+        let row = |((thread, stack), (value, samples)): (_, (u64, u64))| Row {
+            thread,
+            stack,
+            value: value.min(most),
+            samples,
+        };
+        let mut rows: Vec<Row> = sums.into_iter().map(row).filter(|row| row.value > 0).collect();
+        rows.sort_unstable_by_key(|row| (row.stack, row.thread));
+        rows
     }
 
     /// The value of the samples whose leaf each node is.

@@ -4,18 +4,23 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use syscap_format::{Context, Nanos, Pid, Tid};
+use syscap_format::{Context, Nanos, Pid, Stamp, Tid};
 
+use super::heap::Leaf;
 use super::resolve::{Address, Found, Frames, Module, Resolver};
 use super::scan::{Change, RawStack, Scan, What};
 use super::{
-    Code, LocationId, NodeId, Process, ProcessId, Profile, Sample, Stacks, Thread, ThreadId,
+    Code, LocationId, NodeId, Process, ProcessId, Profile, Sample, SampleKind, Stacks, Thread,
+    ThreadId,
 };
 use crate::address_map::{self, AddressMap};
 use crate::capture::instruction;
 use crate::symbols::{SymbolDirs, UNKNOWN, library_name};
 
 type Maps = AddressMap<Arc<Module>>;
+
+/// A process and a thread at some time, with one of the raw stacks or none.
+type Question = (Stamp, Tid, Option<u32>);
 
 pub fn replay(scan: Scan, dirs: &SymbolDirs, found: Option<&mut Found>) -> Profile {
     let Scan {
@@ -25,44 +30,73 @@ pub fn replay(scan: Scan, dirs: &SymbolDirs, found: Option<&mut Found>) -> Profi
         samples: mut raw_samples,
         stacks: raw_stacks,
         events,
+        waits,
+        heap,
         ..
     } = scan;
     changes.sort_by_key(|change| change.stamp.time);
     raw_samples.sort_by_key(|sample| sample.time);
+    let sites = heap.sites().map(|(stamp, tid, leaf)| {
+        (stamp, tid, if let Leaf::Raw(raw) = leaf { Some(raw) } else { None })
+    });
+    let mut questions: Vec<(usize, Question)> = waits.waits().chain(sites).enumerate().collect();
+    questions.sort_by_key(|(_, (stamp, ..))| stamp.time);
+    let mut answers = vec![(ThreadId(0), NodeId::ROOT); questions.len()];
 
     let mut timeline = Timeline { first_maps: first_maps(&changes), ..Timeline::default() };
     let mut resolver = Resolver::new(names, &facts, dirs, found);
-    let cpu: Vec<u64> = facts.parts.iter().map(|part| part.cpu_per_sample().unwrap_or(0)).collect();
     // What each raw stack came to last, and under which version of its process's maps.
     let mut resolved = vec![None; raw_stacks.all.len()];
     let mut changes = changes.iter().peekable();
-    let samples = raw_samples.into_iter().map(|sample| {
-        while let Some(change) = changes.next_if(|change| change.stamp.time <= sample.time) {
+    // It is asked in time order.
+    let mut answer = |(stamp, tid, stack): Question| {
+        while let Some(change) = changes.next_if(|change| change.stamp.time <= stamp.time) {
             timeline.apply(change);
         }
-        let raw = &raw_stacks.all[sample.stack as usize];
-        let (thread, version) = timeline.thread(raw.pid, sample.tid);
-        let last = &mut resolved[sample.stack as usize];
+        let (thread, version) = timeline.thread(stamp.pid, tid);
+        let Some(stack) = stack else { return (thread, NodeId::ROOT) };
+        let (raw, last) = (&raw_stacks.all[stack as usize], &mut resolved[stack as usize]);
         let stack = match *last {
             Some((known, stack)) if known == version => stack,
             _ => timeline.resolve(raw, raw_stacks.addresses(raw), &mut resolver),
         };
         *last = Some((version, stack));
-        Sample {
-            time: sample.time,
-            thread,
-            stack,
-            cpu: if raw.is_own { 0 } else { cpu[raw.part] as u32 },
-            is_own: raw.is_own,
+        (thread, stack)
+    };
+
+    let periods: Vec<_> = facts
+        .parts
+        .iter()
+        .map(|part| (part.cpu_per_sample().unwrap_or(0), part.wall_per_sample()))
+        .collect();
+    let mut questions = questions.into_iter().peekable();
+    let samples = raw_samples.into_iter().map(|sample| {
+        while let Some((index, question)) =
+            questions.next_if(|(_, (stamp, ..))| stamp.time <= sample.time)
+        {
+            answers[index] = answer(question);
         }
+        let raw = &raw_stacks.all[sample.stack as usize];
+        let (thread, stack) =
+            answer((Stamp::new(sample.time, raw.pid), sample.tid, Some(sample.stack)));
+        let (micros, kind) = match periods[raw.part] {
+            _ if raw.is_own => (0, SampleKind::Own),
+            (_, Some(wall)) => (wall / 1_000, SampleKind::Wall),
+            (cpu, None) => (cpu, SampleKind::Event),
+        };
+        Sample { time: sample.time, thread, stack, micros: micros as u32, kind }
     });
     let samples = samples.collect();
+    questions.for_each(|(index, question)| answers[index] = answer(question));
     changes.for_each(|change| timeline.apply(change));
     timeline.link_adopted();
 
-    let Timeline { stacks, processes, threads, .. } = timeline;
+    let Timeline { mut stacks, processes, threads, .. } = timeline;
+    let of_sites = answers.split_off(waits.waits().count());
+    let (waits, wakers) = waits.finish(answers, &mut stacks, &mut resolver);
+    let heap = heap.finish(of_sites, &mut stacks, &mut resolver);
     let code = resolver.code;
-    Profile { facts, code, stacks, processes, threads, samples, events }
+    Profile { facts, code, stacks, processes, threads, samples, waits, wakers, heap, events }
 }
 
 /// Other recorders may stamp a map later than the samples inside it. For their processes, this has

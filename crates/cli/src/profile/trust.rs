@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::{Code, Profile};
+use super::{Code, NodeId, Profile, Sample, Source};
 
 pub struct Trust {
     pub samples: u64,
@@ -25,16 +25,43 @@ impl Trust {
     pub fn of(profile: &Profile) -> Self {
         let mut own = vec![0; profile.stacks.slots()];
         profile.samples.iter().for_each(|sample| own[sample.stack.slot()] += 1);
-        let totals = profile.stacks.totals(&own);
+        Self::weighed(profile, &own)
+    }
+
+    /// Its counts of samples and frames are in the unit of the selection's source: microseconds for
+    /// waits, and allocations for the heap.
+    pub fn of_source(profile: &Profile, source: Source) -> Self {
+        let mut own = vec![0u64; profile.stacks.slots()];
+        let mut add = |stack: NodeId, weight: u64| own[stack.slot()] += weight.min(1 << 40);
+        match source {
+            Source::Waits if profile.facts.has_waits() => profile
+                .waits
+                .iter()
+                .filter(|wait| wait.is_caught)
+                .for_each(|wait| add(wait.stack, wait.nanos() / 1_000)),
+            Source::Heap => profile
+                .heap
+                .sites
+                .iter()
+                .zip(&profile.heap.whole.sites)
+                .for_each(|(site, usage)| add(site.stack, usage.recorded)),
+            _ => return Self::of(profile),
+        }
+        Self::weighed(profile, &own)
+    }
+
+    fn weighed(profile: &Profile, own: &[u64]) -> Self {
+        let totals = profile.stacks.totals(own);
         let (mut truncated, mut frames, mut unnamed) = (0, 0, HashMap::<&Arc<str>, u64>::default());
         for (node, _, location) in profile.stacks.iter() {
             let (samples, function) = (totals[node.slot()], profile.code.function_at(location));
             if location == Code::TRUNCATED {
                 truncated += samples;
             } else if !Code::is_marker(location) && !profile.code.location(location).is_inlined {
-                frames += samples;
+                frames = samples.saturating_add(frames);
                 if !function.is_named {
-                    *unnamed.entry(&function.library).or_default() += samples;
+                    let count = unnamed.entry(&function.library).or_default();
+                    *count = count.saturating_add(samples);
                 }
             }
         }
@@ -53,13 +80,13 @@ impl Trust {
             ours.try_fold(0, |sum: u64, part| Some(sum.saturating_add(field(part.end?)? / 1_000)))
         };
         Self {
-            samples: profile.samples.len() as u64,
+            samples: totals[NodeId::ROOT.slot()],
             truncated,
             frames,
             unnamed,
             sampled_cpu: facts
                 .has_cpu_time()
-                .then(|| profile.samples.iter().map(|it| u64::from(it.cpu)).sum()),
+                .then(|| profile.samples.iter().map(Sample::cpu).sum()),
             counted_cpu: counted(|end| end.cpu_ns),
             system_cpu: counted(|end| end.system_ns),
         }

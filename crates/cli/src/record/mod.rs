@@ -11,6 +11,7 @@ mod inherited;
 mod modules;
 mod naming;
 pub mod perf;
+mod preload;
 mod process;
 mod processes;
 mod procfs;
@@ -20,6 +21,7 @@ mod signals;
 mod sources;
 mod status;
 mod traces;
+mod waits;
 
 use std::ffi::OsString;
 use std::os::fd::BorrowedFd;
@@ -51,6 +53,9 @@ pub struct Options {
     /// `None` records processes but takes no samples.
     pub sampling: Option<perf::Sampling>,
     pub sampler: Sampler,
+    pub waits: bool,
+    /// The mean number of bytes between the allocations to record, or 0 for all.
+    pub heap_interval: Option<u64>,
     pub quiet: bool,
 }
 
@@ -99,6 +104,11 @@ trait Source {
 
     /// Hands over what is ready, without waiting for more.
     fn drain(&mut self, _: &mut Recording) -> Result<()> {
+        Ok(())
+    }
+
+    /// Hands over what it holds back to compress, since the capture is about to go to disk.
+    fn flush(&mut self, _: &mut Recording) -> Result<()> {
         Ok(())
     }
 

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use syscap_format::Pid;
+use syscap_format::{Body, Pid};
 
 use crate::capture::names::ModuleId;
 use crate::symbols::{self, Binary, open_regular};
@@ -20,6 +20,23 @@ pub struct MapRecord {
     pub offset: u64,
     pub file: FileId,
     pub path: Vec<u8>,
+}
+
+impl MapRecord {
+    /// From a frame of a preloaded library's. `None` for one that is no map, or not a credible one.
+    pub fn of_frame(body: &Body<'_>) -> Option<Self> {
+        let &Body::Map { start, end, offset, inode, path, build_id, .. } = body else {
+            return None;
+        };
+        let by_id = build_id.filter(|id| id.len() <= 128).map(|id| FileId::BuildId(id.into()));
+        let file = by_id.unwrap_or(FileId::Inode { device: (0, 0), inode });
+        (path.as_bytes().len() <= 4096).then(|| Self {
+            addresses: start..end,
+            offset,
+            file,
+            path: path.as_bytes().to_vec(),
+        })
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

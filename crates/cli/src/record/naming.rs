@@ -11,6 +11,7 @@ use syscap_format::{Context, Pid};
 
 use super::modules::Module;
 use super::process::Process;
+use crate::address_map::Mapping;
 use crate::capture::names::{self, ModuleId};
 use crate::capture::{KALLSYMS, instruction, sysprof_symbols};
 use crate::symbols::{KERNEL, KernelSymbols, Site, Symbolizer};
@@ -78,6 +79,13 @@ impl Naming {
             process.seen.insert((address, is_leaf));
             self.queued.push(Request { pid, address, is_leaf, code });
         }
+    }
+
+    /// `address` is a return address in `mapping`.
+    pub fn request_call(&mut self, pid: Pid, address: u64, mapping: &Mapping<Arc<Module>>) {
+        let code =
+            Code::User(mapping.module.clone(), mapping.offset_of(instruction(address, false)));
+        self.queued.push(Request { pid, address, is_leaf: false, code });
     }
 
     /// `address` is the one that stands for `name`.

@@ -1,10 +1,12 @@
 //! Follows processes through fork, exec, mmap and exit, and writes the frames that tell of them.
 
+use std::sync::Arc;
+
 use anyhow::Result;
 use foldhash::{HashMap, HashSet};
 use syscap_format::{Nanos, Pid, Stamp, Tid, Writer};
 
-use super::modules::{MapRecord, Modules};
+use super::modules::{MapRecord, Module, Modules};
 use super::process::{Process, Thread};
 use super::{now, procfs};
 use crate::address_map::{Change, Mapping};
@@ -72,6 +74,10 @@ impl Processes {
 
     pub fn is_running(&self, pid: Pid) -> bool {
         self.all.get(&pid).is_some_and(|process| process.exited.is_none())
+    }
+
+    pub fn has_thread(&self, pid: Pid, tid: Tid) -> bool {
+        self.all.get(&pid).is_some_and(|process| process.threads.contains_key(&tid))
     }
 
     pub fn await_agent(&mut self, pid: Pid, name: String) {
@@ -163,6 +169,10 @@ impl Processes {
             extension::Thread { tid: tid.0, name: thread.name.clone() }.write(writer, stamp)?;
         }
         Ok(())
+    }
+
+    pub fn module(&mut self, pid: Pid, map: &MapRecord) -> Arc<Module> {
+        self.modules.get(pid, map)
     }
 
     pub fn map(&mut self, writer: &mut Writer, stamp: Stamp, map: &MapRecord) -> Result<()> {

@@ -3,13 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::Seek;
+use std::sync::Arc;
 
 use anyhow::Result;
 use syscap_format::{Body, Context, ErrorKind, FrameKind, Nanos, Pid, Reader, Stamp, Tid, Writer};
 
+use super::modules::Module;
 use super::naming::{Embedded, Naming};
 use super::now;
 use super::processes::Processes;
+use crate::address_map::Mapping;
 use crate::capture::extension::{self, End, Flaw, Loss};
 use crate::capture::{self, TRUNCATED, embed, instruction};
 
@@ -106,6 +109,11 @@ impl Recording {
         }
         stack.extend(marker);
         Ok(())
+    }
+
+    /// Has the name found for a return address, whatever its process has mapped by now.
+    pub fn name_call(&mut self, pid: Pid, address: u64, mapping: &Mapping<Arc<Module>>) {
+        self.naming.request_call(pid, address, mapping);
     }
 
     /// The address that stands for `name` in the stacks of `pid`.

@@ -177,6 +177,7 @@ impl<'a> Session<'a> {
             }
             if now >= next_flush {
                 next_flush = now + FLUSH_EVERY;
+                sources.iter_mut().try_for_each(|source| source.flush(recording))?;
                 recording.flush()?;
                 let is_ending = self.asked_to_end.is_some_and(|at| at.elapsed() < REPEAT.end);
                 self.status.show(|| progress(started, recording, output, is_ending));
@@ -250,6 +251,8 @@ fn describe(options: &Options) -> extension::Recording {
     extension::Recording {
         recorder: env!("CARGO_PKG_VERSION").into(),
         sampler: "none".into(),
+        waits: options.waits,
+        heap_interval: options.heap_interval,
         target: text::at_most_bytes(target, 2000),
         host: system.nodename().to_string_lossy().into(),
         kernel_release: system.release().to_string_lossy().into(),

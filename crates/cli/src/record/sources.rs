@@ -7,6 +7,7 @@ use super::collector::Collector;
 use super::counters::Counters;
 use super::perf::{Access, Perf};
 use super::traces::Traces;
+use super::waits::Polled;
 use super::{Options, Sampler, Source, Target};
 use crate::capture::extension;
 
@@ -30,10 +31,15 @@ pub fn choose(options: &Options, how: &mut extension::Recording) -> Result<Sourc
     let mut all: Vec<Box<dyn Source>> = Vec::new();
     let has_perf = refusal.is_none() && options.sampler != Sampler::Signal;
     if has_perf {
-        all.push(Box::new(Perf::open(&options.target, options.sampling.as_ref(), how)?));
+        all.push(Box::new(Perf::open(
+            &options.target,
+            options.sampling.as_ref(),
+            options.waits,
+            how,
+        )?));
     }
     if !options.command.is_empty() {
-        all.push(Box::new(Collector::open()?));
+        all.push(Box::new(Collector::open(options.heap_interval)?));
         all.push(Box::new(Traces::new(options.trace_variables.clone())));
     }
     match (signal_period, refusal) {
@@ -49,6 +55,9 @@ pub fn choose(options: &Options, how: &mut extension::Recording) -> Result<Sourc
         (None, None) => bail!(
             "--sampler signal samples the CPU time of a command; -p, -a and --event need perf"
         ),
+    }
+    if options.waits && !has_perf {
+        all.push(Box::new(Polled::default()));
     }
     if options.counters {
         all.push(Box::new(Counters::new(options.target != Target::System)));

@@ -1,7 +1,7 @@
 //! Says in words what could make a profile wrong, and what to do about it.
 
 use crate::capture::extension::Flaw;
-use crate::profile::{Facts, Profile, Trust};
+use crate::profile::{Facts, Metric, Profile, Source, Trust};
 use crate::symbols::{ANONYMOUS, KERNEL, UNKNOWN};
 use crate::text::{count, counted, micros, percent, share};
 
@@ -16,8 +16,8 @@ pub struct Caveat {
     pub is_serious: bool,
 }
 
-/// Without `of_samples`, only those that bear on marks, logs and counters.
-pub fn all(profile: &Profile, trust: &Trust, of_samples: bool) -> Vec<Caveat> {
+/// Without a metric, only those that bear on marks, logs and counters. `trust` is for its source.
+pub fn all(profile: &Profile, trust: &Trust, shown: Option<Metric>) -> Vec<Caveat> {
     let facts = &profile.facts;
     let dropped = (facts.loss.dropped > 0).then(|| {
         format!(
@@ -28,17 +28,28 @@ pub fn all(profile: &Profile, trust: &Trust, of_samples: bool) -> Vec<Caveat> {
     let mut serious: Vec<String> =
         facts.warnings.iter().cloned().chain(ending(facts)).chain(dropped).collect();
     let mut detail = Vec::new();
-    if of_samples {
+    if let Some(shown) = shown
+        .filter(|it| it.source() == Source::Samples || (*it == Metric::Wall && !facts.has_waits()))
+    {
         serious.extend(
-            metric(facts, trust).into_iter().chain(sample_count(facts, trust)).chain(losses(facts)),
+            metric(facts, trust, shown)
+                .into_iter()
+                .chain(sample_count(facts, trust))
+                .chain(losses(facts)),
         );
         detail.extend(
             unsampled(facts, trust)
                 .filter(|_| trust.samples > 0)
                 .into_iter()
-                .chain(stacks(facts, trust))
-                .chain(names(trust)),
+                .chain(mostly_waited(facts, trust))
+                .chain(stacks(facts, trust)),
         );
+    }
+    if let Some(shown) = shown {
+        let may_have_dropped =
+            shown.source() == Source::Heap && facts.allocation_frames > 0 && !facts.is_accounted();
+        serious.extend(may_have_dropped.then(|| "Sysprof drops allocations and frees under load without counting them, so these figures may be far off".into()));
+        detail.extend(names(trust));
         detail.extend(facts.recordings().flat_map(|it| it.notes.iter().cloned()));
         detail.dedup();
     }
@@ -53,7 +64,22 @@ fn ending(facts: &Facts) -> Option<String> {
         .then(|| "the recording did not end in order, so its last moments are missing".into())
 }
 
-fn metric(facts: &Facts, trust: &Trust) -> Option<String> {
+fn mostly_waited(facts: &Facts, trust: &Trust) -> Option<String> {
+    let (cpu, duration) = (trust.counted_cpu?, facts.duration());
+    let is_recorded = facts.parts.len() == 1 && facts.recordings().all(|it| it.sampler != "self");
+    let advice = if facts.has_waits() { "--metric wait" } else { "`syscap record --waits`" };
+    (is_recorded && duration > 200_000 && cpu < duration / 2).then(|| {
+        format!(
+            "the program mostly waited: it was on a CPU for {} of the time; {advice} shows where",
+            percent(cpu, duration)
+        )
+    })
+}
+
+fn metric(facts: &Facts, trust: &Trust, shown: Metric) -> Option<String> {
+    if shown == Metric::Wall || (shown == Metric::OwnSamples && !facts.has_only_own_samples()) {
+        return None;
+    }
     if facts.has_only_own_samples() {
         return Some("figures are samples that the program took of itself, not CPU time".into());
     }
@@ -63,6 +89,9 @@ fn metric(facts: &Facts, trust: &Trust) -> Option<String> {
         return (facts.own_samples > 0).then_some(note);
     }
     Some(match facts.recordings().find(|it| !it.is_cpu_time && it.period > 0) {
+        _ if facts.has_wall_samples() => {
+            "figures are samples of real time, not CPU time; --metric wall weighs them".into()
+        }
         Some(it) if facts.parts.len() == 1 => {
             format!(
                 "figures are samples, not CPU time; each stands for {} {}",

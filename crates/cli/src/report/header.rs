@@ -4,23 +4,30 @@ use serde_json::{Value, json};
 use syscap_format::Pid;
 
 use super::screen::{alarming, bold, faint};
-use super::{View, caveats};
-use crate::profile::{Facts, Profile, Selection, Trust};
+use super::{View, caveats, heap};
+use crate::capture::waits::Cause;
+use crate::profile::{Facts, Metric, Profile, Selection, Source, Trust};
 use crate::text::{self, count, counted, harmless, micros, percent, share};
 
 pub fn lines(selection: &Selection<'_>, view: View, width: usize) -> Vec<String> {
     let (profile, facts) = (selection.profile, &selection.profile.facts);
-    let (trust, of_samples) = (Trust::of(profile), view.shows_samples());
+    let (source, of_samples) = (selection.metric.source(), view.shows_samples());
+    let trust = Trust::of_source(profile, source);
     let mut lines = vec![bold(&text::fit(&harmless(&title(profile)), width))];
     if of_samples {
-        lines.extend(wrap(&extent(facts, &trust), width, ""));
-        lines.extend(
-            join_within(&figures(facts, &trust), width).into_iter().filter(|_| trust.samples > 0),
-        );
+        let (extent, figures) = match source {
+            Source::Heap => (heap::lines(selection), stack_figures(facts, &trust).into()),
+            Source::Waits if facts.has_waits() => of_waits(selection, &trust),
+            _ => (vec![extent(facts, &trust)], figures(facts, &trust)),
+        };
+        lines.extend(extent.iter().flat_map(|line| wrap(line, width, "")));
+        lines.extend(join_within(&figures, width).into_iter().filter(|_| trust.samples > 0));
+        lines.extend(other_metrics(facts, source).iter().flat_map(|line| wrap(line, width, "")));
     }
     lines.extend(events(profile, of_samples).iter().flat_map(|line| wrap(line, width, "")));
-    let caveats =
-        caveats::all(profile, &trust, of_samples).into_iter().map(|it| (it.text, it.is_serious));
+    let caveats = caveats::all(profile, &trust, of_samples.then_some(selection.metric))
+        .into_iter()
+        .map(|it| (it.text, it.is_serious));
     let empty = nothing_selected(selection).filter(|_| of_samples || has_no_window(selection));
     for (text, is_serious) in caveats.chain(empty.map(|text| (text, true))) {
         let style = if is_serious { alarming } else { faint };
@@ -31,7 +38,12 @@ pub fn lines(selection: &Selection<'_>, view: View, width: usize) -> Vec<String>
             (micros(selection.windows.marked_micros()), counted(selection.windows.marks, "mark"));
         lines.push(format!("Only the {time} inside {marks}."));
     }
-    if of_samples && selection.filter.narrows() && selection.samples > 0 {
+    if of_samples && selection.filter.narrows() && source != Source::Samples {
+        lines.push(format!(
+            "The filters keep {}; shares below are of that.",
+            selection.metric.show(selection.total)
+        ));
+    } else if of_samples && selection.filter.narrows() && selection.samples > 0 {
         let (kept, share) =
             (counted(selection.samples, "sample"), percent(selection.samples, trust.samples));
         lines.push(format!("The filters keep {kept}, {share} of all; shares below are of those."));
@@ -47,8 +59,68 @@ pub fn nothing_selected(selection: &Selection<'_>) -> Option<String> {
     if has_no_window(selection) {
         return Some("no mark fits --during and --slower-than; --view marks lists them".into());
     }
-    let is_empty = selection.samples == 0 && !selection.profile.samples.is_empty();
-    is_empty.then(|| "no sample passes the filters".into())
+    let (is_empty, is_narrowed) = (selection.rows.is_empty(), selection.filter.narrows());
+    match selection.metric.source() {
+        Source::Samples => (is_empty && !selection.profile.samples.is_empty())
+            .then(|| "no sample passes the filters".into()),
+        _ => (is_empty && is_narrowed).then(|| "nothing passes the filters".into()),
+    }
+}
+
+fn other_metrics(facts: &Facts, shown: Source) -> Option<String> {
+    let all = [
+        (Source::Samples, facts.parts.iter().any(|part| part.samples > 0), "cpu"),
+        (Source::Waits, facts.has_waits(), "wait, wall"),
+        (Source::Heap, facts.has_heap(), "allocated, allocations, peak, leaked"),
+    ];
+    let others: Vec<_> = all
+        .into_iter()
+        .filter(|&(source, has, _)| has && (source != shown || shown == Source::Heap))
+        .map(|it| it.2)
+        .collect();
+    (facts.has_waits() || facts.has_heap())
+        .then(|| format!("See also --metric {}", others.join(", ")))
+        .filter(|_| !others.is_empty())
+}
+
+fn of_waits(selection: &Selection<'_>, trust: &Trust) -> (Vec<String>, Vec<String>) {
+    let (profile, times) = (selection.profile, selection.profile.thread_times());
+    let sum = |nanos: &mut dyn Iterator<Item = u64>| nanos.fold(0, u64::saturating_add) / 1_000;
+    let (running, waiting) =
+        (sum(&mut times.iter().map(|it| it.running)), sum(&mut times.iter().map(|it| it.waiting)));
+    let threads = times.iter().filter(|it| it.running > 0 || it.waiting > 0).count() as u64;
+    let mut extent = format!(
+        "{} of waits and {} of CPU in {}, over {}",
+        micros(waiting),
+        micros(running),
+        micros(profile.facts.duration()),
+        counted(threads, "thread")
+    );
+    let idle = times.iter().filter(|it| it.is_idle).count();
+    if idle > 0 && !selection.filter.hide_idle {
+        extent += &format!("; --hide-idle leaves out the {idle} that only wait in one place");
+    }
+    let blocked = || {
+        profile.waits.iter().filter(|wait| ![Cause::Cpu, Cause::Unsampled].contains(&wait.cause))
+    };
+    let missed = sum(&mut blocked().filter(|wait| !wait.is_caught).map(|wait| wait.nanos()));
+    let missed = format!(
+        "Blocked time without a stack: {}",
+        percent(missed, sum(&mut blocked().map(|wait| wait.nanos())))
+    );
+    (vec![extent], [missed].into_iter().chain(stack_figures(&profile.facts, trust)).collect())
+}
+
+fn stack_figures(facts: &Facts, trust: &Trust) -> [String; 2] {
+    let cut = if facts.is_accounted() {
+        percent(trust.truncated, trust.samples)
+    } else {
+        "unknown".into()
+    };
+    [
+        format!("Stacks cut short: {cut}"),
+        format!("Frames without names: {}", percent(trust.unnamed_frames(), trust.frames)),
+    ]
 }
 
 /// What programs sent. Beside samples it is only a pointer to the other views.
@@ -108,11 +180,12 @@ fn figures(facts: &Facts, trust: &Trust) -> Vec<String> {
     };
     let unsampled =
         trust.unsampled_cpu().zip(trust.counted_cpu).map(|(part, all)| percent(part, all));
+    let [cut, unnamed] = stack_figures(facts, trust);
     vec![
         format!("Samples lost: {}", accounted(lost)),
         format!("CPU time not sampled: {}", or_unknown(unsampled)),
-        format!("Stacks cut short: {}", accounted(percent(trust.truncated, trust.samples))),
-        format!("Frames without names: {}", percent(trust.unnamed_frames(), trust.frames)),
+        cut,
+        unnamed,
     ]
 }
 
@@ -144,10 +217,16 @@ fn fill<'a>(
     lines
 }
 
-pub fn trust_json(profile: &Profile) -> Value {
+/// Its figures are those of the samples, and its warnings those for `metric`.
+pub fn trust_json(profile: &Profile, metric: Metric) -> Value {
     let (facts, trust) = (&profile.facts, Trust::of(profile));
+    let of_metric =
+        (metric.source() != Source::Samples).then(|| Trust::of_source(profile, metric.source()));
     let warnings: Vec<String> =
-        caveats::all(profile, &trust, true).into_iter().map(|it| it.text).collect();
+        caveats::all(profile, of_metric.as_ref().unwrap_or(&trust), Some(metric))
+            .into_iter()
+            .map(|it| it.text)
+            .collect();
     let flaws = facts.flaws.iter().map(|((flaw, library), samples)| {
         json!({ "cause": flaw, "library": library, "samples": samples })
     });

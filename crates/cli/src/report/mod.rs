@@ -7,6 +7,7 @@ mod counters;
 mod flat;
 mod functions;
 mod header;
+mod heap;
 mod lines;
 mod logs;
 mod marks;
@@ -15,6 +16,7 @@ mod processes;
 mod screen;
 mod shorten;
 mod tree;
+mod waits;
 
 use std::io::{self, Write};
 
@@ -23,7 +25,7 @@ use serde_json::{Value, json};
 
 use syscap_format::CounterValue;
 
-use crate::profile::{Selection, Trust};
+use crate::profile::{Metric, Selection, Trust};
 use crate::text;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -38,6 +40,8 @@ pub enum View {
     Lines,
     /// The tree of processes, with their wall and CPU time
     Processes,
+    /// Where each thread waits, and why
+    Waits,
     /// The count and the length of each kind of mark
     Marks,
     /// Log messages, in time order
@@ -47,8 +51,12 @@ pub enum View {
 }
 
 impl View {
+    pub fn suiting(metric: Metric) -> Self {
+        if metric == Metric::Wait { Self::Waits } else { Self::Functions }
+    }
+
     fn shows_stacks(self) -> bool {
-        matches!(self, Self::Functions | Self::Tree | Self::Callers | Self::Lines)
+        matches!(self, Self::Functions | Self::Tree | Self::Callers | Self::Lines | Self::Waits)
     }
 
     fn shows_samples(self) -> bool {
@@ -104,6 +112,7 @@ impl Options {
             View::Tree => Box::new(tree::outline(selection, bounds)),
             View::Callers => Box::new(callers::outline(selection, bounds)),
             View::Processes => Box::new(processes::Processes::new(selection, bounds)),
+            View::Waits => Box::new(waits::Waits::new(selection, bounds)),
             View::Marks => Box::new(marks::Marks::new(selection, bounds)),
             View::Logs => Box::new(logs::Logs::new(selection, bounds)),
             View::Counters => Box::new(counters::Counters::new(selection, bounds)),
@@ -119,7 +128,7 @@ pub fn print(
 ) -> io::Result<()> {
     let header = header::lines(selection, options.view, screen.width);
     header.iter().try_for_each(|line| writeln!(out, "{line}"))?;
-    if selection.samples == 0 && options.view.shows_stacks() {
+    if selection.rows.is_empty() && options.view.shows_stacks() {
         return Ok(());
     }
     // A blank line, the titles, the count of what is left out, and the shell's prompt.
@@ -128,6 +137,7 @@ pub fn print(
         View::Functions | View::Lines => (free_rows, 0.0),
         View::Tree => (usize::MAX, 1.0),
         View::Callers => (10, 1.0),
+        View::Waits => (free_rows, 0.0),
         View::Processes | View::Marks | View::Logs | View::Counters => (usize::MAX, 0.0),
     };
     writeln!(out)?;
@@ -140,7 +150,10 @@ pub fn summarise(out: &mut dyn Write, selection: &Selection<'_>, width: usize) -
         .iter()
         .try_for_each(|line| writeln!(out, "{line}"))?;
     writeln!(out)?;
-    if selection.samples > 0 {
+    if selection.metric == Metric::Wait {
+        waits::Waits::new(selection, Bounds { limit: 10, least: 0 }).print(out, width)?;
+        writeln!(out)?;
+    } else if !selection.rows.is_empty() {
         let mut table =
             functions::Functions::new(selection, Sort::Own, Bounds { limit: 5, least: 1 });
         table.left_out = 0;
@@ -156,10 +169,11 @@ pub fn to_json(selection: &Selection<'_>, options: &Options) -> Value {
     json!({
         "view": view,
         "metric": selection.metric.name(),
-        "unit": selection.metric.unit(),
+        "unit": selection.metric.unit().name(),
         "total": selection.total,
         "samples": selection.samples,
-        "trust": header::trust_json(selection.profile),
+        "trust": header::trust_json(selection.profile, selection.metric),
+        "heap": heap::to_json(selection),
         &view: options.table(selection, usize::MAX, 0.0).to_json(),
     })
 }
@@ -167,8 +181,10 @@ pub fn to_json(selection: &Selection<'_>, options: &Options) -> Value {
 /// What makes figures from this profile doubtful, for outputs that have no header of their own.
 pub fn warnings(selection: &Selection<'_>) -> Vec<String> {
     let profile = selection.profile;
-    let all =
-        caveats::all(profile, &Trust::of(profile), true).into_iter().filter(|it| it.is_serious);
+    let trust = Trust::of_source(profile, selection.metric.source());
+    let all = caveats::all(profile, &trust, Some(selection.metric))
+        .into_iter()
+        .filter(|it| it.is_serious);
     all.map(|caveat| caveat.text).chain(header::nothing_selected(selection)).collect()
 }
 

@@ -10,7 +10,7 @@ use unicode_width::UnicodeWidthStr;
 use super::outline::guides;
 use super::screen::{bold, faint};
 use super::{Bounds, Table, more_rows};
-use crate::profile::{Metric, Process, Selection};
+use crate::profile::{Process, Selection};
 use crate::symbols::library_name;
 use crate::text::{fit, harmless, micros};
 
@@ -138,10 +138,9 @@ impl Table for Processes<'_> {
     fn print(&self, out: &mut dyn Write, width: usize) -> io::Result<()> {
         let metric = self.selection.metric;
         let cells = |[pid, start, wall, own, total]: [&str; 5]| {
-            format!("{pid:>7} {start:>8} {wall:>8} {own:>8} {total:>9}  ")
+            format!("{pid:>7} {start:>8} {wall:>8} {own:>9} {total:>9}  ")
         };
-        let own = if metric == Metric::Cpu { "CPU" } else { "Samples" };
-        let titles = cells(["PID", "Start", "Wall", own, "+Children"]);
+        let titles = cells(["PID", "Start", "Wall", metric.title(), "+Children"]);
         let room = width.saturating_sub(titles.len());
         writeln!(out, "{}", bold(&format!("{titles}Command")))?;
         let depths: Vec<usize> = self.rows.iter().map(|row| row.depth).collect();

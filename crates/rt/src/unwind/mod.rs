@@ -7,6 +7,7 @@
 
 mod evaluate;
 mod rule;
+mod shadow;
 mod tables;
 mod x86_64;
 
@@ -14,9 +15,10 @@ use core::ops::Range;
 
 use evaluate::Scratch;
 use rule::Rule;
+pub use shadow::{Shadow, Step};
 pub use tables::{Entry, FrameSection, Kind};
 use x86_64 as arch;
-pub use x86_64::{Registers, follows_call};
+pub use x86_64::{Registers, called_address, fixed_frame_size, follows_call};
 
 /// How far past its entry point a program may run before it has unwind tables or a caller.
 pub const ENTRY_STUB: u64 = 80;
@@ -187,6 +189,17 @@ impl<const SLOTS: usize> Unwinder<SLOTS> {
             }
         }
         walk
+    }
+
+    /// How a [`Shadow`] leaves the frame of the call at `address`.
+    #[cold]
+    pub fn step(&mut self, space: &impl AddressSpace, address: u64) -> Step {
+        let plain = |base| Step { offset: 0, base, saved_bp: 0 };
+        match self.rule(space, address) {
+            Some(Rule::Root) => plain(Step::ROOT),
+            Some(Rule::Offsets(offsets)) => offsets.step().unwrap_or(plain(Step::OTHER)),
+            _ => plain(Step::OTHER),
+        }
     }
 
     /// Whether the code at `address` is where threads start.

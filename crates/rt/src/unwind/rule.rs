@@ -3,7 +3,7 @@
 use gimli::{CfaRule, RegisterRule};
 
 use super::evaluate::{Row, Scratch};
-use super::{AddressSpace, End, Memory, Place, Registers, arch};
+use super::{AddressSpace, End, Memory, Place, Registers, Step, arch};
 
 /// How to get from one address to its caller.
 #[derive(Clone, Copy)]
@@ -70,6 +70,20 @@ impl Offsets {
             return_address: distance(arch::RETURN_ADDRESS).filter(|&words| words != 0)?,
             saved,
         })
+    }
+
+    pub(super) fn step(self) -> Option<Step> {
+        let base = match gimli::Register(self.base.into()) {
+            arch::SP => Step::SP,
+            arch::FRAME_POINTER => Step::BP,
+            _ => return None,
+        };
+        let (saved_bp, _) = self
+            .saved
+            .into_iter()
+            .zip(arch::CALLEE_SAVED)
+            .find(|it| it.1 == arch::FRAME_POINTER)?;
+        (self.return_address == -1).then_some(Step { offset: self.offset, base, saved_bp })
     }
 
     #[inline]

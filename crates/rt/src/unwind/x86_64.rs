@@ -5,6 +5,7 @@ use gimli::{Register, X86_64};
 use super::{AddressSpace, End};
 
 pub(super) const SP: Register = X86_64::RSP;
+pub(super) const FRAME_POINTER: Register = X86_64::RBP;
 pub(super) const RETURN_ADDRESS: Register = X86_64::RA;
 pub(super) const CALLEE_SAVED: [Register; 6] =
     [X86_64::RBX, X86_64::RBP, X86_64::R12, X86_64::R13, X86_64::R14, X86_64::R15];
@@ -20,13 +21,25 @@ impl Registers {
         self.0[16]
     }
 
+    /// Those of a thread that is blocked in the kernel, which tells only these. `arguments` are its
+    /// system call's.
+    pub fn blocked(pc: u64, sp: u64, frame_pointer: u64, arguments: [u64; 6]) -> Self {
+        let mut registers = Self::default();
+        let places = [X86_64::RDI, X86_64::RSI, X86_64::RDX, X86_64::R10, X86_64::R8, X86_64::R9];
+        places.into_iter().zip(arguments).for_each(|(place, value)| registers.set(place, value));
+        registers.set(FRAME_POINTER, frame_pointer);
+        registers.return_to(pc, sp);
+        registers
+    }
+
     /// The stack pointer.
     #[inline]
     pub fn sp(&self) -> u64 {
         self.0[7]
     }
 
-    fn frame_pointer(&self) -> u64 {
+    #[inline]
+    pub(super) fn frame_pointer(&self) -> u64 {
         self.0[6]
     }
 
@@ -156,4 +169,36 @@ pub fn follows_call(space: &impl AddressSpace, address: u64) -> bool {
     // An indirect call is 0xFF, a byte with 2 in its middle three bits, and up to five more.
     let indirect = |(opcode, mode): (u8, u8)| opcode == 0xFF && mode & 0x38 == 0x10;
     c == 0xE8 || [(a, b), (b, c), (d, e), (e, f), (f, g)].into_iter().any(indirect)
+}
+
+/// Where the instruction before `address` goes, if it is a direct call.
+pub fn called_address(space: &impl AddressSpace, address: u64) -> Option<u64> {
+    let &[0xE8, a, b, c, d] = space.code(address.wrapping_sub(5)..address)? else { return None };
+    Some(address.wrapping_add_signed(i32::from_le_bytes([a, b, c, d]).into()))
+}
+
+/// How far below its frame pointer a prologue seems to put the stack pointer. This decodes no whole
+/// instructions, so the result must be checked.
+pub fn fixed_frame_size(code: &[u8]) -> Option<u64> {
+    let start = code.windows(3).position(|it| matches!(it, b"\x48\x89\xE5" | b"\x48\x8B\xEC"))?;
+    let (mut rest, mut size) = (code.get(start + 3..)?, 0);
+    loop {
+        let (pushed, len) = match *rest {
+            [0x41, 0x54..=0x57, ..] => (8, 2),
+            [0x50 | 0x53, ..] => (8, 1),
+            [0x48, 0x83, 0xEC, bytes, ..] => return Some(size + u64::from(bytes)),
+            [0x48, 0x83, 0xC4, 0x80, ..] => return Some(size + 0x80),
+            [0x48, 0x81, 0xEC, a, b, c, d, ..] => {
+                return Some(size + u64::from(u32::from_le_bytes([a, b, c, d])));
+            }
+            // Compilers put moves between registers among the pushes.
+            [0x40..=0x4F, 0x31 | 0x63 | 0x89 | 0x8B, 0xC0..=0xFF, ..] => (0, 3),
+            [0x31 | 0x89 | 0x8B, 0xC0..=0xFF, ..] => (0, 2),
+            [0xB8..=0xBF, _, _, _, _, ..] => (0, 5),
+            [0x48 | 0x4C, 0x8D, mode, ..] if mode & 0xC7 == 0x05 => (0, 7),
+            _ => return Some(size),
+        };
+        size += pushed;
+        rest = rest.get(len..)?;
+    }
 }

@@ -44,8 +44,8 @@ pub fn open(tid: i32, size: u32) -> Result<(Ring, bool), Failure> {
     }
 }
 
-/// Makes a ring and posts it. The kernel queues it even while the recorder is stopped.
-pub fn offer(tid: i32, size: u32, dialect: u32) -> Result<Ring, Failure> {
+/// A connection to syscap's recorder, and the secret that it asks for.
+fn reach() -> Result<(OwnedFd, [u8; 32]), Failure> {
     let recorder = address::recorder();
     let recorder = recorder.split(|&byte| byte == 0).next().unwrap_or_default();
     let colon = recorder.iter().position(|&byte| byte == b':').ok_or(Failure::Absent)?;
@@ -55,15 +55,24 @@ pub fn offer(tid: i32, size: u32, dialect: u32) -> Result<Ring, Failure> {
     if ![0, unsafe { libc::geteuid() }].contains(&peer(socket.as_raw_fd())?.uid) {
         return Err(Failure::Absent);
     }
+    let mut secret = recorder[colon + 1..].iter().copied();
+    Ok((socket, std::array::from_fn(|_| secret.next().unwrap_or(0))))
+}
 
+/// Whether no syscap recorder listens, or none any more.
+pub fn is_absent() -> bool {
+    matches!(reach(), Err(Failure::Absent))
+}
+
+/// Makes a ring and posts it. The kernel queues it even while the recorder is stopped.
+pub fn offer(tid: i32, size: u32, dialect: u32) -> Result<Ring, Failure> {
+    let (socket, mut data) = reach()?;
     // A limit on address space or on locked memory may leave room only for a smaller one.
     let mut sizes =
         std::iter::successors(Some(size), |&size| (size > SMALLEST_BODY).then_some(size / 16));
     let (file, ring) =
         sizes.find_map(|size| create(tid, size, dialect).ok()).ok_or(Failure::ForNow)?;
 
-    let mut secret = recorder[colon + 1..].iter().copied();
-    let mut data: [u8; 32] = std::array::from_fn(|_| secret.next().unwrap_or(0));
     let mut control = Control::holding(Some(file.as_raw_fd()));
     control.exchange(&mut data, |message| {
         // SAFETY: `exchange` passes a valid message.

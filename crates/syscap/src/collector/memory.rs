@@ -1,10 +1,36 @@
 //! Memory straight from the kernel, since an event may come from inside the allocator.
 
+use std::ffi::c_void;
 use std::ptr::NonNull;
 
 pub fn page_size() -> usize {
     // SAFETY: it only reads a value that the loader was given.
     unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
+}
+
+/// As `mmap`, but past any hook on it, so that the heap library does not take this for the program's.
+///
+/// # Safety
+///
+/// As for `mmap`.
+pub unsafe fn map(
+    start: *mut c_void,
+    len: usize,
+    protection: i32,
+    flags: i32,
+    fd: i32,
+    offset: libc::off_t,
+) -> *mut c_void {
+    // SAFETY: the caller's promise.
+    unsafe {
+        if cfg!(target_arch = "x86_64") {
+            const MMAP: libc::c_long = 9;
+            let [protection, flags, fd] = [protection, flags, fd].map(libc::c_long::from);
+            libc::syscall(MMAP, start, len, protection, flags, fd, offset) as *mut c_void
+        } else {
+            libc::mmap(start, len, protection, flags, fd, offset)
+        }
+    }
 }
 
 /// Pages that are unmapped when this is dropped.
@@ -17,7 +43,7 @@ impl Mapping {
     pub fn anonymous(len: usize, protection: i32) -> Option<Self> {
         let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
         // SAFETY: the kernel chooses an address that nothing uses.
-        let start = unsafe { libc::mmap(std::ptr::null_mut(), len, protection, flags, -1, 0) };
+        let start = unsafe { map(std::ptr::null_mut(), len, protection, flags, -1, 0) };
         Some(Self { start: NonNull::new(start.cast()).filter(|_| start != libc::MAP_FAILED)?, len })
     }
 

@@ -8,19 +8,25 @@
     not(all(feature = "profiler", target_arch = "x86_64", target_env = "gnu")),
     allow(dead_code)
 )]
+#![allow(
+    missing_docs,
+    clippy::new_without_default,
+    reason = "only the preloaded libraries, and no program, see these modules"
+)]
 
 pub mod address;
 mod key;
 mod labels;
 pub mod link;
 pub mod local;
-mod memory;
+pub mod memory;
+pub mod next;
 pub mod process;
 pub mod ring;
 #[cfg(all(target_arch = "x86_64", target_env = "gnu"))]
 pub mod sampler;
 #[cfg_attr(not(target_arch = "x86_64"), path = "no_stack.rs")]
-mod stack;
+pub mod stack;
 mod thread;
 
 use std::ops::Range;

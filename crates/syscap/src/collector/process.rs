@@ -40,6 +40,8 @@ pub struct Process {
     pub open_rings: AtomicUsize,
     /// Rings for the process's own profiler that it has not yet taken.
     pub posted: AtomicPtr<Posted>,
+    /// The first of the heap library's streams.
+    pub heap: AtomicPtr<()>,
     /// As `uncounted`, for that profiler to take.
     pub dropped_locally: AtomicU64,
 }
@@ -51,6 +53,7 @@ pub static PROCESS: Process = Process {
     uncounted: AtomicU64::new(0),
     open_rings: AtomicUsize::new(0),
     posted: AtomicPtr::new(std::ptr::null_mut()),
+    heap: AtomicPtr::new(std::ptr::null_mut()),
     dropped_locally: AtomicU64::new(0),
 };
 
@@ -111,6 +114,7 @@ fn watch_forks() {
         PROCESS.uncounted.store(0, Relaxed);
         PROCESS.open_rings.store(0, Relaxed);
         PROCESS.posted.store(std::ptr::null_mut(), Relaxed);
+        PROCESS.heap.store(std::ptr::null_mut(), Relaxed);
         PROCESS.dropped_locally.store(0, Relaxed);
     }
     if IS_WATCHING.swap(true, Relaxed) {

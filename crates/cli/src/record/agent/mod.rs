@@ -1,10 +1,9 @@
 //! The source that needs no perf events: a library, preloaded into each program, that samples it by
 //! signals. Its rings come through the collector, and [`stream`] reads them.
 
-mod install;
 pub mod stream;
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::process::Command;
@@ -12,7 +11,7 @@ use std::process::Command;
 use anyhow::Result;
 use syscap_rt::agent::PERIOD;
 
-use super::{Recording, Source};
+use super::{Recording, Source, preload};
 use crate::capture::extension;
 
 pub struct Agent {
@@ -23,7 +22,7 @@ pub struct Agent {
 impl Agent {
     /// Puts the library where programs can load it, and fills in how it will record.
     pub fn install(period: u64, how: &mut extension::Recording) -> Result<Self> {
-        let library = install::install()?;
+        let library = preload::install(&preload::AGENT)?;
         (how.sampler, how.event, how.unwind) =
             ("signal".into(), "cpu-clock".into(), "dwarf".into());
         (how.period, how.is_cpu_time) = (period, true);
@@ -33,10 +32,8 @@ impl Agent {
 
 impl Source for Agent {
     fn prepare(&mut self, command: &mut Command) -> Result<()> {
-        // The user's own come first, as sanitizers insist. AddressSanitizer also objects to any
-        // preloaded library before the one that a program is linked with.
-        append_to_list(command, "LD_PRELOAD", self.library.as_os_str());
-        append_to_list(command, "ASAN_OPTIONS", "verify_asan_link_order=0".as_ref());
+        // The user's own come first, as sanitizers insist.
+        preload::add(command, &self.library, false);
         command.env(OsStr::from_bytes(PERIOD.to_bytes()), self.period.to_string());
         Ok(())
     }
@@ -47,15 +44,4 @@ impl Source for Agent {
         });
         unreached.into_iter().try_for_each(|warning| recording.warn(warning))
     }
-}
-
-fn append_to_list(command: &mut Command, variable: &str, item: &OsStr) {
-    let given = command.get_envs().find(|(name, _)| *name == variable).and_then(|(_, value)| value);
-    let mut list =
-        given.map(OsString::from).or_else(|| std::env::var_os(variable)).unwrap_or_default();
-    if !list.is_empty() {
-        list.push(":");
-    }
-    list.push(item);
-    command.env(variable, list);
 }

@@ -7,7 +7,7 @@ use syscap_rt::agent::{self, DEEPEST, note};
 use syscap_rt::event;
 
 use crate::capture::extension::Flaw;
-use crate::record::modules::{FileId, MapRecord};
+use crate::record::modules::MapRecord;
 use crate::record::recording::{MAX_DEPTH, Stack};
 use crate::record::{Recording, now, procfs};
 use crate::symbols::UNKNOWN;
@@ -67,16 +67,8 @@ impl Stream {
                         .processes
                         .known(self.pid)
                         .is_some_and(|it| it.maps.find(start).is_some()) => {}
-            Body::Map { start, end, offset, inode, path, build_id, .. }
-                if path.as_bytes().len() <= 4096 =>
-            {
-                let by_id =
-                    build_id.filter(|id| id.len() <= 128).map(|id| FileId::BuildId(id.into()));
-                let (file, path) = (
-                    by_id.unwrap_or(FileId::Inode { device: (0, 0), inode }),
-                    path.as_bytes().to_vec(),
-                );
-                let map = MapRecord { addresses: start..end, offset, file, path };
+            Body::Map { .. } => {
+                let Some(map) = MapRecord::of_frame(&frame.body) else { return Ok(false) };
                 recording.processes.map_for_thread(&mut recording.writer, stamp, &map)?;
             }
             Body::Process { command_line, .. } => {

@@ -2,19 +2,24 @@
 //!
 //! Each of their threads has a [`ring`]. Sysprof's clients ask for one, and syscap's bring their own;
 //! [`sockets`] serves both. [`frames`] checks what is in a ring before any of it reaches the capture.
+//! The rings of the [`heap`] library come the same way.
 
 mod frames;
+mod heap;
 mod ring;
 mod sockets;
 
 use std::os::fd::BorrowedFd;
 use std::process::Command;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use frames::{Client, Transcriber};
+use heap::Heap;
 use ring::Ring;
 use sockets::Sockets;
+use syscap_rt::ring::Header;
 
 use super::{Recording, Source, now};
 use crate::capture::extension::Loss;
@@ -31,6 +36,7 @@ const CHECK_EVERY: Duration = Duration::from_millis(250);
 pub struct Collector {
     sockets: Sockets,
     rings: Vec<(Ring, Client)>,
+    heap: Option<Heap>,
     transcriber: Transcriber,
     /// A ring's bytes are copied here first, so that the client cannot change what was checked.
     batch: Vec<u8>,
@@ -40,10 +46,11 @@ pub struct Collector {
 }
 
 impl Collector {
-    pub fn open() -> Result<Self> {
+    pub fn open(heap_interval: Option<u64>) -> Result<Self> {
         Ok(Self {
             sockets: Sockets::open().context("cannot open the sockets for programs' marks")?,
             rings: Vec::new(),
+            heap: heap_interval.map(Heap::install).transpose()?,
             transcriber: Transcriber::default(),
             batch: Vec::new(),
             has_backlog: false,
@@ -52,9 +59,15 @@ impl Collector {
         })
     }
 
-    fn admit(&mut self, recording: &mut Recording) -> Result<()> {
-        for arrival in self.sockets.serve(self.rings.len()) {
+    /// Returns whether any came.
+    fn admit(&mut self, recording: &mut Recording) -> Result<bool> {
+        let arrivals = self.sockets.serve(self.rings.len());
+        let any = !arrivals.is_empty();
+        for arrival in arrivals {
             match arrival {
+                Ok((ring, Some(pid))) if ring.header().dialect.load(Relaxed) == Header::HEAP => {
+                    self.heap.as_mut().map(|heap| heap.admit(ring, pid)).unwrap_or_default()
+                }
                 Ok((ring, pid)) => {
                     let client = self.transcriber.client(pid);
                     self.rings.push((ring, client));
@@ -64,7 +77,19 @@ impl Collector {
                     .warn(format!("a thread's events are missing: its ring failed: {error}"))?,
             }
         }
-        Ok(())
+        Ok(any)
+    }
+
+    fn heap_round(&mut self, recording: &mut Recording) -> Result<()> {
+        let Some(heap) = &mut self.heap else { return Ok(()) };
+        heap.note_endings();
+        let horizon = now();
+        for _ in 0..sockets::ROUNDS_TO_EMPTY {
+            if !self.admit(recording)? {
+                break;
+            }
+        }
+        self.heap.iter_mut().try_for_each(|heap| heap.round(horizon, recording))
     }
 
     /// Takes one batch from each ring, or at the end all that each has. Drops those that are done.
@@ -88,7 +113,8 @@ impl Collector {
                 recording.warn("a program that uses Sysprof's collector filled its ring, and may have dropped events without counting them".into())?;
             }
             while left > 0 && !client.has_ended {
-                ring.copy(left.min(BATCH), &mut self.batch);
+                self.batch.clear();
+                ring.append_to(left.min(BATCH), &mut self.batch);
                 let used = self.transcriber.transcribe(&mut self.batch, left, client, recording)?;
                 ring.consume(used);
                 left -= used;
@@ -121,6 +147,7 @@ impl Collector {
 
 impl Source for Collector {
     fn prepare(&mut self, command: &mut Command) -> Result<()> {
+        self.heap.iter().for_each(|heap| heap.prepare(command));
         Ok(self.sockets.pass_to(command)?)
     }
 
@@ -129,20 +156,28 @@ impl Source for Collector {
     }
 
     fn patience(&self) -> Option<Duration> {
-        match () {
+        let for_events = match () {
             _ if self.rings.is_empty() => None,
             _ if self.has_backlog => Some(Duration::ZERO),
             _ => Some(if self.last_frame.elapsed() < STAYS_BUSY { BUSY } else { QUIET }),
-        }
+        };
+        for_events.into_iter().chain(self.heap.as_ref().map(Heap::patience)).min()
     }
 
     fn drain(&mut self, recording: &mut Recording) -> Result<()> {
         // A new ring waits for the next round, by when perf has told of its thread.
         self.round(recording, false)?;
-        self.admit(recording)
+        self.admit(recording)?;
+        self.heap_round(recording)
+    }
+
+    fn flush(&mut self, recording: &mut Recording) -> Result<()> {
+        self.heap.iter_mut().try_for_each(|heap| heap.flush(recording))
     }
 
     fn finish(&mut self, recording: &mut Recording) -> Result<()> {
+        self.heap_round(recording)?;
+        self.heap.iter_mut().try_for_each(|heap| heap.finish(recording))?;
         // Rings of threads that have ended may still be queued, more than one round admits.
         for _ in 0..sockets::ROUNDS_TO_EMPTY {
             self.admit(recording)?;

@@ -98,10 +98,9 @@ impl Ring {
         self.is_locked && flock(&self.file, FlockOperation::NonBlockingLockExclusive).is_ok()
     }
 
-    /// Replaces `bytes` with the next `len` that are unread.
-    pub fn copy(&self, len: usize, bytes: &mut Vec<u8>) {
+    /// Adds the next `len` bytes that are unread.
+    pub fn append_to(&self, len: usize, bytes: &mut Vec<u8>) {
         let (held_from, held) = self.consumer.held();
-        bytes.clear();
         bytes.reserve(len);
         for (at, len) in self.pieces((held_from + held) % self.size, len as u32) {
             // SAFETY: each piece lies within the body, and the vector has room for both. No reference

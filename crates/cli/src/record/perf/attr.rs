@@ -76,6 +76,20 @@ impl Plan {
         attr
     }
 
+    /// An event that reports each switch, and each waking if it may.
+    pub(super) fn switches_attr(&self) -> perf_event_attr {
+        let mut attr = self.following();
+        attr.config = sys::PERF_COUNT_SW_DUMMY.into();
+        attr.set_context_switch(1);
+        if let Some(waking) = self.waking {
+            (attr.type_, attr.config, attr.sample_period) =
+                (sys::PERF_TYPE_TRACEPOINT, waking.id, 1);
+            attr.sample_type |= u64::from(sys::PERF_SAMPLE_RAW);
+            attr.set_exclude_kernel(0);
+        }
+        attr
+    }
+
     pub(super) fn sampling_attr(&self, event: Event, period: u64, cpu: u32) -> perf_event_attr {
         let mut attr = self.following();
         (attr.type_, attr.config) = event.code(cpu);

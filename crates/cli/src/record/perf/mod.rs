@@ -11,6 +11,7 @@ mod ring;
 mod stack;
 mod streams;
 mod sys;
+mod waking;
 
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
@@ -21,11 +22,13 @@ pub use event::Event;
 use foldhash::HashMap;
 use order::Position;
 use records::{Body, Record};
+use ring::Content;
 use stack::StackBuilder;
 pub use streams::Plan;
 use streams::Streams;
 use syscap_format::{Nanos, Pid, Stamp, Tid};
 
+use super::waits::Switches;
 use super::{Recording, Source, Target, now, procfs};
 use crate::capture::extension::{self, Loss};
 
@@ -60,6 +63,7 @@ pub struct Perf {
 struct Handler {
     plan: Plan,
     stacks: StackBuilder,
+    switches: Option<Switches>,
     started: Nanos,
     /// What to add to the kernel's times. Known after the first record.
     clock_offset: Option<i64>,
@@ -77,13 +81,15 @@ impl Perf {
     pub fn open(
         target: &Target,
         sampling: Option<&Sampling>,
+        waits: bool,
         how: &mut extension::Recording,
     ) -> Result<Self> {
-        let streams = Streams::open(target, sampling.copied())?;
+        let streams = Streams::open(target, sampling.copied(), waits)?;
         streams.plan.describe(how);
         let handler = Handler {
             plan: streams.plan.clone(),
             stacks: StackBuilder::new(),
+            switches: waits.then(|| Switches::new(if how.is_cpu_time { how.period } else { 0 })),
             started: now(),
             clock_offset: None,
             owners: matches!(target, Target::Processes(_)).then(HashMap::default),
@@ -108,10 +114,18 @@ impl Source for Perf {
             Target::Processes(pids) => pids.clone(),
             _ => procfs::all_processes(),
         };
-        for pid in running {
+        for &pid in &running {
             recording.processes.adopt(&mut recording.writer, Stamp::new(time, pid))?;
         }
-        self.streams.start_sampling()
+        let time = now();
+        self.streams.start_sampling()?;
+        if let Some(switches) = &mut self.handler.switches {
+            running
+                .into_iter()
+                .filter(|&pid| pid != own_pid())
+                .for_each(|pid| switches.adopt(Stamp::new(time, pid)));
+        }
+        Ok(())
     }
 
     fn wakeups(&self) -> Vec<BorrowedFd<'_>> {
@@ -119,24 +133,33 @@ impl Source for Perf {
     }
 
     fn patience(&self) -> Option<Duration> {
-        [self.streams.plan.patience(), self.handler.stacks.deep.patience()]
+        let for_waits = self.handler.switches.as_ref().map(|_| Switches::PATIENCE);
+        [self.streams.plan.patience(), self.handler.stacks.deep.patience(), for_waits]
             .into_iter()
             .flatten()
             .min()
     }
 
     fn drain(&mut self, recording: &mut Recording) -> Result<()> {
-        let handler = &mut self.handler;
+        let (handler, horizon) = (&mut self.handler, now());
         order::drain(&mut self.streams.rings, |at, bytes| handler.handle(at, bytes, recording))?;
         if std::mem::take(&mut handler.is_behind) {
             recording.processes.catch_up(&mut recording.writer, now())?;
         }
-        Ok(())
+        handler.switches.iter_mut().try_for_each(|switches| switches.look(horizon, recording))
+    }
+
+    fn flush(&mut self, recording: &mut Recording) -> Result<()> {
+        self.handler.switches.iter_mut().try_for_each(|switches| switches.flush(false, recording))
     }
 
     fn finish(&mut self, recording: &mut Recording) -> Result<()> {
         let totals = self.streams.stop()?;
         self.drain(recording)?;
+        self.handler
+            .switches
+            .iter_mut()
+            .try_for_each(|switches| switches.flush(true, recording))?;
         // The kernel reports a loss only with the next record that fits, and there may be none.
         let reported = self.handler.reported_loss;
         recording.lose(Loss {
@@ -154,7 +177,7 @@ impl Source for Perf {
 
 impl Handler {
     fn handle(&mut self, at: Position, bytes: &[u8], recording: &mut Recording) -> Result<()> {
-        let Some(record) = records::parse(bytes, &self.plan) else {
+        let Some(record) = records::parse(bytes, at.content, &self.plan) else {
             recording.lose(Loss { events: 1, ..Loss::default() });
             return Ok(());
         };
@@ -162,11 +185,18 @@ impl Handler {
             return Ok(());
         }
         let stamp = Stamp::new(self.monotonic(record.time), record.pid).on_cpu(at.cpu as i16);
+        if let Some(switches) = &mut self.switches {
+            follow_switches(switches, stamp, &record, recording)?;
+        }
         let Recording { writer, processes, .. } = recording;
         match record.body {
+            Body::Lost(_) if at.content == Content::Switches => recording.warn(
+                "threads switched too often to follow, so some waits are too long and others are missing".into(),
+            )?,
             Body::Lost(count) => {
-                self.is_behind |= !at.holds_samples || !self.plan.separate_tracking;
-                let (samples, events) = if at.holds_samples { (count, 0) } else { (0, count) };
+                let holds_samples = at.content == Content::Samples;
+                self.is_behind |= !holds_samples || !self.plan.separate_tracking;
+                let (samples, events) = if holds_samples { (count, 0) } else { (0, count) };
                 let loss = Loss { samples, events, ..Loss::default() };
                 self.reported_loss.add(loss);
                 recording.lose(loss);
@@ -196,7 +226,7 @@ impl Handler {
                 self.owners.as_mut().map(|owners| owners.remove(&record.tid));
                 processes.thread_exit(writer, stamp, record.tid)?;
             }
-            Body::Other => {}
+            Body::SwitchIn | Body::SwitchOut { .. } | Body::Waking { .. } | Body::Other => {}
         }
         Ok(())
     }
@@ -204,7 +234,10 @@ impl Handler {
     fn is_duplicate(&mut self, at: Position, record: &Record<'_>) -> bool {
         let Some(owners) = &mut self.owners else { return false };
         // Handling these twice does no harm, and they may tell of another thread than the running one.
-        if matches!(record.body, Body::Lost(_) | Body::Name { .. } | Body::Exit | Body::Other) {
+        if matches!(
+            record.body,
+            Body::Lost(_) | Body::Name { .. } | Body::Exit | Body::Waking { .. } | Body::Other
+        ) {
             return false;
         }
         let owner = owners.entry(record.tid).or_default().entry(at.ring).or_insert(record.event);
@@ -220,4 +253,34 @@ impl Handler {
         });
         Nanos(time as i64 + offset)
     }
+}
+
+fn own_pid() -> Pid {
+    static PID: std::sync::LazyLock<Pid> =
+        std::sync::LazyLock::new(|| Pid(std::process::id() as i32));
+    *PID
+}
+
+fn follow_switches(
+    switches: &mut Switches,
+    stamp: Stamp,
+    record: &Record<'_>,
+    recording: &mut Recording,
+) -> Result<()> {
+    match record.body {
+        Body::Waking { tid, is_interrupt } => {
+            let waker = (!is_interrupt && record.pid.0 > 0).then_some((record.pid, record.tid));
+            switches.woken(stamp.time, tid, waker, recording);
+        }
+        _ if record.pid.0 <= 0 || record.pid == own_pid() => {}
+        Body::SwitchIn => switches.switched_in(stamp, record.tid),
+        Body::SwitchOut { is_preempted } => switches.switched_out(stamp, record.tid, is_preempted),
+        Body::Sample(_) => switches.ran(stamp, record.tid, true),
+        Body::Name { is_exec: true, .. } => switches.ran(stamp, record.tid, false),
+        Body::Name { .. } => switches.renamed(record.tid),
+        Body::Fork { pid, tid } => switches.started(Stamp::new(stamp.time, pid), tid),
+        Body::Exit => switches.ended(stamp, record.tid, recording)?,
+        _ => {}
+    }
+    Ok(())
 }

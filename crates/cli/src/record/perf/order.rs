@@ -10,14 +10,14 @@ use std::collections::BinaryHeap;
 
 use anyhow::Result;
 
-use super::ring::Ring;
+use super::ring::{Content, Ring};
 
 /// Where a record came from.
 #[derive(Clone, Copy)]
 pub struct Position {
     pub ring: usize,
     pub cpu: u32,
-    pub holds_samples: bool,
+    pub content: Content,
 }
 
 pub fn drain(
@@ -36,7 +36,7 @@ pub fn drain(
     let mut scratch = Vec::new();
     while let Some(Reverse((_, index))) = fronts.pop() {
         let ring = &mut rings[index];
-        let at = Position { ring: index, cpu: ring.cpu, holds_samples: ring.holds_samples };
+        let at = Position { ring: index, cpu: ring.cpu, content: ring.content };
         if let Some(handled) = ring.pop(&mut scratch, |record| handle(at, record)) {
             handled?;
             fronts.extend(next(ring, index));

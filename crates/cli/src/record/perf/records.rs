@@ -5,6 +5,7 @@ use syscap_format::{Pid, Tid};
 use syscap_rt::unwind::Registers;
 
 use super::Plan;
+use super::ring::Content;
 use crate::record::modules::{FileId, MapRecord};
 use crate::symbols::hex;
 
@@ -25,9 +26,24 @@ pub struct Record<'a> {
 pub enum Body<'a> {
     Sample(Sample<'a>),
     Map(MapRecord),
-    Name { name: String, is_exec: bool },
-    Fork { pid: Pid, tid: Tid },
+    Name {
+        name: String,
+        is_exec: bool,
+    },
+    Fork {
+        pid: Pid,
+        tid: Tid,
+    },
     Exit,
+    SwitchIn,
+    SwitchOut {
+        is_preempted: bool,
+    },
+    /// The record's thread woke `tid`, or an interrupt did while that ran.
+    Waking {
+        tid: Tid,
+        is_interrupt: bool,
+    },
     Lost(u64),
     Throttle,
     Other,
@@ -57,7 +73,7 @@ pub fn len_and_time_offset(header: [u8; HEADER]) -> Option<(usize, usize)> {
     (len >= HEADER + IDENTITY).then_some((len, identity + 8))
 }
 
-pub fn parse<'a>(bytes: &'a [u8], plan: &Plan) -> Option<Record<'a>> {
+pub fn parse<'a>(bytes: &'a [u8], content: Content, plan: &Plan) -> Option<Record<'a>> {
     let mut fields = Fields(bytes);
     let (kind, misc, _) = (fields.u32()?, u32::from(fields.u16()?), fields.u16()?);
     let mut identity = match kind {
@@ -67,6 +83,20 @@ pub fn parse<'a>(bytes: &'a [u8], plan: &Plan) -> Option<Record<'a>> {
     let (mut pid, mut tid) = identity.thread()?;
     let (time, event) = (identity.u64()?, identity.u64()?);
     let body = match kind {
+        sys::PERF_RECORD_SAMPLE if content == Content::Switches => {
+            const IN_INTERRUPT: u8 = 0x08 | 0x10;
+            let data = fields.u32().and_then(|len| fields.bytes(len as usize))?;
+            let tid = Tid(Fields(data.get(plan.waking?.tid_at..)?).u32()? as i32);
+            Body::Waking { tid, is_interrupt: data.get(2)? & IN_INTERRUPT != 0 }
+        }
+        sys::PERF_RECORD_SWITCH | sys::PERF_RECORD_SWITCH_CPU_WIDE => {
+            match misc & sys::PERF_RECORD_MISC_SWITCH_OUT {
+                0 => Body::SwitchIn,
+                _ => Body::SwitchOut {
+                    is_preempted: misc & sys::PERF_RECORD_MISC_SWITCH_OUT_PREEMPT != 0,
+                },
+            }
+        }
         sys::PERF_RECORD_SAMPLE => Body::Sample(sample(fields, plan.stack_copy > 0)?),
         sys::PERF_RECORD_MMAP | sys::PERF_RECORD_MMAP2 => {
             (pid, tid) = fields.thread()?;

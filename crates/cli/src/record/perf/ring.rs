@@ -11,6 +11,16 @@ use perf_event_open_sys::bindings::perf_event_mmap_page;
 use super::records;
 use super::sys::Counter;
 
+/// What a ring is for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Content {
+    Samples,
+    /// Forks, execs, maps and exits.
+    Processes,
+    /// Threads that leave a CPU, are woken and come back.
+    Switches,
+}
+
 /// A page of control fields, then `size` bytes of records. Positions count bytes since the start,
 /// and the records between `tail` and `head` are the reader's until it moves `tail`.
 pub struct Ring {
@@ -20,15 +30,15 @@ pub struct Ring {
     tail: u64,
     head: u64,
     pub cpu: u32,
-    pub holds_samples: bool,
+    pub content: Content,
 }
 
 impl Ring {
     /// `size` is a power of two, and at least a page.
-    pub fn map(owner: Counter, size: usize, cpu: u32, holds_samples: bool) -> io::Result<Self> {
+    pub fn map(owner: Counter, size: usize, cpu: u32, content: Content) -> io::Result<Self> {
         let len = rustix::param::page_size() + size;
         let map = MmapOptions::new().len(len).map_raw(owner.as_fd().as_raw_fd())?;
-        Ok(Self { map, owner, size, tail: 0, head: 0, cpu, holds_samples })
+        Ok(Self { map, owner, size, tail: 0, head: 0, cpu, content })
     }
 
     pub fn descriptor(&self) -> BorrowedFd<'_> {

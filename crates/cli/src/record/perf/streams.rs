@@ -2,6 +2,7 @@
 //!
 //! Each CPU has two rings. Samples are large and may be lost under load; records about processes
 //! are small and have a ring of their own, because one lost map would misname many samples.
+//! Waits take a third.
 
 use std::io;
 use std::time::Duration;
@@ -11,8 +12,9 @@ use foldhash::HashSet;
 use syscap_format::Pid;
 
 use super::attr::Features;
-use super::ring::Ring;
+use super::ring::{Content, Ring};
 use super::sys::{Counter, Task, online_cpus};
+use super::waking::Waking;
 use super::{Access, Sampling, Unwind};
 use crate::capture::extension;
 use crate::record::{Target, procfs};
@@ -40,6 +42,8 @@ pub struct Plan {
     pub ring_size: usize,
     pub(super) separate_tracking: bool,
     pub(super) starts_at_exec: bool,
+    pub(super) has_switches: bool,
+    pub(super) waking: Option<Waking>,
     /// Where it settles for less, in words.
     pub notes: Vec<String>,
 }
@@ -53,13 +57,15 @@ impl Plan {
             ring_size: 0,
             separate_tracking: true,
             starts_at_exec: false,
+            has_switches: false,
+            waking: None,
             notes: Vec::new(),
         }
     }
 
     /// What a recording of a command would get.
     pub fn trial(sampling: Sampling) -> Result<Self> {
-        Ok(Streams::open(&Target::Command, Some(sampling))?.plan)
+        Ok(Streams::open(&Target::Command, Some(sampling), false)?.plan)
     }
 
     /// How often to look at the rings without being woken. A wakeup costs the target two interrupts,
@@ -95,16 +101,24 @@ pub struct Streams {
     pub rings: Vec<Ring>,
     samplers: Vec<Counter>,
     trackers: Vec<Counter>,
+    switchers: Vec<Counter>,
 }
 
 impl Streams {
-    pub fn open(target: &Target, sampling: Option<Sampling>) -> Result<Self> {
+    pub fn open(target: &Target, sampling: Option<Sampling>, waits: bool) -> Result<Self> {
         let access = Access::probe().context("perf events are not allowed here")?;
         if *target == Target::System {
             access.whole_system().context("this user may not record the whole system")?;
         }
         let mut plan = Plan::unlimited(access.features);
         (plan.sampling, plan.starts_at_exec) = (sampling, *target == Target::Command);
+        plan.has_switches = waits;
+        plan.waking = (waits && access.features.kernel).then(Waking::find).flatten();
+        if plan.waking.is_some()
+            && Counter::open(plan.switches_attr(), Task::Recorder, online_cpus()[0]).is_err()
+        {
+            plan.waking = None;
+        }
         if let Some(Sampling { event, unwind, .. }) = sampling {
             access.event(event).with_context(|| format!("cannot sample {}", event.name()))?;
             if unwind == Unwind::Fp {
@@ -119,7 +133,8 @@ impl Streams {
         if let Target::Processes(pids) = target {
             let threads: usize = pids.iter().map(|&pid| procfs::threads(pid).len()).sum();
             let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile).current;
-            let needed = (2 * (threads + 1) * cpus.len()) as u64 + SPARE_DESCRIPTORS;
+            let needed =
+                ((2 + usize::from(waits)) * (threads + 1) * cpus.len()) as u64 + SPARE_DESCRIPTORS;
             plan.separate_tracking =
                 sampling.is_none() || limit.is_none_or(|limit| needed <= limit);
         }
@@ -128,7 +143,8 @@ impl Streams {
         if plan.stack_copy == 0 && sampling.is_some_and(|it| it.unwind == Unwind::Dwarf) {
             bail!("--unwind dwarf is not possible: {}", plan.notes.join("; "));
         }
-        let mut streams = Self { plan, rings, samplers: Vec::new(), trackers: Vec::new() };
+        let mut streams =
+            Self { plan, rings, samplers: Vec::new(), trackers: Vec::new(), switchers: Vec::new() };
         match target {
             // The command inherits the recorder's own events, and its exec switches them on.
             Target::Command => streams.watch(Task::Recorder).context("cannot open perf events")?,
@@ -140,11 +156,12 @@ impl Streams {
 
     fn watch(&mut self, task: Task) -> io::Result<()> {
         for ring in &self.rings {
-            let (attr, list) = match self.plan.sampling.filter(|_| ring.holds_samples) {
-                Some(it) => {
+            let (attr, list) = match (ring.content, self.plan.sampling) {
+                (Content::Samples, Some(it)) => {
                     (self.plan.sampling_attr(it.event, it.period, ring.cpu), &mut self.samplers)
                 }
-                None => (self.plan.tracking_attr(), &mut self.trackers),
+                (Content::Switches, _) => (self.plan.switches_attr(), &mut self.switchers),
+                _ => (self.plan.tracking_attr(), &mut self.trackers),
             };
             let counter = Counter::open(attr, task, ring.cpu)?;
             counter.redirect(ring.descriptor())?;
@@ -180,12 +197,17 @@ impl Streams {
     }
 
     pub fn start_sampling(&self) -> Result<()> {
+        switch(&self.switchers, true)?;
         switch(&self.samplers, true)
     }
 
-    pub fn stop(&self) -> Result<Totals> {
+    pub fn stop(&mut self) -> Result<Totals> {
         switch(&self.samplers, false)?;
         switch(&self.trackers, false)?;
+        switch(&self.switchers, false)?;
+        // Closing a tracepoint takes the kernel a tenth of a second. Without a thread it is done here.
+        let switchers = std::mem::take(&mut self.switchers);
+        let _ = self.plan.waking.map(|_| std::thread::Builder::new().spawn(|| drop(switchers)));
         let sum = |counters: &[Counter]| {
             let mut read = counters.iter().map(Counter::read);
             read.try_fold((0, 0), |sum, next| next.map(|next| (sum.0 + next.0, sum.1 + next.1)))
@@ -225,13 +247,18 @@ fn map_rings(plan: &mut Plan, cpus: &[u32]) -> Result<Vec<Ring>> {
                 Some(it) if it.event.is_cpu_time() => size / 4 * 3,
                 _ => size / 8,
             };
-            let samples = plan.sampling.map(|_| (size, wake_at, true));
-            let tracking = plan.separate_tracking.then_some((tracking_size, 1, false));
+            let samples = plan.sampling.map(|_| (size, wake_at, Content::Samples));
+            let tracking = plan.separate_tracking.then_some((tracking_size, 1, Content::Processes));
+            let switches_size = (size / 2).clamp(page, 4 << 20);
+            let switches =
+                plan.has_switches.then_some((switches_size, switches_size / 2, Content::Switches));
             let plan = &*plan;
-            [samples, tracking].into_iter().flatten().map(move |(size, wake_at, holds_samples)| {
-                let owner = Counter::open(plan.ring_attr(wake_at), Task::Recorder, cpu)?;
-                Ring::map(owner, size, cpu, holds_samples)
-            })
+            [samples, tracking, switches].into_iter().flatten().map(
+                move |(size, wake_at, content)| {
+                    let owner = Counter::open(plan.ring_attr(wake_at), Task::Recorder, cpu)?;
+                    Ring::map(owner, size, cpu, content)
+                },
+            )
         };
         match cpus.iter().flat_map(map).collect::<io::Result<Vec<Ring>>>() {
             Ok(rings) => break rings,

@@ -17,7 +17,6 @@ pub(crate) use stream::{PAUSED_PERIODS, Plan, Route};
 use syscap_rt::unwind::Registers;
 
 use super::process::unnoticed;
-pub(crate) use super::stack::is_signal_safe;
 
 pub(crate) type Handler = extern "C" fn(c_int, *mut libc::siginfo_t, *mut c_void);
 

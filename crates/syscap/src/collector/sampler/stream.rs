@@ -1,22 +1,20 @@
 //! One thread's samples, and what the recorder needs to make sense of them.
 
-use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use syscap_rt::agent::{self, DEEPEST, note};
 use syscap_rt::event::{self, Origin};
 use syscap_rt::label::{self, Label};
 use syscap_rt::ring::Header;
-use syscap_rt::unwind::{AddressSpace, Registers};
+use syscap_rt::unwind::Registers;
 
 use crate::collector::ring::Ring;
-use crate::collector::stack::{Caller, LoadedCode, Segment, Walker};
+use crate::collector::stack::{Atlas, Caller, LoadedCode, Walker};
 use crate::collector::{labels, link, local, now, process};
 
 /// Several seconds of usual stacks. Each thread takes twice this of address space.
 const RING: u32 = 256 << 10;
 const LONGEST_NOTE: usize = 60_000;
-const LONGEST_PATH: usize = 4096;
 /// After a ring could not be made, so many periods pass before the next try.
 const RETRY_PERIODS: u64 = 64;
 
@@ -54,8 +52,7 @@ pub struct Stream {
     unsent: (u64, u64),
     walker: Walker,
     name: [u8; 16],
-    /// The mappings that the ring has named, latest first, each with the version of its code.
-    named: [(Range<u64>, u32); 48],
+    atlas: Atlas,
     /// Addresses of labels that the ring has named.
     labels: [u64; 256],
 }
@@ -69,7 +66,7 @@ impl Stream {
             unsent: (0, 0),
             walker: Walker::new(),
             name: [0; 16],
-            named: [const { (0..0, 0) }; 48],
+            atlas: Atlas::EMPTY,
         }
     }
 
@@ -205,45 +202,17 @@ impl Stream {
     /// False if the ring has no room.
     fn name_mappings(&mut self, stack: &[u64], time: i64) -> bool {
         let (code, mut last) = (LoadedCode::default(), 0..0);
+        let Some((ring, origin)) = &mut self.ring else { return false };
         let mut instructions =
             stack.iter().enumerate().filter(|(_, address)| **address != event::TRUNCATED);
         instructions.all(|(depth, address)| {
             let address = address.wrapping_sub(u64::from(depth > 0));
-            if last.contains(&address) {
-                return true;
-            }
-            let version = code.version(address);
-            if let Some((known, _)) =
-                self.named.iter().find(|it| it.0.contains(&address) && it.1 == version)
-            {
-                last = known.clone();
-                return true;
-            }
-            // Generated code is in no file, and has no name.
-            let Some(segment) = code.segment(address) else { return true };
-            last = segment.addresses.clone();
-            let is_sent =
-                self.send(agent::MAP + LONGEST_PATH + agent::BUILD_ID, time, |room, origin| {
-                    let (len, inode) =
-                        locate(&segment, &mut room[agent::MAP..agent::MAP + LONGEST_PATH]);
-                    Some(agent::map(
-                        room,
-                        origin,
-                        [last.start, last.end, segment.offset, inode],
-                        len,
-                        segment.build_id,
-                    ))
+            last.contains(&address) || {
+                let named = self.atlas.name(&code, address, |write| {
+                    ring.send(Atlas::ROOM, |room| Some(write(room, Origin { time, ..*origin })))
                 });
-            if is_sent {
-                let replaced = self
-                    .named
-                    .iter_mut()
-                    .filter(|(old, _)| old.start < last.end && last.start < old.end);
-                replaced.for_each(|(old, _)| *old = 0..0);
-                self.named.rotate_right(1);
-                self.named[0] = (last.clone(), version);
+                named.map(|named| last = named).is_some()
             }
-            is_sent
         })
     }
 
@@ -289,35 +258,6 @@ impl Stream {
             self.ring = Some((ring, Origin { time: 0, pid, tid }));
         }
         self.ring.as_mut()
-    }
-}
-
-/// Writes the whole path of a segment's file, and returns its length and the file's inode. It opens
-/// nothing, since a descriptor could take a number that another thread counts on.
-fn locate(segment: &Segment<'_>, path: &mut [u8]) -> (usize, u64) {
-    let (place, room) = (path.as_mut_ptr(), path.len() / 2);
-    // SAFETY: each call writes at most `room` bytes, or the structure that it is given.
-    unsafe {
-        let (file, name, len) = match segment.name.to_bytes() {
-            b"" => (
-                c"/proc/self/exe",
-                &b""[..],
-                libc::readlink(c"/proc/self/exe".as_ptr(), place.cast(), room),
-            ),
-            name if name.starts_with(b"linux-vdso.") => (c"", &b"[vdso]"[..], 0),
-            name @ [b'/', ..] => (segment.name, name, 0),
-            name => {
-                // Its length includes a NUL, which gives way to the separator.
-                let len = libc::syscall(libc::SYS_getcwd, place, room).max(1) as usize;
-                path[len - 1] = b'/';
-                (segment.name, name.strip_prefix(b"./").unwrap_or(name), len as isize)
-            }
-        };
-        let (len, name) = (len.max(0) as usize, event::cut(name, room));
-        event::put(path, len, name);
-        let mut stat: libc::stat = std::mem::zeroed();
-        libc::stat(file.as_ptr(), &mut stat);
-        (len + name.len(), stat.st_ino)
     }
 }
 

@@ -27,6 +27,7 @@ impl HomeStack {
     }
 
     /// The memory from `sp` up, for one walk on the calling thread.
+    #[inline]
     pub fn above(&mut self, sp: u64) -> Readable {
         if self.known.end == 0 {
             self.known = unnoticed(|| top()..top());

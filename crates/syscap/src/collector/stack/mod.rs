@@ -1,11 +1,13 @@
 //! Walks the calling thread's own stack.
 
+mod atlas;
 mod bounds;
 mod loaded;
 
 use std::arch::asm;
 
-use bounds::HomeStack;
+pub use atlas::Atlas;
+pub use bounds::HomeStack;
 pub use loaded::{LoadedCode, Segment, is_signal_safe};
 use syscap_rt::event::TRUNCATED;
 use syscap_rt::unwind::{End, Registers, Unwinder};
@@ -17,7 +19,7 @@ type ThreadUnwinder = Unwinder<4096>;
 
 /// The registers of a function that is still running.
 pub struct Caller {
-    registers: Registers,
+    pub registers: Registers,
     /// How many innermost frames are not the program's.
     skip: usize,
 }

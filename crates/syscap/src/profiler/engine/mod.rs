@@ -75,7 +75,7 @@ impl State {
             Some(_) => self.stop()?,
             None => {}
         }
-        if settings.stacks != Stacks::Labels && !sampler::is_signal_safe() {
+        if settings.stacks != Stacks::Labels && !crate::collector::stack::is_signal_safe() {
             return Err(io::Error::new(
                 io::ErrorKind::Unsupported,
                 "native stacks need glibc 2.35 or later",

@@ -8,8 +8,6 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use syscap_rt::ring::Header;
-
 use super::Settings;
 use super::outlet::{Outlet, flock};
 use crate::collector::process::{pid, tid};
@@ -132,7 +130,7 @@ fn is_descriptor(path: &Path) -> bool {
 }
 
 fn has_recorder() -> bool {
-    address::learn() && link::offer(tid(), 4096, Header::SYSCAP).is_ok()
+    address::learn() && !link::is_absent()
 }
 
 /// Children inherit it, and the first process to write there keeps it.

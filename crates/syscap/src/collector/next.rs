@@ -1,4 +1,4 @@
-//! The functions that this library's own stand in front of.
+//! The functions that a preloaded library's own stand in front of.
 
 use std::ffi::{CStr, c_void};
 use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
@@ -13,8 +13,14 @@ impl Next {
         Self { name, address: AtomicPtr::new(std::ptr::null_mut()) }
     }
 
+    #[inline(always)]
+    pub fn is_known(&self) -> bool {
+        !self.address.load(Relaxed).is_null()
+    }
+
     /// The first call is not safe in a signal handler. Another library's constructor may make it
     /// before this one's has run.
+    #[inline]
     pub fn address(&self) -> *mut c_void {
         if self.address.load(Relaxed).is_null() {
             // SAFETY: the name is a C string.

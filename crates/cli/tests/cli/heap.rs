@@ -1,0 +1,218 @@
+//! Allocations.
+
+use rustix::process::Signal;
+
+use crate::sandbox::{Sandbox, assert_has, assert_near, number};
+
+const JEMALLOC: &str = "/usr/lib/x86_64-linux-gnu/libjemalloc.so.2";
+
+fn with_heap(flags: &str) -> Sandbox {
+    let sandbox = Sandbox::unprivileged();
+    sandbox.build_as("heap", "heap.cpp", &format!("-pthread {flags}"));
+    sandbox
+}
+
+/// Allocations, bytes, bytes at the peak and bytes not freed, under `frames`.
+fn totals(sandbox: &Sandbox, arguments: &str, frames: &str) -> [f64; 4] {
+    ["allocations", "allocated", "peak", "leaked"]
+        .map(|metric| sandbox.folded(&format!("{arguments} --metric {metric}")).under(frames))
+}
+
+fn assert_known_totals(sandbox: &Sandbox, arguments: &str) {
+    assert_eq!(totals(sandbox, arguments, "main;leaks"), [1000.0, 100_000.0, 0.0, 100_000.0]);
+    assert_eq!(totals(sandbox, arguments, "main;churns"), [5000.0, 240_000.0, 0.0, 0.0]);
+    assert_eq!(totals(sandbox, arguments, "main;peaks"), [10.0, 1e7, 1e7, 0.0]);
+}
+
+#[test]
+fn every_allocation_gives_exact_totals() {
+    for (flags, prefix) in [("", ""), ("-O0", ""), ("", "./deny_perf")] {
+        let sandbox = with_heap(flags);
+        sandbox
+            .build("deny_perf")
+            .run(&format!("{prefix} syscap record -q --heap=all ./heap known; rm heap"));
+        assert_known_totals(&sandbox, "");
+        assert_eq!(totals(&sandbox, "", "main;family"), [11.0, 6000.0, 0.0, 0.0]);
+        assert_eq!(sandbox.folded("--metric short-lived").under("churns"), 5000.0);
+        assert_eq!(
+            sandbox.folded("--metric allocations").containing(";heap;_start;"),
+            sandbox.folded("--metric allocations").under("_start")
+        );
+        assert_eq!(
+            [totals(&sandbox, "", "at_start")[3], totals(&sandbox, "", "at_end")[3]],
+            [11.0, 22.0]
+        );
+    }
+}
+
+#[test]
+fn time_filters_merging_and_wording_suit_the_heap() {
+    let sandbox = with_heap("");
+    sandbox.record("--memprof ./heap known");
+    let late =
+        format!("--from {}us", number(&sandbox.json("report")["heap"]["peak_time"]) + 150_000.0);
+    assert_eq!(totals(&sandbox, &late, "leaks"), [1000.0, 100_000.0, 100_000.0, 100_000.0]);
+    assert_eq!(totals(&sandbox, &late, "at_start"), [0.0, 0.0, 11.0, 0.0]);
+    assert_has(
+        &sandbox.run("COLUMNS=200 syscap report --metric leaked"),
+        "not freed at exit. That is not always a leak",
+    );
+    assert_has(&sandbox.run("syscap report --view counters"), "Process/Heap");
+    sandbox.run("syscap record -q -o other --heap=all ./heap known; syscap merge capture.syscap other -o both");
+    assert_eq!(totals(&sandbox, "both", "leaks")[3], 200_000.0);
+    assert_eq!(totals(&sandbox, "both", "peaks")[2], 1e7, "the two never ran at once");
+
+    sandbox.record("--heap ./heap maps");
+    assert_eq!(totals(&sandbox, "", "main;maps;[mmap]"), [1.0, 1e8, 1e8, 1e8 - 409_600.0]);
+    assert_eq!(sandbox.json("report")["heap"]["mappings"]["allocated"], 100_000_000);
+}
+
+#[test]
+fn blocks_that_other_threads_free_and_reuse_are_matched() {
+    let sandbox = with_heap("");
+    sandbox.record("--heap=all ./heap threads 300000");
+    let [allocations, bytes, peak, leaked] = totals(&sandbox, "", "produces");
+    assert_eq!([allocations, bytes, leaked], [1.2e6, 64.0 * 1.2e6, 64.0]);
+    assert!(peak <= 5.0 * 64.0, "{peak}");
+    assert_eq!(totals(&sandbox, "", "in_tls")[3], 4.0 * 44.0);
+}
+
+#[test]
+fn two_callers_of_one_recursion_stay_apart() {
+    let sandbox = with_heap("");
+    sandbox.record("--heap=all ./heap callers");
+    let (stacks, deep) = (sandbox.folded("--metric allocations"), vec!["descends"; 51].join(";"));
+    assert_eq!(
+        ["first", "second"].map(|caller| stacks.under(&format!("main;{caller};{deep}"))),
+        [300.0, 100.0]
+    );
+    assert_eq!(
+        [stacks.under("[truncated];descends"), stacks.under("[signal frame];in_handler")],
+        [1.0, 1.0]
+    );
+}
+
+#[test]
+fn programs_behave_as_they_do_unprofiled() {
+    let sandbox = with_heap("");
+    let commands = [
+        "bash -c 'x=$(ls /usr | sort); echo $x; exit 4'",
+        "sh -c 'ldd /bin/ls | grep -c libc.so'",
+        "./heap forks",
+    ];
+    for command in commands {
+        let [plain, recorded] = ["", "syscap record -q --heap=all"]
+            .map(|prefix| sandbox.try_run(&format!("{prefix} {command}")));
+        assert_eq!(
+            (plain.status, plain.stdout, plain.stderr),
+            (recorded.status, recorded.stdout, recorded.stderr)
+        );
+    }
+    assert_eq!(totals(&sandbox, "", "main;in_child")[3], 777.0);
+
+    sandbox.build_as("hazards", "hazards.cpp", "-pthread").build_as(
+        "lib.so",
+        "library.c",
+        "-shared -fPIC -DNAME=x",
+    );
+    for options in ["--heap", "--heap=all --sampler signal --waits"] {
+        assert_eq!(
+            sandbox.run(&format!("syscap record -q {options} ./hazards everything 1500 ./lib.so")),
+            "unharmed\n"
+        );
+        assert!(sandbox.folded("--metric allocated").under("allocates") > 1e6);
+    }
+}
+
+#[test]
+fn a_dead_recorder_does_not_hold_the_program_up() {
+    let sandbox = with_heap("");
+    let mut job = sandbox.start("exec syscap record -q --heap=all ./heap forever 3000000");
+    job.signal(Signal::KILL);
+    job.wait();
+    assert_eq!(job.close_input().line(), "done\n");
+}
+
+#[test]
+fn samples_estimate_sites_of_small_and_large_blocks() {
+    let sandbox = with_heap("");
+    sandbox.record("--heap ./heap large 10000000");
+    let ([count, bytes, ..], [_, large, peak, leaked]) =
+        (totals(&sandbox, "", "churns"), totals(&sandbox, "", "peaks"));
+    [(count, 1e7), (bytes, 1e9), (large, 1.01e9), (peak, 1e7)]
+        .into_iter()
+        .for_each(|(value, truth)| assert_near(value, truth, 0.05));
+    assert_eq!(leaked, 0.0);
+}
+
+#[test]
+fn another_allocator_gives_exact_totals_or_a_warning() {
+    let sandbox = with_heap("");
+    sandbox.run(&format!("LD_PRELOAD={JEMALLOC} syscap record -q --heap=all ./heap known"));
+    assert_known_totals(&sandbox, "--ignore mmap");
+    assert_has(&sandbox.run("syscap report --metric peak"), "libjemalloc.so.2 has its own C++ new");
+
+    sandbox.build_as("heap", "heap.cpp", "-pthread -ljemalloc").record("--heap=all ./heap known");
+    assert_known_totals(&sandbox, "--ignore mmap");
+    sandbox
+        .build_as("heap", "heap.cpp", "-pthread -l:libjemalloc_pic.a")
+        .record("--heap=all ./heap maps");
+    assert_has(&sandbox.run("syscap report --metric peak"), "heap has its own malloc");
+    sandbox.build_as("heap", "heap.cpp", "-pthread -static").record("--heap=all ./heap maps");
+    assert_has(&sandbox.run("syscap report --metric peak"), "no allocation was recorded");
+}
+
+#[test]
+fn a_rust_program_shows_its_own_allocator() {
+    let sandbox = Sandbox::new();
+    sandbox
+        .build_rust_client("allocator")
+        .run("./allocator-rs; syscap record -q --heap=all ./allocator-rs");
+    assert_eq!(totals(&sandbox, "", "allocator::keeps"), [100.0, 1e5, 1e5, 1e5]);
+    assert_eq!(totals(&sandbox, "", "allocator::grows"), [2.0, 600.0, 500.0, 0.0]);
+}
+
+#[test]
+fn python_has_the_totals_that_heaptrack_finds() {
+    let sandbox = Sandbox::new();
+    let python = "/usr/bin/python3 $FIXTURES/workload.py 1";
+    let printed = sandbox.run(&format!(
+        "export PYTHONMALLOC=malloc PYTHONHASHSEED=0; syscap record -q --heap=all {python}
+         heaptrack -o theirs {python} >/dev/null 2>&1; heaptrack_print -p0 -a0 -T0 theirs.*"
+    ));
+    let theirs = |title: &str| -> f64 {
+        let word = printed.split_once(title).unwrap().1.split_whitespace().next().unwrap();
+        word.strip_suffix('M').map_or_else(
+            || word.parse().unwrap(),
+            |millions| 1e6 * millions.parse::<f64>().unwrap(),
+        )
+    };
+    let ours = &sandbox.json("report")["heap"]["blocks"];
+    assert_near(number(&ours["allocations"]), theirs("calls to allocation functions: "), 0.001);
+    // Its own library brings in C++'s, which takes 73 KB.
+    assert_near(number(&ours["peak"]) + 72_704.0, theirs("peak heap memory consumption: "), 0.01);
+}
+
+#[test]
+fn sysprof_gets_allocation_frames() {
+    let sandbox = Sandbox::new();
+    sandbox.build_as("heap", "heap.cpp", "-pthread").build_as(
+        "read",
+        "sysprof_read.c",
+        "$(pkg-config --cflags --libs sysprof-4)",
+    );
+    sandbox.run("syscap record -q --heap=all ./heap known; syscap export -o plain.syscap");
+    assert_known_totals(&sandbox, "plain.syscap");
+    let read = sandbox.run("./read plain.syscap");
+    assert_eq!(read.matches("allocation 100 leaks;main;").count(), 1000);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn the_allocations_that_sysprof_records_are_read() {
+    let sandbox = Sandbox::new();
+    sandbox.build_as("heap", "heap.cpp", "-pthread");
+    sandbox.run("sh $FIXTURES/under_sysprof.sh --no-perf --memprof capture.syscap -- ./heap slow");
+    assert_eq!(totals(&sandbox, "", "peaks"), [10.0, 1e7, 1e7, 0.0]);
+    assert_has(&sandbox.run("COLUMNS=200 syscap report"), "without counting them");
+}

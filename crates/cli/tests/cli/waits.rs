@@ -1,0 +1,106 @@
+//! Time off the CPU.
+
+use crate::sandbox::{Sandbox, assert_has, assert_near, number, row};
+
+/// With `prefix` before the recorder. Returns the report.
+fn assert_known_waits(sandbox: &Sandbox, prefix: &str, tolerance: f64) -> String {
+    let lifetime: f64 = sandbox
+        .build("waits")
+        .run(&format!("{prefix} syscap record -q --waits ./waits known"))
+        .trim()
+        .parse()
+        .unwrap();
+    let threads = sandbox.json("report --metric wait")["waits"].clone();
+    let first = row(&threads, "waits");
+    let time = |function: &str, cause: &str| {
+        let places = first["places"].as_array().unwrap();
+        let found = places.iter().find(|it| it["function"] == function && it["cause"] == cause);
+        number(&found.unwrap_or_else(|| panic!("{first:#}"))["time"])
+    };
+    assert_near(time("sleeps", "sleep"), 600_000.0, 0.05);
+    // On a busy machine it reaches the lock late, or leaves it late.
+    assert_near(time("blocks", "lock"), 400_000.0, 0.15);
+    assert_near(
+        sandbox.folded(&format!("--metric wall --thread {}", first["tid"])).total(),
+        lifetime,
+        tolerance,
+    );
+
+    // The pool's threads are still waiting at the end.
+    assert_near(sandbox.folded("--metric wait --thread pool-7").under("idles"), lifetime, 0.2);
+    assert_eq!(sandbox.folded("--metric wait --hide-idle").under("idles"), 0.0);
+    assert_eq!(sandbox.folded("--metric wait --ignore ^idles$").under("idles"), 0.0);
+    assert_near(
+        sandbox.folded("--metric wait --from 300ms --to 500ms").under("sleeps"),
+        200_000.0,
+        0.01,
+    );
+    let report = sandbox.run("syscap report --metric wait");
+    assert!(
+        report.find("sleeps").unwrap() < report.find("pool-* of waits, 20 threads, idle").unwrap(),
+        "{report}"
+    );
+    report
+}
+
+#[test]
+fn an_ordinary_user_sees_a_sleep_and_a_lock() {
+    assert_known_waits(&Sandbox::unprivileged(), "", 0.02);
+}
+
+#[test]
+fn waits_are_polled_where_perf_is_denied() {
+    assert_known_waits(Sandbox::unprivileged().build("deny_perf"), "./deny_perf", 0.05);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn root_also_sees_the_kernels_stack_and_the_waker() {
+    let sandbox = Sandbox::new();
+    assert_known_waits(&sandbox, "", 0.02);
+    assert!(
+        sandbox.folded("--metric wait --focus ^sleeps$").containing("do_nanosleep;") > 550_000.0
+    );
+    assert_has(
+        &sandbox.run("COLUMNS=200 syscap report --metric wait --focus ^blocks$"),
+        "woken by holder (",
+    );
+}
+
+#[test]
+fn each_cause_is_told_on_a_whole_stack_with_or_without_frame_pointers() {
+    let sandbox = Sandbox::unprivileged();
+    for flags in ["-O2", "-O0", "-O2 -fno-omit-frame-pointer"] {
+        sandbox
+            .build_as("waits", "waits.c", &format!("-pthread {flags}"))
+            .record("--waits ./waits causes");
+        for (function, cause, time) in
+            [("reads", "network or pipe", 2e5), ("reaps", "child", 2e5), ("joins", "child", 4e5)]
+        {
+            let stacks = sandbox.folded(&format!("--metric wait --focus ^{function}$"));
+            assert_near(stacks.under(&format!("[{cause}]")), time, 0.3);
+            stacks.assert_mostly(&format!("main;causes;{function}"));
+            assert_eq!(stacks.whole_share(), 1.0, "{flags}");
+        }
+    }
+    sandbox.record("--waits ./waits crowds");
+    assert!(sandbox.folded("--metric wait").under("[waiting for a CPU]") > 500_000.0);
+}
+
+#[test]
+fn a_wait_that_began_before_the_recording_counts() {
+    let sandbox = Sandbox::new();
+    let job = sandbox.build("waits").start("exec ./waits stays");
+    sandbox.record(&format!("--waits -d 700ms -p {}", job.pid()));
+    let stacks = sandbox.folded("--metric wait");
+    stacks.assert_mostly("main;stays;reads");
+    assert_near(stacks.total(), 700_000.0, 0.1);
+}
+
+#[test]
+fn a_cpu_report_says_that_the_program_mostly_waited() {
+    let sandbox = Sandbox::new();
+    sandbox.record("sleep 0.4");
+    assert_has(&sandbox.run("COLUMNS=200 syscap report"), "`syscap record --waits` shows where");
+    assert_has(&sandbox.try_run("syscap report --metric wait").stderr, "record with --waits");
+}

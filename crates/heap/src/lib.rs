@@ -1,0 +1,61 @@
+//! The library that the recorder preloads to follow allocations.
+//!
+//! [`hooks`] stand in front of the allocator. Each takes its [`thread`]'s turn, asks [`picking`]
+//! whether the block is recorded, and tells a [`stream`].
+//!
+//! It is an internal crate: any release may change any of it.
+
+#![cfg(all(target_os = "linux", target_env = "gnu", target_arch = "x86_64"))]
+
+mod hooks;
+mod picking;
+mod stacks;
+mod stream;
+mod thread;
+
+use std::ffi::{CStr, c_void};
+
+use stream::Stream;
+use thread::Turn;
+
+/// Tells the recorder that the library is there, and what it will miss.
+#[used]
+#[unsafe(link_section = ".init_array")]
+static START: extern "C" fn() = {
+    extern "C" fn start() {
+        let Some(turn) = Turn::take() else { return };
+        let (ours, malloc, new) =
+            (file_at(start as *const c_void), file_with(c"malloc"), file_with(c"_Znwm"));
+        let is_standard =
+            |file: &[u8]| [&b"libstdc++"[..], b"libc++"].iter().any(|it| file.starts_with(it));
+        Stream::with(&turn, |stream| {
+            match new {
+            _ if malloc != ours => stream.warn(malloc, "has its own malloc, which cannot be hooked, so its allocations are missing"),
+            // That of a program is most often the standard library's, linked in.
+            [b'l', b'i', b'b', ..] if !is_standard(new) => stream.warn(new, "has its own C++ new, which cannot be hooked, so what goes through that may be missing"),
+            _ => {}
+        }
+        });
+    }
+    start
+};
+
+/// The name of the file that gives the program `function`, or none.
+fn file_with(function: &CStr) -> &'static [u8] {
+    // SAFETY: the name is a C string. The second call clears what a failed search leaves for the program.
+    unsafe {
+        let address = libc::dlsym(libc::RTLD_DEFAULT, function.as_ptr());
+        libc::dlerror();
+        file_at(address)
+    }
+}
+
+fn file_at(address: *const c_void) -> &'static [u8] {
+    // SAFETY: the description is plain data, and its name is a C string if the call succeeds.
+    let path = unsafe {
+        let mut found: libc::Dl_info = std::mem::zeroed();
+        let is_found = libc::dladdr(address, &mut found) != 0 && !found.dli_fname.is_null();
+        if is_found { CStr::from_ptr(found.dli_fname).to_bytes() } else { b"" }
+    };
+    path.rsplit(|&byte| byte == b'/').next().unwrap_or_default()
+}
