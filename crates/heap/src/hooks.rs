@@ -12,6 +12,7 @@ use syscap::__private::inside::next::Next;
 use syscap::__private::inside::stack::Caller;
 use syscap_rt::heap::tag;
 
+use crate::picking;
 use crate::stream::{Stream, UNLOADS};
 use crate::thread::{Thread, Turn};
 
@@ -110,10 +111,16 @@ unsafe extern "C" fn posix_memalign(place: *mut Block, alignment: usize, size: u
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn free(block: Block) {
-    replace(block, 0, || {
-        next!(c"free", (), fn(block: Block) -> ());
-        null_mut()
-    });
+    #[inline(never)]
+    fn tell_of(block: Block) {
+        if let Some(turn) = Turn::take().filter(|turn| turn.forgets(block as u64)) {
+            tell(&turn, tag::FREED, block, 0);
+        }
+    }
+    if !picking::is_surely_unpicked(block as u64) && !block.is_null() {
+        tell_of(block);
+    }
+    next!(c"free", (), fn(block: Block) -> ())
 }
 
 /// What `syscap::Allocator` calls. Programs are built against its name and its signature.

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU8, AtomicU64};
 
 use syscap::__private::inside::now;
 
-use crate::thread::Turn;
+use crate::thread::{self, Turn};
 
 const BUCKETS: usize = 1 << 16;
 /// In place of a count, once a bucket has had no room.
@@ -19,9 +19,16 @@ const OVERFLOWED: u8 = u8::MAX;
 static BLOCKS: [[AtomicU64; 8]; BUCKETS] = [const { [const { AtomicU64::new(0) }; 8] }; BUCKETS];
 static COUNTS: [AtomicU8; BUCKETS] = [const { AtomicU8::new(0) }; BUCKETS];
 
+/// Neighbours share one, since they are often freed together.
 #[inline(always)]
 fn bucket(block: u64) -> usize {
-    (block.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 48) as usize
+    ((block >> 10).wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 48) as usize
+}
+
+/// Whether the free of `block` needs no turn.
+#[inline(always)]
+pub fn is_surely_unpicked(block: u64) -> bool {
+    !thread::may_record_all() && COUNTS[bucket(block)].load(Relaxed) == 0
 }
 
 fn change_count(bucket: usize, change: i8) {

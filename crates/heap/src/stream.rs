@@ -41,6 +41,8 @@ pub struct State {
     out: Out,
     tid: i32,
     unloads: u32,
+    /// The last reading of the clock, and of the cycle counter before it.
+    clock: (i64, u64),
     shadow: Shadow,
     unwinder: Unwinder<1024>,
     addresses: [u64; DEEPEST],
@@ -153,10 +155,29 @@ fn pause() -> bool {
 }
 
 impl State {
+    /// While a process has one stream, that orders its events, and a time may be a few microseconds old.
+    #[inline(always)]
+    fn time(&mut self) -> i64 {
+        const FRESH_CYCLES: u64 = 8192;
+        // SAFETY: a stream is whole before it is listed, and every x86-64 processor has the counter.
+        unsafe {
+            let newest = PROCESS.heap.load(Acquire).cast::<Stream>();
+            if newest.is_null() || !(*newest).next.is_null() {
+                return now();
+            }
+            let cycles = std::arch::x86_64::_rdtsc();
+            if cycles.wrapping_sub(self.clock.1) > FRESH_CYCLES {
+                self.clock = (now(), cycles);
+            }
+        }
+        self.clock.0
+    }
+
     /// An event that needs no stack.
     #[inline(always)]
     pub fn tell(&mut self, tag: u32, address: u64, size: u64) {
-        self.out.send(Record { tag, number: 0, time: now(), address, size });
+        let time = self.time();
+        self.out.send(Record { tag, number: 0, time, address, size });
     }
 
     /// `caller` is the hook's own.
@@ -182,7 +203,8 @@ impl State {
         if tag != tag::ALLOCATED {
             number = self.out.number(number, MAPPING);
         }
-        self.out.send(Record { tag, number, time: now(), address, size });
+        let time = self.time();
+        self.out.send(Record { tag, number, time, address, size });
     }
 
     #[cold]

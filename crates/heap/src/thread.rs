@@ -104,6 +104,11 @@ fn read_interval() -> u64 {
     interval
 }
 
+#[inline(always)]
+pub fn may_record_all() -> bool {
+    INTERVAL.load(Relaxed) == 0
+}
+
 /// The recorder is gone.
 pub fn switch_off() {
     INTERVAL.store(OFF, Relaxed);

@@ -65,7 +65,9 @@ impl Record {
             self.address,
             self.size,
         ];
-        crate::event::put(room, 0, words.map(u64::to_ne_bytes).as_flattened());
+        if let Some(places) = room.as_chunks_mut().0.first_chunk_mut() {
+            *places = words.map(u64::to_ne_bytes);
+        }
     }
 
     /// The one at the start of `bytes`.

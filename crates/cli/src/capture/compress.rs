@@ -45,13 +45,15 @@ impl Compression {
                 encoder.write_all(bytes)?;
                 encoder.finish()
             }
-            Self::Zstd => {
-                let mut encoder = zstd::bulk::Compressor::new(3)?;
-                encoder.include_checksum(true)?;
-                encoder.compress(bytes)
-            }
+            Self::Zstd => zstd_at(3, bytes),
         }
     }
+}
+
+pub fn zstd_at(level: i32, bytes: &[u8]) -> io::Result<Vec<u8>> {
+    let mut encoder = zstd::bulk::Compressor::new(level)?;
+    encoder.include_checksum(true)?;
+    encoder.compress(bytes)
 }
 
 /// Reports corrupt data by the one kind of error that the reader takes for a damaged tail.

@@ -1,13 +1,14 @@
 //! Keeps the live blocks of one life, and writes its story.
 
 use std::collections::BTreeMap;
+use std::hash::{BuildHasherDefault, Hasher};
 use std::io;
 
 use foldhash::HashMap;
 use syscap_format::{Nanos, Tid};
 
 use super::{Act, Definition, Event, EventWriter, Piece};
-use crate::capture::compress::Compression;
+use crate::capture::compress;
 
 /// A piece is closed when either half has this many bytes.
 const FULL: usize = 1 << 20;
@@ -19,11 +20,33 @@ struct Block {
     born: Nanos,
 }
 
+/// Keeps the blocks of a page together in a table, as programs use them.
+#[derive(Default)]
+struct ByPage(u64);
+
+impl Hasher for ByPage {
+    fn write(&mut self, bytes: &[u8]) {
+        bytes.iter().for_each(|&byte| self.write_u64(self.0 << 8 | u64::from(byte)));
+    }
+
+    /// The table goes by the low bits, and tells entries apart by the top seven.
+    #[inline(always)]
+    fn write_u64(&mut self, address: u64) {
+        let mix = |word: u64| word.wrapping_mul(0x9E37_79B9_7F4A_7C15);
+        self.0 = (mix(address) & 0x7F << 57) | ((mix(address >> 10) >> 32) + (address >> 5 & 31));
+    }
+
+    #[inline(always)]
+    fn finish(&self) -> u64 {
+        self.0
+    }
+}
+
 #[derive(Default)]
 pub struct Book {
     life: u64,
     interval: u64,
-    blocks: HashMap<u64, Block>,
+    blocks: std::collections::HashMap<u64, Block, BuildHasherDefault<ByPage>>,
     /// Anonymous ones, by their start.
     mappings: BTreeMap<u64, Block>,
     /// The thread of the last event with the address that it allocated last, and the same for the others.
@@ -156,7 +179,7 @@ impl Book {
             self.close_piece();
         }
         let pack = |half: Vec<u8>| {
-            if half.is_empty() { Ok(half) } else { Compression::Zstd.compress(&half) }
+            if half.is_empty() { Ok(half) } else { compress::zstd_at(1, &half) }
         };
         let Self { life, interval, .. } = *self;
         let encode = |(definitions, events)| {

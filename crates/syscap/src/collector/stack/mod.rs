@@ -33,25 +33,30 @@ impl Caller {
     /// by reference keeps that function's frame from being given up for a tail call.
     #[inline(always)]
     pub fn here(skip: usize) -> Self {
-        let mut caller = Self { registers: Registers::default(), skip };
-        // SAFETY: it stores the registers that unwind tables rely on, each in its place in the array.
+        let mut all = [0; 17];
+        // SAFETY: it only copies the registers that unwind tables rely on.
         unsafe {
             asm!(
-                "mov [rdi + 3*8], rbx",
-                "mov [rdi + 6*8], rbp",
-                "mov [rdi + 7*8], rsp",
-                "mov [rdi + 12*8], r12",
-                "mov [rdi + 13*8], r13",
-                "mov [rdi + 14*8], r14",
-                "mov [rdi + 15*8], r15",
-                "lea rax, [rip]",
-                "mov [rdi + 16*8], rax",
-                in("rdi") caller.registers.0.as_mut_ptr(),
-                out("rax") _,
-                options(nostack, preserves_flags),
+                "mov rax, rbx",
+                "mov rcx, rbp",
+                "mov rdx, rsp",
+                "mov rsi, r12",
+                "mov rdi, r13",
+                "mov r8, r14",
+                "mov r9, r15",
+                "lea r10, [rip]",
+                out("rax") all[3],
+                out("rcx") all[6],
+                out("rdx") all[7],
+                out("rsi") all[12],
+                out("rdi") all[13],
+                out("r8") all[14],
+                out("r9") all[15],
+                out("r10") all[16],
+                options(preserves_flags),
             );
         }
-        caller
+        Self { registers: Registers(all), skip }
     }
 }
 
