@@ -190,9 +190,10 @@ unsafe extern "C" fn mremap(
         libc::MAP_FAILED,
         fn(old: Block, old_len: usize, len: usize, flags: c_int, place: Block) -> Block
     );
-    if let Some(turn) = &turn {
-        let (start, len) = if new == libc::MAP_FAILED { (old, old_len) } else { (new, len) };
-        tell_with_stack(turn, &Caller::here(1), tag::REMAPPED, start, len);
+    match &turn {
+        Some(turn) if new == libc::MAP_FAILED => tell(turn, tag::STILL_MAPPED, old, old_len),
+        Some(turn) => tell_with_stack(turn, &Caller::here(1), tag::REMAPPED, new, len),
+        None => {}
     }
     new
 }

@@ -16,7 +16,7 @@ mod thread;
 use std::ffi::{CStr, c_void};
 
 use stream::Stream;
-use thread::Turn;
+use thread::{Thread, Turn};
 
 /// Tells the recorder that the library is there, and what it will miss.
 #[used]
@@ -24,6 +24,8 @@ use thread::Turn;
 static START: extern "C" fn() = {
     extern "C" fn start() {
         let Some(turn) = Turn::take() else { return };
+        // SAFETY: the handler makes one system call at most.
+        unsafe { libc::pthread_atfork(None, None, Some(after_fork)) };
         let (ours, malloc, new) =
             (file_at(start as *const c_void), file_with(c"malloc"), file_with(c"_Znwm"));
         let is_standard =
@@ -39,6 +41,15 @@ static START: extern "C" fn() = {
     }
     start
 };
+
+extern "C" fn after_fork() {
+    let thread = Thread::current();
+    // Otherwise all children would pick the same blocks.
+    thread.random.set(0);
+    thread.bytes_to_sample.set(0);
+    // A signal handler that forks may return into a hook.
+    thread.stream.get().filter(|_| thread.is_busy()).into_iter().for_each(Stream::detach);
+}
 
 /// The name of the file that gives the program `function`, or none.
 fn file_with(function: &CStr) -> &'static [u8] {

@@ -50,6 +50,7 @@ pub struct State {
 
 struct Out {
     ring: MaybeUninit<Ring>,
+    is_detached: AtomicBool,
     stacks: Stacks,
     atlas: Atlas,
 }
@@ -99,6 +100,16 @@ impl Stream {
             .or_else(|| unnoticed(Self::add));
         thread.stream.set(stream);
         stream
+    }
+
+    /// In the child of a `fork`, lets an event that is under way end in memory that no one reads.
+    pub fn detach(&self) {
+        // SAFETY: the interrupted hook changes neither field, and a stream always has its ring.
+        unsafe {
+            let out = &raw const (*self.state.get()).out;
+            (*out).is_detached.store(true, Relaxed);
+            (*out).ring.assume_init_ref().stand_in();
+        }
     }
 
     /// Returns it held.
@@ -295,7 +306,10 @@ impl Out {
         }
         // SAFETY: a stream gets its ring when it is made.
         let (ring, mut turns) = (unsafe { self.ring.assume_init_mut() }, 0);
-        while !ring.send(most, |room| Some(write(room))) && wait(turns) {
+        while !ring.send(most, |room| Some(write(room)))
+            && !self.is_detached.load(Relaxed)
+            && wait(turns)
+        {
             turns = turns.wrapping_add(1);
         }
     }

@@ -41,6 +41,10 @@ std::arch::global_asm!(
 );
 
 impl Thread {
+    pub fn is_busy(&self) -> bool {
+        self.is_busy.load(Relaxed)
+    }
+
     #[inline(always)]
     pub fn current() -> &'static Self {
         // SAFETY: the loader gives each thread its own zeroed copy. It is not `Sync`, so no reference

@@ -35,6 +35,8 @@ pub mod tag {
     pub const UNMAPPED: u32 = 10;
     /// As `MAPPED`, if what the thread last unmapped was anonymous.
     pub const REMAPPED: u32 = 11;
+    /// The thread's last unmapping failed.
+    pub const STILL_MAPPED: u32 = 12;
 }
 
 /// The unit of a ring.

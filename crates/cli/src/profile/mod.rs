@@ -22,7 +22,7 @@ mod waits;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-pub use code::{Code, FunctionId, LocationId};
+pub use code::{Code, Function, FunctionId, LocationId};
 pub use events::{Counter, Events, Log};
 pub use facts::Facts;
 pub use filter::{Filter, ThreadFilter, Windows};
@@ -138,7 +138,9 @@ impl Profile {
             .iter()
             .map(|&(time, bytes)| (time, CounterValue::Int(bytes as i64).into()))
             .collect();
-        if !values.is_empty() {
+        // A program that reports allocations itself may report only some.
+        let is_whole = self.facts.recordings().all(|it| it.heap_interval.is_some());
+        if !values.is_empty() && is_whole {
             let [category, name, description] =
                 ["Process", "Heap", "Bytes that are allocated and not freed"].map(String::from);
             self.events.counters.insert(

@@ -28,6 +28,8 @@ pub struct Processes {
     last_version: u32,
     /// The command and its name, until a preloaded agent speaks from inside it.
     unreached: Option<(Pid, String)>,
+    /// The last program that was run under each id.
+    pub programs: HashMap<Pid, String>,
     /// Every id that had a map.
     mapped: HashSet<Pid>,
     /// Execs whose arguments have not been read, with their times and the programs' short names.
@@ -147,6 +149,7 @@ impl Processes {
             stamp.pid,
             Process { threads, version, has_execed: true, ..Process::default() },
         );
+        self.programs.insert(stamp.pid, name.clone());
         self.fresh_execs.insert(stamp.pid, (stamp.time, name));
         match self.expected.take_if(|(pid, _)| *pid == stamp.pid) {
             Some((pid, arguments)) => self.write_exec(writer, pid, &arguments),

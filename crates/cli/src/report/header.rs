@@ -88,7 +88,10 @@ fn of_waits(selection: &Selection<'_>, trust: &Trust) -> (Vec<String>, Vec<Strin
     let sum = |nanos: &mut dyn Iterator<Item = u64>| nanos.fold(0, u64::saturating_add) / 1_000;
     let (running, waiting) =
         (sum(&mut times.iter().map(|it| it.running)), sum(&mut times.iter().map(|it| it.waiting)));
-    let threads = times.iter().filter(|it| it.running > 0 || it.waiting > 0).count() as u64;
+    let threads =
+        profile.threads.iter().zip(&times).filter(|(_, it)| it.running > 0 || it.waiting > 0);
+    let threads =
+        threads.map(|(it, _)| (it.process, it.tid)).collect::<foldhash::HashSet<_>>().len() as u64;
     let mut extent = format!(
         "{} of waits and {} of CPU in {}, over {}",
         micros(waiting),

@@ -58,7 +58,7 @@ pub fn lines(selection: &Selection<'_>) -> Vec<String> {
         let (all, at_peak, left) = (bytes(allocated[1]), bytes(peak[1]), bytes(leaked[1]));
         let mappings = counted(allocations[1], "anonymous mapping");
         lines.push(format!(
-            "Under [mmap]: {all} in {mappings}; {at_peak} at the peak; {left} still mapped at exit."
+            "Under [mmap]: {all} in {mappings}; {at_peak} at their own peak; {left} still mapped at exit."
         ));
     }
     let resident = most_resident(selection)

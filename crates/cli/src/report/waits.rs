@@ -1,7 +1,7 @@
 //! Waits by thread, and within each by cause and place. Threads of a pool come as one, and idle ones last.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
 
 use foldhash::HashMap;
@@ -11,7 +11,7 @@ use super::screen::{bold, faint};
 use super::shorten::shorten;
 use super::{Bounds, Table, more_rows};
 use crate::capture::waits::Cause;
-use crate::profile::{NOT_CAUGHT, NodeId, Selection, ThreadId, ThreadTime};
+use crate::profile::{Function, NOT_CAUGHT, NodeId, Selection, ThreadId, ThreadTime};
 use crate::symbols::KERNEL;
 use crate::text::{count, fit, harmless, micros, pad, percent};
 
@@ -55,12 +55,17 @@ fn place<'a>(selection: &Selection<'a>, stack: NodeId) -> [&'a str; 2] {
         || profile.stacks.ancestry(stack).map(|(_, location)| profile.code.function_at(location));
     let is_hidden =
         |name: &str| selection.filter.hide.as_ref().is_some_and(|hide| hide.is_match(name));
-    let mut own = functions().filter(|it| {
-        !(LIBRARIES.iter().any(|start| it.library.starts_with(start))
-            || NAMES.iter().any(|start| it.name.starts_with(start))
-            || is_hidden(&it.name))
-    });
-    let first = own.next().or_else(|| functions().find(|it| !it.library.is_empty()));
+    let is_code = |it: &&Function| !it.library.is_empty() && !is_hidden(&it.name);
+    let is_programs = |it: &&Function| {
+        is_code(it) && !LIBRARIES.iter().any(|start| it.library.starts_with(start))
+    };
+    let mut own = functions()
+        .filter(is_programs)
+        .filter(|it| !NAMES.iter().any(|start| it.name.starts_with(start)));
+    // A runtime's own thread has nothing else.
+    let first = own.next().or_else(|| functions().filter(is_programs).take(3).last());
+    let first =
+        first.or_else(|| functions().filter(is_code).min_by_key(|it| &*it.library == KERNEL));
     [
         first.map_or(NOT_CAUGHT, |it| &it.name),
         own.next().map(|it| &*it.name).filter(|&it| it != "_start").unwrap_or(""),
@@ -118,10 +123,11 @@ impl<'a> Waits<'a> {
                 format!("{stem}*")
             };
             let of = if name == program { String::new() } else { format!(" of {program}") };
-            let which = if ids.len() == 1 {
+            let count = ids.iter().map(|&id| profile.thread(id).tid).collect::<BTreeSet<_>>().len();
+            let which = if count == 1 {
                 format!("thread {}", first.tid)
             } else {
-                format!("{} threads", ids.len())
+                format!("{count} threads")
             };
             let running = ids
                 .iter()

@@ -65,6 +65,7 @@ fn time_filters_merging_and_wording_suit_the_heap() {
     sandbox.record("--heap ./heap maps");
     assert_eq!(totals(&sandbox, "", "main;maps;[mmap]"), [1.0, 1e8, 1e8, 1e8 - 409_600.0]);
     assert_eq!(sandbox.json("report")["heap"]["mappings"]["allocated"], 100_000_000);
+    assert_near(totals(&sandbox, "", "peaks")[2], 1e7, 0.01);
 }
 
 #[test]
@@ -143,16 +144,19 @@ fn samples_estimate_sites_of_small_and_large_blocks() {
         .into_iter()
         .for_each(|(value, truth)| assert_near(value, truth, 0.05));
     assert_eq!(leaked, 0.0);
+
+    sandbox.record("--heap ./heap preforks");
+    assert_near(totals(&sandbox, "", "churns")[0], 400.0, 0.35);
 }
 
 #[test]
 fn another_allocator_gives_exact_totals_or_a_warning() {
     let sandbox = with_heap("");
-    sandbox.run(&format!("LD_PRELOAD={JEMALLOC} syscap record -q --heap=all ./heap known"));
+    sandbox.run(&format!("LD_PRELOAD={JEMALLOC} syscap record -q --heap=all ./heap known 1"));
     assert_known_totals(&sandbox, "--ignore mmap");
     assert_has(&sandbox.run("syscap report --metric peak"), "libjemalloc.so.2 has its own C++ new");
 
-    sandbox.build_as("heap", "heap.cpp", "-pthread -ljemalloc").record("--heap=all ./heap known");
+    sandbox.build_as("heap", "heap.cpp", "-pthread -ljemalloc").record("--heap=all ./heap known 1");
     assert_known_totals(&sandbox, "--ignore mmap");
     sandbox
         .build_as("heap", "heap.cpp", "-pthread -l:libjemalloc_pic.a")
@@ -213,6 +217,6 @@ fn the_allocations_that_sysprof_records_are_read() {
     let sandbox = Sandbox::new();
     sandbox.build_as("heap", "heap.cpp", "-pthread");
     sandbox.run("sh $FIXTURES/under_sysprof.sh --no-perf --memprof capture.syscap -- ./heap slow");
-    assert_eq!(totals(&sandbox, "", "peaks"), [10.0, 1e7, 1e7, 0.0]);
+    assert_eq!(totals(&sandbox, "", "churns"), [100.0, 500_000.0, 5000.0, 0.0]);
     assert_has(&sandbox.run("COLUMNS=200 syscap report"), "without counting them");
 }

@@ -59,7 +59,7 @@ fn root_also_sees_the_kernels_stack_and_the_waker() {
     let sandbox = Sandbox::new();
     assert_known_waits(&sandbox, "", 0.02);
     assert!(
-        sandbox.folded("--metric wait --focus ^sleeps$").containing("do_nanosleep;") > 550_000.0
+        sandbox.folded("--metric wait --focus ^sleeps$").containing("do_syscall_64;") > 550_000.0
     );
     assert_has(
         &sandbox.run("COLUMNS=200 syscap report --metric wait --focus ^blocks$"),

@@ -4,7 +4,7 @@ use std::os::fd::{AsRawFd, BorrowedFd};
 
 use syscap_rt::ring::{Header, Producer};
 
-use super::memory::{Mapping, page_size};
+use super::memory::{self, Mapping, page_size};
 
 /// The header's page, then the body twice in a row, so that no frame wraps.
 pub struct Ring {
@@ -50,6 +50,25 @@ impl Ring {
         // SAFETY: the pages are this ring's own.
         unsafe {
             libc::madvise(self.mapping.start().cast(), self.mapping.len, libc::MADV_DONTFORK)
+        };
+    }
+
+    /// In such a child, puts private memory where the ring was.
+    pub fn stand_in(&self) {
+        let flags = libc::MAP_PRIVATE
+            | libc::MAP_ANONYMOUS
+            | libc::MAP_NORESERVE
+            | libc::MAP_FIXED_NOREPLACE;
+        // SAFETY: it replaces nothing.
+        unsafe {
+            memory::map(
+                self.mapping.start().cast(),
+                self.mapping.len,
+                libc::PROT_READ | libc::PROT_WRITE,
+                flags,
+                -1,
+                0,
+            )
         };
     }
 

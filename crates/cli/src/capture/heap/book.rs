@@ -140,15 +140,16 @@ impl Book {
         }
     }
 
-    pub fn map(&mut self, time: Nanos, site: u32, start: u64, size: u64) {
+    /// `act` is `Allocate`, or `Keep` to undo an unmapping.
+    pub fn map(&mut self, act: Act, time: Nanos, site: u32, start: u64, size: u64) {
         self.unmap(time, start, size);
         let block = Block { site, size: size.min(u64::MAX - start), born: time };
         self.mappings.insert(start, block);
-        self.write(Act::Allocate, time, block);
+        self.write(act, time, block);
     }
 
-    /// Returns whether any of it was an anonymous mapping.
-    pub fn unmap(&mut self, time: Nanos, start: u64, size: u64) -> bool {
+    /// Returns the site of an anonymous mapping that was in there.
+    pub fn unmap(&mut self, time: Nanos, start: u64, size: u64) -> Option<u32> {
         let end = start.saturating_add(size).checked_next_multiple_of(4096).unwrap_or(u64::MAX);
         let touched =
             self.mappings.range(..end).rev().take_while(|&(at, block)| at + block.size > start);
@@ -162,7 +163,7 @@ impl Book {
             self.mappings.extend(rests.map(|(at, size)| (at, Block { size, ..block })));
             self.write(Act::Free, time, Block { size: to - from, ..block });
         }
-        !touched.is_empty()
+        touched.last().map(|(_, block)| block.site)
     }
 
     pub fn end(&mut self, time: Nanos) {

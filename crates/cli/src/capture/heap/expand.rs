@@ -1,6 +1,6 @@
 //! Copies a capture, with its allocations as the plain frames that Sysprof shows.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use foldhash::HashMap;
 use syscap_format::{Body, Pid, Stamp, Tid, Writer};
 use syscap_rt::event::{self, TRUNCATED};
@@ -54,7 +54,10 @@ pub fn expand(input: &Input, writer: &mut Writer) -> Result<Vec<String>> {
                     let build_id = str::from_utf8(build_id).ok().filter(|id| !id.is_empty());
                     expander.writer.map(start, from..end, offset, inode, path, build_id)?;
                 }
-                Definition::Stack { outer, address, .. } => life.stacks.push((outer, address)),
+                Definition::Stack { outer, address, .. } => {
+                    ensure!(outer as usize <= life.stacks.len(), damaged());
+                    life.stacks.push((outer, address));
+                }
                 Definition::Site { stack, tid, .. } => life.sites.push((stack, tid)),
             }
         }

@@ -263,8 +263,8 @@ mod tests {
         book.free(at(3), b, 0x10, true);
         book.keep(at(3), b, 0x10);
         book.free(at(3), b, 0x999, false);
-        book.map(at(4), 2, 0x1000, 0x3000);
-        assert!(book.unmap(at(5), 0x2000, 0x1000));
+        book.map(Act::Allocate, at(4), 2, 0x1000, 0x3000);
+        assert_eq!(book.unmap(at(5), 0x2000, 0x1000), Some(2));
         book.end(at(6));
         let pieces = book.take_pieces(true).unwrap();
         let events = EventReader::new(unpack(Piece::parse(&pieces[0]).unwrap().events).unwrap());

@@ -276,7 +276,7 @@ fn follow_switches(
         Body::SwitchIn => switches.switched_in(stamp, record.tid),
         Body::SwitchOut { is_preempted } => switches.switched_out(stamp, record.tid, is_preempted),
         Body::Sample(_) => switches.ran(stamp, record.tid, true),
-        Body::Name { is_exec: true, .. } => switches.ran(stamp, record.tid, false),
+        Body::Name { is_exec: true, .. } => switches.execed(stamp, recording)?,
         Body::Name { .. } => switches.renamed(record.tid),
         Body::Fork { pid, tid } => switches.started(Stamp::new(stamp.time, pid), tid),
         Body::Exit => switches.ended(stamp, record.tid, recording)?,

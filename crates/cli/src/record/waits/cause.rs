@@ -18,6 +18,8 @@ pub fn of_call(
     let [first, second, third, ..] = arguments;
     #[allow(non_upper_case_globals, reason = "these are the C library's names")]
     Some(match call {
+        _ if matches!(state(task), Some(b'T' | b't')) => Cause::Other,
+        SYS_open | SYS_openat if !is_in_disk_sleep(task) => Cause::NetworkOrPipe,
         // Joining a thread waits for the kernel to clear the word that holds its id.
         SYS_futex if second as i32 & FUTEX_PRIVATE_FLAG == 0 && is_sibling(third as i32) => {
             Cause::Child

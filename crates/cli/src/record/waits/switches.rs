@@ -142,6 +142,17 @@ impl Switches {
         thread.woken = Some((time, name.clone()));
     }
 
+    /// The thread that calls `exec` takes its process's id, and no record ends its own.
+    pub fn execed(&mut self, stamp: Stamp, recording: &mut Recording) -> Result<()> {
+        let others = self
+            .threads
+            .iter()
+            .filter(|(tid, thread)| thread.pid == stamp.pid && tid.0 != stamp.pid.0);
+        let others: Vec<Tid> = others.map(|(&tid, _)| tid).collect();
+        self.ran(stamp, stamp.pid.into(), false);
+        others.into_iter().try_for_each(|tid| self.ended(stamp, tid, recording))
+    }
+
     pub fn renamed(&mut self, tid: Tid) {
         self.names.remove(&Some(tid));
     }

@@ -14,7 +14,7 @@ use syscap_rt::heap::{Record, tag};
 
 use crate::address_map::{AddressMap, Mapping};
 use crate::capture::embed;
-use crate::capture::heap::{self, Book, Definition};
+use crate::capture::heap::{self, Act, Book, Definition};
 use crate::record::collector::frames::OVERWRITTEN;
 use crate::record::collector::ring::Ring;
 use crate::record::modules::{MapRecord, Module};
@@ -53,8 +53,8 @@ struct Story {
     named: HashSet<(u32, u64)>,
     /// The id here of each thread, which may have another in its own PID namespace.
     tids: HashMap<u32, Tid>,
-    /// The threads whose last unmapping was of anonymous memory.
-    remappers: HashSet<Tid>,
+    /// The threads whose last unmapping was of anonymous memory, with its site.
+    remappers: HashMap<Tid, u32>,
 }
 
 impl Life {
@@ -169,7 +169,7 @@ impl Feed {
                 let Some((stack, last)) = self.stacks.get_mut(number as usize) else {
                     return Ok(None);
                 };
-                if tag == tag::REMAPPED && !story.remappers.contains(&tid) {
+                if tag == tag::REMAPPED && !story.remappers.contains_key(&tid) {
                     return Ok(Some(()));
                 }
                 let site = match *last {
@@ -178,14 +178,21 @@ impl Feed {
                 };
                 match tag {
                     tag::ALLOCATED => story.book.allocate(time, tid, site, address, size),
-                    _ => story.book.map(time, site, address, size),
+                    _ => story.book.map(Act::Allocate, time, site, address, size),
                 }
             }
             tag::KEPT => story.book.keep(time, tid, address),
-            tag::UNMAPPED if story.book.unmap(time, address, size) => {
-                _ = story.remappers.insert(tid)
+            tag::UNMAPPED => match story.book.unmap(time, address, size) {
+                Some(site) => _ = story.remappers.insert(tid, site),
+                None => _ = story.remappers.remove(&tid),
+            },
+            tag::STILL_MAPPED => {
+                story
+                    .remappers
+                    .remove(&tid)
+                    .into_iter()
+                    .for_each(|site| story.book.map(Act::Keep, time, site, address, size));
             }
-            tag::UNMAPPED => _ = story.remappers.remove(&tid),
             tag::THREAD => {
                 let inner = Tid(number as i32);
                 self.tid = *story

@@ -2,6 +2,7 @@
 
 mod life;
 
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
@@ -10,6 +11,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use anyhow::Result;
+use foldhash::HashSet;
 use life::Life;
 use syscap_format::{Nanos, Pid};
 use syscap_rt::heap::INTERVAL;
@@ -26,6 +28,8 @@ pub struct Heap {
     /// Oldest first.
     lives: Vec<Life>,
     count: u64,
+    /// Every process that brought a ring.
+    reached: HashSet<Pid>,
     next_check: Nanos,
     /// The bytes that the fullest ring had in the last round.
     backlog: usize,
@@ -39,6 +43,7 @@ impl Heap {
             interval,
             lives: Vec::new(),
             count: 0,
+            reached: HashSet::default(),
             next_check: Nanos(0),
             backlog: 0,
         })
@@ -55,6 +60,7 @@ impl Heap {
     }
 
     pub fn admit(&mut self, ring: Ring, pid: Pid) {
+        self.reached.insert(pid);
         let program = ring.header().program.load(Relaxed);
         match self.lives.iter_mut().rfind(|life| (life.pid, life.program) == (pid, program)) {
             Some(life) => life.add(ring),
@@ -97,9 +103,17 @@ impl Heap {
     pub fn finish(&mut self, recording: &mut Recording) -> Result<()> {
         self.lives.iter_mut().for_each(|life| life.has_ended = true);
         self.round(now(), recording)?;
-        if self.count == 0 {
-            recording.warn("no allocation was recorded: a program that is static, setuid or not built on glibc cannot load the heap library".into())?;
-        }
-        Ok(())
+        let missed =
+            recording.processes.programs.iter().filter(|(pid, _)| !self.reached.contains(pid));
+        let missed: BTreeSet<&str> = missed.map(|(_, name)| &**name).collect();
+        let Some(names) = Some(missed.into_iter().take(5).collect::<Vec<_>>().join(", "))
+            .filter(|it| !it.is_empty())
+        else {
+            return Ok(());
+        };
+        recording.warn(format!(
+            "no allocation was recorded in {names}: a program that is static, setuid or not built on glibc, or that \
+             has lost LD_PRELOAD, cannot load the heap library"
+        ))
     }
 }
