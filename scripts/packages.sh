@@ -17,3 +17,10 @@ install_packages() {
     "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
         apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
 }
+
+# What the viewer's checks and tests need.
+install_browser_tools() {
+    command -v npm >/dev/null || install_packages nodejs npm
+    command -v chromium >/dev/null || command -v google-chrome >/dev/null || install_packages chromium
+    [ node_modules/.package-lock.json -nt package-lock.json ] || npm ci --no-audit --no-fund >&2
+}

@@ -8,6 +8,7 @@ mod inside;
 mod lab;
 mod marks;
 mod sampling;
+mod viewer;
 mod waits;
 
 use anyhow::{Result, ensure};
@@ -25,6 +26,7 @@ const SECTIONS: &[(&str, Section)] = &[
     ("heap", heap::cost),
     ("heap-sampled", heap::sampled),
     ("heap-size", heap::size),
+    ("viewer", viewer::speed),
     ("format", format::speed),
     ("marks", marks::cost),
     ("flood", marks::flood),

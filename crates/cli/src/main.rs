@@ -9,13 +9,16 @@ compile_error!("the syscap command runs on x86-64 Linux");
 mod address_map;
 mod capture;
 mod commands;
+mod diff;
 mod export;
 mod import;
+mod pprof;
 mod profile;
 mod record;
 mod report;
 mod symbols;
 mod text;
+mod viewer;
 
 fn main() -> std::process::ExitCode {
     commands::run().into()

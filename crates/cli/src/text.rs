@@ -81,6 +81,34 @@ pub fn at_most_bytes(mut text: String, limit: usize) -> String {
     text
 }
 
+/// UTF-8 with or without a byte-order mark, UTF-16 with one, or else Latin-1.
+pub fn decode(bytes: &[u8]) -> String {
+    let wide = |unit: fn([u8; 2]) -> u16| {
+        String::from_utf16_lossy(
+            &bytes[2..].as_chunks().0.iter().map(|&pair| unit(pair)).collect::<Vec<_>>(),
+        )
+    };
+    match (bytes, str::from_utf8(bytes)) {
+        ([0xFF, 0xFE, ..], _) => wide(u16::from_le_bytes),
+        ([0xFE, 0xFF, ..], _) => wide(u16::from_be_bytes),
+        (_, Ok(text)) => text.trim_start_matches('\u{FEFF}').to_owned(),
+        (_, Err(_)) => bytes.iter().map(|&byte| char::from(byte)).collect(),
+    }
+}
+
+/// `text` as the content of an element or an attribute, in XML or HTML.
+pub fn markup(text: &str) -> String {
+    let mut safe = String::new();
+    for character in harmless(text).chars() {
+        match character {
+            '&' | '<' | '>' | '"' | '\'' => safe += &format!("&#{};", u32::from(character)),
+            '\u{FFFE}' | '\u{FFFF}' => safe.push(char::REPLACEMENT_CHARACTER),
+            _ => safe.push(character),
+        }
+    }
+    safe
+}
+
 /// `1,234,567`
 pub fn count(value: u64) -> String {
     let digits = value.to_string();

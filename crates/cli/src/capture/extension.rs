@@ -62,6 +62,9 @@ impl Recording {
     }
 
     fn sampling(&self) -> String {
+        if self.period == 0 && self.is_imported {
+            return format!("as {}", self.sampler);
+        }
         if self.period == 0 {
             return "without samples".into();
         }
@@ -177,6 +180,10 @@ pub struct Warning {
     pub text: String,
 }
 
+/// A run of a repeated command begins. It lasts until the next.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Run {}
+
 /// The recording ended in order.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -232,6 +239,7 @@ extensions! {
     Loss = "syscap.loss/1",
     Stacks = "syscap.stacks/1",
     Warning = "syscap.warning/1",
+    Run = "syscap.run/1",
     End = "syscap.end/1",
     Part = "syscap.part/1",
 }

@@ -90,20 +90,41 @@ impl Input {
         format!("cannot read {}", self.name)
     }
 
-    /// Whether it starts with `magic`, once it is decompressed.
-    pub fn starts_with(&self, magic: &[u8]) -> Result<bool> {
+    /// Its bytes in a file that can be read anywhere, and the error that ended them early.
+    pub fn seekable(&self) -> Result<(File, Option<io::Error>)> {
+        let mut start = [0; 8];
+        let is_plain = std::os::unix::fs::FileExt::read_exact_at(&self.file, &mut start, 0).is_ok();
+        if is_plain && Compression::of_content(&start).is_none() {
+            return Ok((self.file.try_clone()?, None));
+        }
+        let file = tempfile::tempfile().context("cannot make a temporary file")?;
+        match io::copy(&mut self.contents()?, &mut &file) {
+            Err(error) if error.kind() != io::ErrorKind::InvalidData => Err(error.into()),
+            copied => Ok((file, copied.err())),
+        }
+    }
+
+    /// When its file was last written, in seconds since 1970.
+    pub fn modified(&self) -> Option<i64> {
+        self.file
+            .metadata()
+            .ok()
+            .filter(|it| it.is_file())
+            .map(|it| std::os::unix::fs::MetadataExt::mtime(&it))
+    }
+
+    /// Up to `len` of its first bytes, once it is decompressed.
+    pub fn peek(&self, len: usize) -> Result<Vec<u8>> {
         let (mut raw, mut start) = (self.peeked.take(), Vec::new());
         let mut peek = || {
             let source = io::Cursor::new(raw.clone()).chain(Tee(&self.file, &mut raw));
             // Reading goes over this again, and then reports any damage.
-            let _ = Self::decompressed(Box::new(source))?
-                .take(magic.len() as u64)
-                .read_to_end(&mut start);
+            let _ = Self::decompressed(Box::new(source))?.take(len as u64).read_to_end(&mut start);
             anyhow::Ok(())
         };
         peek().with_context(|| self.cannot_read())?;
         self.peeked.replace(raw);
-        Ok(start == magic)
+        Ok(start)
     }
 
     /// Its bytes, decompressed. They can be read once.
@@ -133,7 +154,6 @@ fn other_format(start: &[u8]) -> Option<&'static str> {
         [b'B', b'Z', b'h', ..] => "it is compressed with bzip2; unpack it with `bunzip2`",
         [b'P', b'K', 3, 4, ..] => "it is a zip archive; unpack it with `unzip`",
         [0x7F, b'E', b'L', b'F', ..] => "it is a program; `syscap record` runs one",
-        b"PERFILE2" => "it is a perf.data file, not a .syscap capture",
         _ => return None,
     })
 }

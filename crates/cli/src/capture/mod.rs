@@ -11,6 +11,7 @@ mod named;
 pub mod names;
 mod output;
 pub mod sysprof_symbols;
+pub mod totals;
 pub mod varint;
 pub mod waits;
 

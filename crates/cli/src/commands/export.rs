@@ -1,7 +1,7 @@
 //! `syscap export`
 
 use std::fs::{self, File};
-use std::io::{BufWriter, Write};
+use std::io::{self, BufWriter, IsTerminal, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -9,8 +9,7 @@ use anyhow::{Context, Result, ensure};
 use syscap_format::Writer;
 
 use super::selection::SelectionArgs;
-use super::to_stdout;
-use crate::capture::{Output, heap};
+use crate::capture::{Compression, Output, heap};
 use crate::export::Format;
 use crate::report;
 use crate::text::say;
@@ -18,7 +17,7 @@ use crate::text::say;
 /// Write a profile for another tool
 #[derive(clap::Args)]
 pub struct Export {
-    /// The file to write; - is standard output
+    /// The file to write; - is standard output. A name in .gz or .zst compresses it
     #[arg(short, long, value_name = "OUT", default_value = "-")]
     output: PathBuf,
 
@@ -37,31 +36,59 @@ impl Export {
         let format = format.or_else(|| Format::for_name(&output));
         let format =
             format.with_context(|| format!("{name} does not tell a format; give --format"))?;
-        let identity = |path: &Path| fs::metadata(path).ok().map(|it| (it.dev(), it.ino()));
-        let is_input =
-            identity(&output).is_some_and(|it| Some(it) == identity(&selection.input.file));
-        ensure!(!is_input, "{name} is the capture itself; write to another file");
-
+        ensure_apart(&output, &selection.input.file)?;
         if format == Format::Sysprof {
             return for_sysprof(&selection, &output);
         }
         selection.with(|selection| {
             report::warnings(selection).iter().for_each(|warning| say!("{warning}"));
-            if output == Path::new("-") {
-                return to_stdout(|out| Ok(format.write(out, selection)?));
-            }
-            let write = || {
-                let mut out = BufWriter::new(File::create(&output)?);
-                format.write(&mut out, selection)?;
-                out.flush()
-            };
-            write().with_context(|| format!("cannot write {name}"))
+            let compression = Compression::for_name(&output)
+                .or((format == Format::Pprof).then_some(Compression::Gzip));
+            write_to(&output, compression, |out| format.write(out, selection))
         })
     }
 }
 
+pub fn ensure_apart(output: &Path, input: &Path) -> Result<()> {
+    let identity = |path: &Path| {
+        fs::metadata(path).ok().filter(|it| it.is_file()).map(|it| (it.dev(), it.ino()))
+    };
+    let is_input = identity(output).is_some_and(|it| Some(it) == identity(input));
+    ensure!(!is_input, "{} is the capture itself; write to another file", output.display());
+    Ok(())
+}
+
+/// `-` is standard output.
+pub fn write_to(
+    path: &Path,
+    compression: Option<Compression>,
+    write: impl FnOnce(&mut dyn Write) -> Result<()>,
+) -> Result<()> {
+    let write_all = || {
+        let mut out: Box<dyn Write> = if path == Path::new("-") {
+            ensure!(
+                compression.is_none() || !io::stdout().is_terminal(),
+                "this format is not text; give -o FILE"
+            );
+            Box::new(BufWriter::new(io::stdout().lock()))
+        } else {
+            Box::new(BufWriter::new(File::create(path)?))
+        };
+        match compression {
+            None => write(&mut out)?,
+            Some(compression) => {
+                let mut bytes = Vec::new();
+                write(&mut bytes)?;
+                out.write_all(&compression.compress(&bytes)?)?;
+            }
+        }
+        Ok(out.flush()?)
+    };
+    write_all().with_context(|| format!("cannot write {}", path.display()))
+}
+
 fn for_sysprof(selection: &SelectionArgs, path: &Path) -> Result<()> {
-    let filter = selection.filter()?;
+    let filter = selection.question.filter()?;
     ensure!(
         !filter.narrows() && filter.hide.is_none(),
         "--format sysprof takes no filters; it copies the whole capture"

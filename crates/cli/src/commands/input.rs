@@ -1,19 +1,17 @@
 //! The options that say what to read.
 
-use std::io::Seek;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
-use syscap_format::Writer;
+use anyhow::Result;
 
 use super::DEFAULT_CAPTURE;
 use crate::capture::Input;
-use crate::import::foundationdb;
+use crate::import;
 use crate::symbols::SymbolDirs;
 
 #[derive(clap::Args)]
 pub struct InputArgs {
-    /// A capture, or FoundationDB's profile.bin. It may be compressed; - is standard input
+    /// A capture, perf.data, pprof, folded stacks or FoundationDB's profile.bin. It may be compressed; - is standard input
     #[arg(default_value = DEFAULT_CAPTURE)]
     pub file: PathBuf,
 
@@ -26,6 +24,10 @@ pub struct ImportArgs {
     /// The executable that a profile.bin was taken of
     #[arg(long, value_name = "PATH")]
     exe: Option<PathBuf>,
+
+    /// Which event of a perf.data file to read [default: the first]
+    #[arg(long, value_name = "NAME")]
+    event: Option<String>,
 }
 
 #[derive(clap::Args)]
@@ -50,19 +52,8 @@ impl InputArgs {
 impl ImportArgs {
     /// The file as a capture, whatever it was.
     pub fn open(&self, path: &Path) -> Result<Input> {
-        let input = Input::open(path)?;
-        if !input.starts_with(&foundationdb::MAGIC)? {
-            return Ok(input);
-        }
-        let convert = || {
-            let mut file = tempfile::tempfile().context("cannot make a temporary file")?;
-            let mut writer = Writer::from_file(file.try_clone()?)?;
-            foundationdb::convert(input.contents()?, self.exe.as_deref(), &mut writer)?;
-            writer.flush()?;
-            drop(writer);
-            file.rewind()?;
-            anyhow::Ok(file)
-        };
-        Ok(Input::from_file(convert().with_context(|| input.cannot_read())?, input.name.clone()))
+        let options =
+            import::Options { executable: self.exe.as_deref(), event: self.event.as_deref() };
+        import::as_capture(Input::open(path)?, &options)
     }
 }

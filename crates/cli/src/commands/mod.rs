@@ -1,5 +1,6 @@
 //! The command line.
 
+mod diff;
 mod doctor;
 mod dump;
 mod export;
@@ -11,6 +12,7 @@ mod report;
 mod selection;
 mod symbolize;
 mod values;
+mod view;
 
 use std::ffi::OsString;
 use std::io::{self, BufWriter, Write};
@@ -28,7 +30,7 @@ const FAILED: u8 = 2;
 /// Shows where a program spends its CPU, its waiting and its memory, with whole, named stacks
 #[derive(Parser)]
 #[command(name = "syscap", version, max_term_width = 100)]
-#[command(after_help = "Start with:\n  syscap record -- ./app\n  syscap report")]
+#[command(after_help = "Start with:\n  syscap record -- ./app\n  syscap report\n  syscap view")]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -38,7 +40,9 @@ struct Cli {
 enum Command {
     Record(record::Record),
     Report(report::Report),
+    View(view::View),
     Export(export::Export),
+    Diff(diff::DiffArgs),
     Info(info::Info),
     Dump(dump::Dump),
     Merge(merge::Merge),
@@ -82,6 +86,11 @@ pub fn run() -> u8 {
     let result = match command {
         Command::Record(record) => return record.run(),
         Command::Report(report) => report.run(),
+        Command::View(view) => view.run(),
+        Command::Diff(diff) => match diff.run() {
+            Ok(status) => return status,
+            Err(error) => Err(error),
+        },
         Command::Export(export) => export.run(),
         Command::Info(info) => info.run(),
         Command::Dump(dump) => dump.run(),
@@ -89,14 +98,17 @@ pub fn run() -> u8 {
         Command::Symbolize(symbolize) => symbolize.run(),
         Command::Doctor => doctor::run(),
     };
-    let is_closed_pipe = |cause: &io::Error| cause.kind() == io::ErrorKind::BrokenPipe;
     match result {
-        Err(error) if !error.downcast_ref().is_some_and(is_closed_pipe) => {
+        Err(error) if !is_closed_pipe(&error) => {
             say!("{error:#}");
             FAILED
         }
         _ => 0,
     }
+}
+
+fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<io::Error>().is_some_and(|cause| cause.kind() == io::ErrorKind::BrokenPipe)
 }
 
 /// Runs `print` on buffered standard output, which drops styles unless it is a terminal.

@@ -55,6 +55,16 @@ pub struct Record {
     #[arg(default_missing_value = "sampled", conflicts_with_all = ["pid", "all"])]
     heap: Option<Heap>,
 
+    /// Run the command this many times, so that `syscap diff` can tell a change from noise
+    #[arg(long, value_name = "N", default_value_t = 1, hide_default_value = true)]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=10_000))]
+    #[arg(conflicts_with_all = ["pid", "all", "duration", "use_trace_fd", "gjs", "gtk"])]
+    repeat: u32,
+
+    /// Show the capture in a browser afterwards, as `syscap view` does
+    #[arg(long)]
+    open: bool,
+
     /// What to sample on
     #[arg(long, value_enum, default_value_t = Event::CpuClock)]
     event: Event,
@@ -141,8 +151,9 @@ impl Heap {
 impl Record {
     /// Returns the exit status.
     pub fn run(self) -> u8 {
+        let opens = self.open;
         self.options()
-            .and_then(|options| record(&options))
+            .and_then(|options| record(&options, opens))
             .unwrap_or_else(|error| report_failure(&error))
     }
 
@@ -201,6 +212,7 @@ impl Record {
             duration,
             sampling,
             sampler,
+            runs: self.repeat,
             waits: self.waits,
             heap_interval: self.heap.or(self.memprof.then_some(Heap::All)).map(Heap::interval),
             quiet,
@@ -208,7 +220,7 @@ impl Record {
     }
 }
 
-fn record(options: &Options) -> Result<u8> {
+fn record(options: &Options, opens: bool) -> Result<u8> {
     let mut session = Session::new(options)?;
     let recorded = session
         .record()
@@ -216,6 +228,11 @@ fn record(options: &Options) -> Result<u8> {
     // Said at once, though the command is left to finish.
     let failure = recorded.err().map(|error| report_failure(&error));
     let status = session.wait();
+    if opens && failure.is_none() {
+        let mut view = std::process::Command::new(std::env::current_exe()?);
+        view.args(["view", "--"]).arg(&options.output).stdout(std::io::stderr());
+        session.hand_over(view)?;
+    }
     Ok(failure.unwrap_or(status))
 }
 

@@ -41,7 +41,7 @@ impl Report {
         let limit = limit.map(|rows| if rows == 0 { usize::MAX } else { rows });
         if view == Some(View::Waits) {
             ensure!(
-                *selection.metric.get_or_insert(Metric::Wait) == Metric::Wait,
+                *selection.question.metric.get_or_insert(Metric::Wait) == Metric::Wait,
                 "--view waits goes with --metric wait"
             );
         }

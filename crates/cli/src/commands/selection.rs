@@ -16,7 +16,14 @@ pub struct SelectionArgs {
     pub input: InputArgs,
 
     #[command(flatten)]
-    symbols: SymbolArgs,
+    pub question: QuestionArgs,
+}
+
+/// What to ask of a profile.
+#[derive(clap::Args)]
+pub struct QuestionArgs {
+    #[command(flatten)]
+    pub symbols: SymbolArgs,
 
     /// What to measure [default: cpu, or else what the capture has]
     #[arg(long, value_enum)]
@@ -63,7 +70,7 @@ pub struct SelectionArgs {
     hide: Option<Regex>,
 }
 
-impl SelectionArgs {
+impl QuestionArgs {
     pub fn filter(&self) -> Result<Filter> {
         let Self { from, to, slower_than, hide_idle, .. } = *self;
         ensure!(
@@ -75,12 +82,14 @@ impl SelectionArgs {
         let (pids, threads) = (self.pid.clone(), self.thread.clone());
         Ok(Filter { pids, threads, from, to, during, slower_than, focus, ignore, hide_idle, hide })
     }
+}
 
+impl SelectionArgs {
     /// Loads the profile, and shows `view` what was asked for.
     pub fn with(self, view: impl FnOnce(&Selection<'_>) -> Result<()>) -> Result<()> {
-        let filter = self.filter()?;
-        let profile = Profile::load(&self.input.open()?, &self.symbols.search()?)?;
-        let shown = view(&Selection::new(&profile, self.metric, &filter)?);
+        let filter = self.question.filter()?;
+        let profile = Profile::load(&self.input.open()?, &self.question.symbols.search()?)?;
+        let shown = view(&Selection::new(&profile, self.question.metric, &filter)?);
         // The process is about to end, which frees it faster.
         std::mem::forget(profile);
         shown

@@ -58,6 +58,14 @@ pub fn percent(text: &str) -> Result<f64, String> {
         .ok_or("write a share from 0 to 100".into())
 }
 
+/// As a percentage, which may be over 100.
+pub fn growth(text: &str) -> Result<f64, String> {
+    let value = text.strip_suffix('%').unwrap_or(text).parse().ok();
+    value
+        .filter(|value: &f64| value.is_finite() && *value >= 0.0)
+        .ok_or_else(|| "give a percentage, such as 5%".into())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

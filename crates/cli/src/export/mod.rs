@@ -1,34 +1,69 @@
 //! Profiles in other tools' formats.
 
+mod chrome;
+mod firefox;
 mod folded;
+mod pprof;
+mod speedscope;
+pub mod svg;
 
-use std::io::{self, Write};
+use std::io::Write;
 use std::path::Path;
 
+use anyhow::{Result, bail};
+
 use crate::profile::Selection;
+use crate::viewer;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
-    /// One line for each stack, as flame graph tools read
+    /// One line for each stack, as flame graph tools read: .folded
     Folded,
-    /// The whole capture, with allocations as the frames that Sysprof shows
+    /// A flame graph with zoom and search: .svg
+    Svg,
+    /// The page of `syscap view`: .html
+    Html,
+    /// All metrics, for pprof: .pb.gz, .pprof
+    Pprof,
+    /// For the Firefox Profiler: .firefox.json
+    Firefox,
+    /// Trace events, for Perfetto and Chrome: .trace.json, .chrome.json
+    Chrome,
+    /// For speedscope: .speedscope.json
+    Speedscope,
+    /// The whole capture, with allocations as the frames that Sysprof shows: .syscap
     Sysprof,
 }
 
 impl Format {
     /// The format that an output's name implies.
     pub fn for_name(path: &Path) -> Option<Self> {
-        match path.extension().and_then(|extension| extension.to_str()) {
-            Some("folded" | "collapsed" | "txt") => Some(Self::Folded),
-            Some("syscap") => Some(Self::Sysprof),
-            _ => (path == Path::new("-")).then_some(Self::Folded),
-        }
+        let name = path.file_name()?.to_string_lossy().to_lowercase();
+        let mut words = name.rsplit('.').skip_while(|word| ["gz", "zst", "json"].contains(word));
+        Some(match words.next()? {
+            "folded" | "collapsed" | "txt" | "-" => Self::Folded,
+            "svg" => Self::Svg,
+            "html" | "htm" => Self::Html,
+            "pb" | "pprof" => Self::Pprof,
+            "firefox" => Self::Firefox,
+            "trace" | "chrome" | "perfetto" => Self::Chrome,
+            "speedscope" => Self::Speedscope,
+            "syscap" => Self::Sysprof,
+            _ => return None,
+        })
     }
 
-    pub fn write(self, out: &mut dyn Write, selection: &Selection<'_>) -> io::Result<()> {
+    pub fn write(self, out: &mut dyn Write, selection: &Selection<'_>) -> Result<()> {
         match self {
-            Self::Folded => folded::write(out, selection),
-            Self::Sysprof => Err(io::Error::other("a capture is not made from a selection")),
+            Self::Folded => folded::write(out, selection)?,
+            Self::Svg => svg::write(out, selection)?,
+            Self::Html => viewer::write(out, selection)?,
+            Self::Pprof => pprof::write(out, selection)?,
+            Self::Firefox => firefox::write(out, selection)?,
+            Self::Chrome => chrome::write(out, selection)?,
+            Self::Speedscope => speedscope::write(out, selection)?,
+            Self::Sysprof => bail!("a capture is not made from a selection"),
         }
+        Ok(())
     }
 }

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, bail, ensure};
 use syscap_format::{Nanos, Pid, Stamp, Writer};
 
 use crate::address_map::{AddressMap, Mapping};
-use crate::capture::extension::{End, Loss, Program, Recording, Warning};
+use crate::capture::extension::{Loss, Program, Recording};
 use crate::capture::{TRUNCATED, instruction};
 use crate::symbols::{Binary, library_name, open_regular};
 use crate::text::counted;
@@ -100,8 +100,7 @@ pub fn convert(source: impl Read, executable: Option<&Path>, writer: &mut Writer
     warnings.extend((cut > 0).then(|| {
         format!("{} had no end, as when the profiler's buffer is full", counted(cut, "sample"))
     }));
-    warnings.into_iter().try_for_each(|text| Warning { text }.write(writer, stamp))?;
-    End::default().write(writer, stamp)
+    super::end(warnings, writer, stamp)
 }
 
 fn word(bytes: &mut &[u8]) -> Option<u64> {

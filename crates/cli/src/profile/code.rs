@@ -21,6 +21,34 @@ pub struct Function {
     pub library: Arc<str>,
     /// False where the name only says where the code is.
     pub is_named: bool,
+    /// Whether a runtime named it: a label, or code that was compiled as it ran.
+    pub is_script: bool,
+}
+
+/// What views colour a function by.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    Native,
+    Kernel,
+    Script,
+    /// No code, but a word on the stack, such as the cause of a wait.
+    Marker,
+}
+
+impl Function {
+    pub fn kind(&self) -> Kind {
+        match () {
+            _ if self.library.is_empty() && self.name.starts_with('[') => Kind::Marker,
+            _ if self.is_script => Kind::Script,
+            _ if self.library.starts_with('[')
+                && self.name != self.library
+                && &*self.library != "[vdso]" =>
+            {
+                Kind::Kernel
+            }
+            _ => Kind::Native,
+        }
+    }
 }
 
 /// One frame of a stack.
@@ -49,7 +77,12 @@ impl Code {
     pub(super) fn new() -> Self {
         let mut code = Self { functions: Set::default(), locations: Set::default() };
         for name in [TRUNCATED, "[no stack]", "[hidden]"] {
-            code.add_bare(Function { name: name.into(), library: "".into(), is_named: true });
+            code.add_bare(Function {
+                name: name.into(),
+                library: "".into(),
+                is_named: true,
+                is_script: false,
+            });
         }
         code
     }

@@ -15,6 +15,8 @@ pub struct Events {
     pub senders: IndexSet<Sender, foldhash::fast::RandomState>,
     /// In the capture's order, which is not that of time.
     pub marks: Vec<Mark>,
+    /// Those of marks, each ending in a NUL.
+    messages: Vec<u8>,
     /// In time order.
     pub logs: Vec<Log>,
     pub counters: Vec<Counter>,
@@ -35,11 +37,21 @@ pub struct Mark {
     /// Indices into the kinds and the senders.
     pub kind: u32,
     pub sender: u32,
+    /// Where its message starts.
+    message: usize,
 }
 
 impl Mark {
     pub fn span(&self) -> Range<Nanos> {
         self.start..Nanos(self.start.0.saturating_add(self.duration.0))
+    }
+}
+
+impl Events {
+    pub fn message(&self, mark: &Mark) -> std::borrow::Cow<'_, str> {
+        std::ffi::CStr::from_bytes_until_nul(&self.messages[mark.message..])
+            .unwrap_or_default()
+            .to_string_lossy()
     }
 }
 
@@ -49,6 +61,23 @@ pub struct Log {
     pub severity: Severity,
     pub domain: String,
     pub message: String,
+}
+
+impl Log {
+    pub fn level(&self) -> &'static str {
+        let levels = [
+            (Severity::ERROR, "error"),
+            (Severity::CRITICAL, "critical"),
+            (Severity::WARNING, "warning"),
+            (Severity::MESSAGE, "message"),
+            (Severity::INFO, "info"),
+            (Severity::DEBUG, "debug"),
+        ];
+        levels
+            .into_iter()
+            .find(|(flag, _)| self.severity.0 & flag.0 != 0)
+            .map_or("other", |(_, name)| name)
+    }
 }
 
 pub struct Counter {
@@ -61,6 +90,24 @@ pub struct Counter {
     pub first: CounterValue,
     /// In time order, and never empty.
     pub values: Vec<(Nanos, RawCounterValue)>,
+}
+
+impl Counter {
+    pub fn floats(&self) -> impl Iterator<Item = (Nanos, f64)> {
+        let float = |raw: &RawCounterValue| match raw.typed_like(self.first) {
+            CounterValue::Int(value) => value as f64,
+            CounterValue::Float(value) => value,
+            _ => f64::NAN,
+        };
+        self.values
+            .iter()
+            .map(move |(time, raw)| (*time, float(raw)))
+            .filter(|(_, value)| value.is_finite())
+    }
+
+    pub fn is_bytes(&self) -> bool {
+        self.pid == Pid::NONE && ["Memory", "Network", "Process"].contains(&&*self.category)
+    }
 }
 
 /// Gathers events from frames in any order.
@@ -83,7 +130,19 @@ impl Gatherer {
         let Stamp { time, pid, .. } = stamp;
         let sender = self.speaker.filter(|it| it.pid == pid).unwrap_or(Sender { pid, tid: None });
         match body {
-            Body::Mark { duration, group, name, .. } => {
+            Body::Mark { duration, group, name, message, .. } => {
+                let (all, text) = (&mut self.events.messages, message.as_bytes());
+                let last = self
+                    .events
+                    .marks
+                    .last()
+                    .map(|mark| mark.message)
+                    .filter(|&at| all[at..all.len() - 1] == *text);
+                let message = last.unwrap_or_else(|| {
+                    all.extend_from_slice(text);
+                    all.push(0);
+                    all.len() - text.len() - 1
+                });
                 let kind = self.kind(group.as_bytes(), name.as_bytes());
                 let sender = self.events.senders.insert_full(sender).0 as u32;
                 self.events.marks.push(Mark {
@@ -91,6 +150,7 @@ impl Gatherer {
                     duration: duration.max(Nanos(0)),
                     kind,
                     sender,
+                    message,
                 });
             }
             Body::Log { severity, domain, message, .. } => {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use syscap_format::{FrameCounts, Nanos};
 
+use super::Metric;
 use crate::capture::extension::{End, Flaw, Loss, Recording, WALL_CLOCK};
 
 /// A period longer than this, in nanoseconds, is not believed.
@@ -23,6 +24,10 @@ pub struct Facts {
     pub own_samples: u64,
     /// Allocation frames, which programs send themselves.
     pub allocation_frames: u64,
+    /// The metrics of values that have no times, the default first.
+    pub untimed: Vec<Metric>,
+    /// When each run of a repeated command began.
+    pub run_starts: Vec<Nanos>,
     pub loss: Loss,
     pub flaws: BTreeMap<(Flaw, String), u64>,
     /// Embedded files, with the bytes that they take.

@@ -106,6 +106,7 @@ impl Filter {
 }
 
 /// The time that a filter keeps.
+#[derive(Clone)]
 pub struct Windows {
     /// From `from` and `to`.
     pub bounds: Range<Nanos>,
@@ -151,17 +152,20 @@ impl Windows {
         self.bounds.contains(&span.start) && self.marked.as_ref().is_none_or(is_marked)
     }
 
+    /// The parts of `span` that are kept.
+    pub fn parts_of(&self, span: Range<Nanos>) -> impl Iterator<Item = Range<Nanos>> {
+        let (start, end) = (span.start.max(self.bounds.start), span.end.min(self.bounds.end));
+        let windows = self.marked.as_deref().unwrap_or(std::slice::from_ref(&self.bounds));
+        let later = &windows[windows.partition_point(|window| window.end <= start)..];
+        let touched = later.iter().take_while(move |window| window.start < end);
+        touched
+            .map(move |window| window.start.max(start)..window.end.min(end))
+            .filter(|part| !part.is_empty())
+    }
+
     /// How many nanoseconds of `span` are kept.
     pub fn overlap(&self, span: Range<Nanos>) -> u64 {
-        let (start, end) = (span.start.max(self.bounds.start), span.end.min(self.bounds.end));
-        let len = |start: Nanos, end: Nanos| end.0.saturating_sub(start.0).max(0) as u64;
-        let Some(marked) = &self.marked else { return len(start, end) };
-        let later = &marked[marked.partition_point(|window| window.end <= start)..];
-        later
-            .iter()
-            .take_while(|window| window.start < end)
-            .map(|it| len(it.start.max(start), it.end.min(end)))
-            .sum()
+        self.parts_of(span).map(|part| part.end.0.abs_diff(part.start.0)).sum()
     }
 
     /// Whether all time is kept.

@@ -93,18 +93,36 @@ impl Metric {
         }
     }
 
+    /// Those that a capture has.
+    pub fn all_of(facts: &Facts) -> impl Iterator<Item = Self> {
+        let has_samples = facts.parts.iter().any(|part| part.samples > 0)
+            || facts.recordings().any(|it| it.period > 0);
+        let is_there = move |metric: &Self| match metric {
+            _ if facts.untimed.contains(metric) => true,
+            Self::Cpu | Self::Samples if !has_samples => false,
+            Self::OwnSamples => facts.own_samples > 0,
+            _ => Self::choose(Some(*metric), facts) == Ok(*metric),
+        };
+        <Self as clap::ValueEnum>::value_variants().iter().copied().filter(is_there)
+    }
+
     /// The one to show if `asked` is asked for. The error says how to record what is missing.
     pub fn choose(asked: Option<Self>, facts: &Facts) -> Result<Self, &'static str> {
         let has_no_samples =
             facts.own_samples == 0 && facts.parts.iter().all(|part| part.samples == 0);
         let is_sampling = facts.recordings().any(|it| it.period > 0);
-        let metric = asked.unwrap_or(match () {
+        let metric = asked.or(facts.untimed.first().copied()).unwrap_or(match () {
             _ if facts.has_wall_samples() => Self::Wall,
             _ if has_no_samples && !is_sampling && facts.has_heap() => Self::Allocated,
             _ if has_no_samples && !is_sampling && facts.has_waits() => Self::Wait,
             _ => Self::Cpu,
         });
         match (metric, metric.source()) {
+            _ if facts.untimed.contains(&metric) => Ok(metric),
+            (Self::Cpu, _) if facts.untimed.contains(&Self::Samples) => Ok(Self::Samples),
+            _ if has_no_samples && !facts.untimed.is_empty() => {
+                Err("the file does not have that metric")
+            }
             (_, Source::Samples) if facts.has_only_own_samples() => Ok(Self::OwnSamples),
             (Self::Cpu, _) if !facts.has_cpu_time() => Ok(Self::Samples),
             (Self::Wall, _) if facts.has_wall_samples() => Ok(metric),

@@ -14,7 +14,9 @@ mod metric;
 mod resolve;
 mod scan;
 mod select;
+mod timed;
 mod timeline;
+mod totals;
 mod tree;
 mod trust;
 mod waits;
@@ -22,15 +24,16 @@ mod waits;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-pub use code::{Code, Function, FunctionId, LocationId};
-pub use events::{Counter, Events, Log};
+pub use code::{Code, Function, FunctionId, Kind, LocationId};
+pub use events::{Counter, Events, Log, Mark, Sender};
 pub use facts::Facts;
 pub use filter::{Filter, ThreadFilter, Windows};
 pub use heap::{Heap, Tally};
-pub use metric::{Metric, Source};
+pub use metric::{Metric, Source, Unit};
 pub use resolve::Found;
-pub use select::{Branch, Selection};
+pub use select::{Branch, Calls, Selection};
 use syscap_format::{CounterValue, Nanos, Pid, Tid};
+pub use timed::Timed;
 pub use tree::{NodeId, Tree};
 pub use trust::Trust;
 pub use waits::{NOT_CAUGHT, ThreadTime, Wait};
@@ -53,6 +56,7 @@ pub struct Profile {
     /// The names of what woke threads.
     pub wakers: Vec<Arc<str>>,
     pub heap: Heap,
+    pub totals: Vec<totals::Total>,
     pub events: Events,
 }
 

@@ -142,13 +142,20 @@ impl<'a> Resolver<'a> {
     pub fn jit(&mut self, address: Address) -> Option<Frames> {
         let name = self.names.jit.get(&address.stored)?.clone();
         let Some((function, file, line)) = split_source(&name) else {
-            let is_named = &*name != UNKNOWN;
-            return Some(self.bare(name, "", is_named));
+            let (is_named, is_script) = (&*name != UNKNOWN, !name.starts_with('['));
+            return Some(
+                [self.code.add_bare(Function { name, library: "".into(), is_named, is_script })]
+                    .into(),
+            );
         };
         // Scripts often have functions of one name.
         let library = library_name(file).into();
-        let function =
-            self.code.add_function(Function { name: function.into(), library, is_named: true });
+        let function = self.code.add_function(Function {
+            name: function.into(),
+            library,
+            is_named: true,
+            is_script: true,
+        });
         let location = Location { function, file: Some(file.into()), line, is_inlined: false };
         Some([self.code.add_location(location)].into())
     }
@@ -198,7 +205,8 @@ impl<'a> Resolver<'a> {
     /// Tells it what an address came to.
     pub fn settle(&mut self, Address { pid, stored, .. }: Address, frames: &Frames) {
         let Some((found, &outermost)) = self.found.as_mut().zip(frames.first()) else { return };
-        if let Function { name, library, is_named: true } = self.code.function_at(outermost).clone()
+        if let Function { name, library, is_named: true, .. } =
+            self.code.function_at(outermost).clone()
         {
             // A jitmap's name stays whole, since its address is found by it.
             let name = self.names.jit.get(&stored).cloned().unwrap_or(name);
@@ -257,8 +265,12 @@ impl<'a> Resolver<'a> {
         }
         let library: Arc<str> = library.into();
         let frames = site.frames.iter().rev().enumerate().map(|(depth, frame)| {
-            let function =
-                Function { name: frame.function.clone(), library: library.clone(), is_named: true };
+            let function = Function {
+                name: frame.function.clone(),
+                library: library.clone(),
+                is_named: true,
+                is_script: false,
+            };
             let function = self.code.add_function(function);
             let (file, line) = (frame.file.clone(), frame.line);
             self.code.add_location(Location { function, file, line, is_inlined: depth > 0 })
@@ -267,7 +279,8 @@ impl<'a> Resolver<'a> {
     }
 
     fn bare(&mut self, name: Arc<str>, library: &str, is_named: bool) -> Frames {
-        [self.code.add_bare(Function { name, library: library.into(), is_named })].into()
+        [self.code.add_bare(Function { name, library: library.into(), is_named, is_script: false })]
+            .into()
     }
 }
 

@@ -12,7 +12,7 @@ use syscap_format::{Body, Frame, Nanos, Pid, Reader, Stamp, Tid};
 use super::events::{Events, Gatherer, Sender};
 use super::facts::{Facts, Part};
 use super::resolve::{Module, Names};
-use super::{heap, waits};
+use super::{heap, totals, waits};
 use crate::address_map::Mapping;
 use crate::capture::extension::{self, Extension};
 use crate::capture::names::ModuleId;
@@ -28,6 +28,7 @@ pub struct Scan {
     pub events: Events,
     pub waits: waits::Gatherer,
     pub heap: heap::Gatherer,
+    pub totals: totals::Gatherer,
     /// The index of the part that the capture ends in.
     pub last_part: usize,
 }
@@ -199,7 +200,7 @@ impl Scanner {
                 }
             }
             Body::FileChunk { path, is_last, data, .. } => {
-                return self.chunk(stamp.pid, &path.to_string_lossy(), is_last, data);
+                return self.chunk(stamp, &path.to_string_lossy(), is_last, data);
             }
             body => {
                 self.events.take(stamp, body);
@@ -240,6 +241,7 @@ impl Scanner {
                 next.warnings.into_iter().for_each(|warning| self.scan.facts.warn(warning));
                 self.end_part();
             }
+            Extension::Run(_) => self.scan.facts.run_starts.push(stamp.time),
             Extension::Warning(warning) => self.scan.facts.warn(warning.text),
             Extension::End(end) => self.part.end = Some(end),
             Extension::Loss(loss) => self.scan.facts.loss.add(loss),
@@ -250,19 +252,23 @@ impl Scanner {
         }
     }
 
-    fn chunk(&mut self, pid: Pid, path: &str, is_last: bool, data: &[u8]) {
-        let Scan { facts, names, waits, heap, stacks, .. } = &mut self.scan;
+    fn chunk(&mut self, stamp: Stamp, path: &str, is_last: bool, data: &[u8]) {
+        let Scan { facts, names, waits, heap, totals, stacks, .. } = &mut self.scan;
         *facts.files.entry(path.to_owned()).or_default() += data.len() as u64;
         if Names::wants(path, self.part.recording.is_some()) {
             let whole = self.files.add(path, is_last, data);
             let added =
                 whole.map(|bytes| names.add(facts.parts.len(), path, bytes?, facts.big_endian));
             added.and_then(Result::err).into_iter().for_each(|warning| facts.warn(warning));
-        } else if [capture::waits::FILE, capture::heap::FILE].contains(&path) {
-            let part = facts.parts.len();
+        } else if [capture::waits::FILE, capture::heap::FILE, capture::totals::FILE].contains(&path)
+        {
+            let (part, pid) = (facts.parts.len(), stamp.pid);
             let is_sound = match self.files.add(path, is_last, data) {
                 None => true,
                 Some(Err(_)) => false,
+                Some(Ok(bytes)) if path == capture::totals::FILE => {
+                    totals.add(stamp, &bytes).map(|it| facts.untimed.extend(it)).is_some()
+                }
                 Some(Ok(bytes)) if path == capture::waits::FILE => {
                     waits.add(part, pid, &bytes, stacks).is_some()
                 }

@@ -2,9 +2,10 @@
 
 use std::borrow::Cow;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use foldhash::HashMap;
 use regex::Regex;
+use syscap_format::Nanos;
 
 use super::{
     Code, Filter, FunctionId, Metric, NodeId, Profile, Sample, SampleKind, Source, Stacks, Tally,
@@ -37,6 +38,8 @@ pub struct Selection<'a> {
     /// Which threads and stacks pass the filters.
     threads: Vec<bool>,
     kept_stacks: Option<Vec<bool>>,
+    /// Where each of the profile's stacks is among these, if functions are hidden.
+    moved: Option<Vec<NodeId>>,
 }
 
 impl<'a> Selection<'a> {
@@ -44,6 +47,38 @@ impl<'a> Selection<'a> {
     pub fn new(profile: &'a Profile, metric: Option<Metric>, filter: &'a Filter) -> Result<Self> {
         let metric = Metric::choose(metric, &profile.facts).map_err(anyhow::Error::msg)?;
         let windows = Windows::new(profile, filter);
+        ensure!(
+            windows.are_open() || profile.facts.untimed.is_empty(),
+            "the file has no times to filter by"
+        );
+        Ok(Self::within(profile, metric, filter, windows))
+    }
+
+    /// The same under each metric that the capture has, and at least under its own.
+    pub fn by_metric(&self) -> Vec<Self> {
+        let mut metrics: Vec<Metric> = Metric::all_of(&self.profile.facts).collect();
+        metrics.extend(Some(self.metric).filter(|own| !metrics.contains(own)));
+        metrics
+            .into_iter()
+            .map(|metric| Self::within(self.profile, metric, self.filter, self.windows.clone()))
+            .collect()
+    }
+
+    /// The same for each run of a repeated command, or else for all as one.
+    pub fn by_run(&self) -> impl Iterator<Item = Self> {
+        let mut edges = self.profile.facts.run_starts.clone();
+        edges.sort_unstable();
+        edges.splice(..edges.len().min(1), [Nanos(i64::MIN)]);
+        edges.push(Nanos(i64::MAX));
+        (1..edges.len()).map(move |run| {
+            let mut windows = self.windows.clone();
+            windows.bounds =
+                windows.bounds.start.max(edges[run - 1])..windows.bounds.end.min(edges[run]);
+            Self::within(self.profile, self.metric, self.filter, windows)
+        })
+    }
+
+    fn within(profile: &'a Profile, metric: Metric, filter: &'a Filter, windows: Windows) -> Self {
         let mut threads: Vec<bool> =
             profile.threads.iter().map(|it| filter.keeps_thread(profile, it)).collect();
         if filter.hide_idle {
@@ -84,17 +119,25 @@ impl<'a> Selection<'a> {
             tally,
             threads,
             kept_stacks,
+            moved: None,
         };
         selection.rows = selection.sum();
         if let Some(hide) = &filter.hide {
-            selection.stacks = Cow::Owned(without(profile, hide, &mut selection.rows));
+            let (stacks, moved) = without(profile, hide);
+            selection.rows.iter_mut().for_each(|row| row.stack = moved[row.stack.slot()]);
+            (selection.stacks, selection.moved) = (Cow::Owned(stacks), Some(moved));
         }
         (selection.total, selection.samples) =
             selection.rows.iter().fold((0, 0), |sum, row| (sum.0 + row.value, sum.1 + row.samples));
-        Ok(selection)
+        selection
     }
 
-    fn keeps(&self, thread: ThreadId, stack: NodeId) -> bool {
+    /// One of the profile's stacks as one of these.
+    pub(super) fn own_stack(&self, stack: NodeId) -> NodeId {
+        self.moved.as_ref().map_or(stack, |moved| moved[stack.slot()])
+    }
+
+    pub(super) fn keeps(&self, thread: ThreadId, stack: NodeId) -> bool {
         self.threads[thread.0 as usize]
             && self.kept_stacks.as_ref().is_none_or(|it| it[stack.slot()])
     }
@@ -158,6 +201,14 @@ impl<'a> Selection<'a> {
                 usage.recorded,
             );
         }
+        for total in self
+            .profile
+            .totals
+            .iter()
+            .filter(|it| it.metric == self.metric && self.keeps(it.thread, it.stack))
+        {
+            add(sums.entry((total.thread, total.stack)).or_default(), total.value, 1);
+        }
         // No sum of them may overflow, whatever a capture claims.
         let most = u64::MAX / (sums.len() as u64 + 1);
         let row = |((thread, stack), (value, samples)): (_, (u64, u64))| Row {
@@ -180,32 +231,50 @@ impl<'a> Selection<'a> {
 
     /// The stacks by function alone, under their programs, and the value whose leaf each node is.
     pub fn calls(&self) -> (Tree<Branch<'a>>, Vec<u64>) {
-        let (mut calls, mut own) = (Tree::default(), Vec::new());
-        let mut placed = HashMap::<(NodeId, NodeId), NodeId>::default();
+        let (mut calls, mut own) = (Calls::default(), Vec::new());
         for row in &self.rows {
-            let program = &*self.profile.thread(row.thread).program;
-            let top = calls.child(NodeId::ROOT, Branch::Program(program));
-            let ancestry = self.stacks.ancestry(row.stack);
-            let new: Vec<_> =
-                ancestry.take_while(|(stack, _)| !placed.contains_key(&(top, *stack))).collect();
-            let known =
-                new.last().map_or(Some(row.stack), |&(stack, _)| Some(self.stacks.get(stack)?.0));
-            let mut node =
-                known.and_then(|stack| placed.get(&(top, stack)).copied()).unwrap_or(top);
-            for (stack, location) in new.into_iter().rev() {
-                node = calls
-                    .child(node, Branch::Function(self.profile.code.location(location).function));
-                placed.insert((top, stack), node);
-            }
-            own.resize(calls.slots(), 0);
+            let node = calls.place(self, row.thread, row.stack);
+            own.resize(calls.tree.slots(), 0);
             own[node.slot()] += row.value;
         }
-        own.resize(calls.slots(), 0);
-        (calls, own)
+        own.resize(calls.tree.slots(), 0);
+        (calls.tree, own)
     }
 }
 
-/// A node of [`Selection::calls`].
+/// Stacks by function alone, under their programs where those have names.
+#[derive(Default)]
+pub struct Calls<'a> {
+    pub tree: Tree<Branch<'a>>,
+    placed: HashMap<(NodeId, NodeId), NodeId>,
+}
+
+impl<'a> Calls<'a> {
+    /// Adds one of the selection's stacks if it is new.
+    pub fn place(&mut self, selection: &Selection<'a>, thread: ThreadId, stack: NodeId) -> NodeId {
+        let (Self { tree, placed }, stacks) = (self, &selection.stacks);
+        let program = &*selection.profile.thread(thread).program;
+        let top = if program.is_empty() {
+            NodeId::ROOT
+        } else {
+            tree.child(NodeId::ROOT, Branch::Program(program))
+        };
+        let new: Vec<_> = stacks
+            .ancestry(stack)
+            .take_while(|(stack, _)| !placed.contains_key(&(top, *stack)))
+            .collect();
+        let known = new.last().map_or(Some(stack), |&(stack, _)| Some(stacks.get(stack)?.0));
+        let mut node = known.and_then(|stack| placed.get(&(top, stack)).copied()).unwrap_or(top);
+        for (stack, location) in new.into_iter().rev() {
+            node = tree
+                .child(node, Branch::Function(selection.profile.code.location(location).function));
+            placed.insert((top, stack), node);
+        }
+        node
+    }
+}
+
+/// A node of [`Calls`].
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Branch<'a> {
     Program(&'a str),
@@ -222,8 +291,8 @@ fn stacks_with(profile: &Profile, pattern: &Regex) -> Vec<bool> {
     found
 }
 
-/// The stacks with matching functions taken out. `rows` are pointed at them.
-fn without(profile: &Profile, pattern: &Regex, rows: &mut [Row]) -> Stacks {
+/// The stacks with matching functions taken out, and where each of the profile's is among them.
+fn without(profile: &Profile, pattern: &Regex) -> (Stacks, Vec<NodeId>) {
     let matches = profile.code.matcher(|name| pattern.is_match(name));
     let (mut stacks, mut moved) = (Stacks::default(), vec![NodeId::ROOT; profile.stacks.slots()]);
     for (node, parent, location) in profile.stacks.iter() {
@@ -231,11 +300,7 @@ fn without(profile: &Profile, pattern: &Regex, rows: &mut [Row]) -> Stacks {
             (moved[parent.slot()], matches(location) && !Code::is_marker(location));
         moved[node.slot()] = if is_hidden { parent } else { stacks.child(parent, location) };
     }
-    for row in rows {
-        row.stack = match moved[row.stack.slot()] {
-            NodeId::ROOT => stacks.child(NodeId::ROOT, Code::HIDDEN),
-            stack => stack,
-        };
-    }
-    stacks
+    let hidden = stacks.child(NodeId::ROOT, Code::HIDDEN);
+    moved.iter_mut().filter(|stack| **stack == NodeId::ROOT).for_each(|stack| *stack = hidden);
+    (stacks, moved)
 }

@@ -32,6 +32,7 @@ pub fn replay(scan: Scan, dirs: &SymbolDirs, found: Option<&mut Found>) -> Profi
         events,
         waits,
         heap,
+        totals,
         ..
     } = scan;
     changes.sort_by_key(|change| change.stamp.time);
@@ -39,7 +40,12 @@ pub fn replay(scan: Scan, dirs: &SymbolDirs, found: Option<&mut Found>) -> Profi
     let sites = heap.sites().map(|(stamp, tid, leaf)| {
         (stamp, tid, if let Leaf::Raw(raw) = leaf { Some(raw) } else { None })
     });
-    let mut questions: Vec<(usize, Question)> = waits.waits().chain(sites).enumerate().collect();
+    let mut questions: Vec<(usize, Question)> = waits
+        .waits()
+        .chain(sites)
+        .chain(totals.threads().map(|(stamp, tid)| (stamp, tid, None)))
+        .enumerate()
+        .collect();
     questions.sort_by_key(|(_, (stamp, ..))| stamp.time);
     let mut answers = vec![(ThreadId(0), NodeId::ROOT); questions.len()];
 
@@ -92,11 +98,26 @@ pub fn replay(scan: Scan, dirs: &SymbolDirs, found: Option<&mut Found>) -> Profi
     timeline.link_adopted();
 
     let Timeline { mut stacks, processes, threads, .. } = timeline;
+    let of_totals = answers.split_off(answers.len() - totals.threads().count());
+    let totals =
+        totals.finish(of_totals.into_iter().map(|it| it.0), &mut stacks, &mut resolver.code);
     let of_sites = answers.split_off(waits.waits().count());
     let (waits, wakers) = waits.finish(answers, &mut stacks, &mut resolver);
     let heap = heap.finish(of_sites, &mut stacks, &mut resolver);
     let code = resolver.code;
-    Profile { facts, code, stacks, processes, threads, samples, waits, wakers, heap, events }
+    Profile {
+        facts,
+        code,
+        stacks,
+        processes,
+        threads,
+        samples,
+        waits,
+        wakers,
+        heap,
+        totals,
+        events,
+    }
 }
 
 /// Other recorders may stamp a map later than the samples inside it. For their processes, this has

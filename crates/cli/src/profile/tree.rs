@@ -72,6 +72,30 @@ impl<K: Copy + Eq + Hash> Tree<K> {
         totals
     }
 
+    /// The self and total value of each key, in the order of an outline. One that recurses is on a
+    /// stack once as far as its total goes.
+    pub fn sums_by<G: Copy + Eq + Hash>(
+        &self,
+        own: &[u64],
+        mut key_of: impl FnMut(K) -> G,
+    ) -> impl Iterator<Item = (G, [u64; 2])> {
+        let totals = self.totals(own);
+        // With how many frames of the stack being visited have the key.
+        let mut sums =
+            indexmap::IndexMap::<G, ([u64; 2], u32), foldhash::fast::RandomState>::default();
+        let mut path: Vec<usize> = Vec::new();
+        for (node, key, depth) in self.outline(&totals, 1) {
+            path.drain(depth..).for_each(|left| sums[left].1 -= 1);
+            let entry = sums.entry(key_of(key));
+            path.push(entry.index());
+            let ([self_sum, total], open) = entry.or_default();
+            *self_sum += own[node.slot()];
+            *total += if *open == 0 { totals[node.slot()] } else { 0 };
+            *open += 1;
+        }
+        sums.into_iter().map(|(key, (sums, _))| (key, sums))
+    }
+
     /// The nodes whose total is at least `least`, each before its children and with its depth from
     /// 0. Siblings come largest first.
     pub fn outline(&self, totals: &[u64], least: u64) -> Vec<(NodeId, K, usize)> {

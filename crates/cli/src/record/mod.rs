@@ -53,6 +53,8 @@ pub struct Options {
     /// `None` records processes but takes no samples.
     pub sampling: Option<perf::Sampling>,
     pub sampler: Sampler,
+    /// How many times the command is run, unless it fails.
+    pub runs: u32,
     pub waits: bool,
     /// The mean number of bytes between the allocations to record, or 0 for all.
     pub heap_interval: Option<u64>,

@@ -1,18 +1,16 @@
 //! One process as the recorder knows it at the moment.
 
 use std::collections::VecDeque;
-use std::ops::Range;
 use std::sync::Arc;
 
 use anyhow::Result;
 use foldhash::{HashMap, HashSet};
 use syscap_format::{Nanos, Stamp, Tid, Writer};
-use syscap_rt::unwind::{AddressSpace, Place};
 
 use super::modules::Module;
 use crate::address_map::AddressMap;
 use crate::capture::extension;
-use crate::symbols::Binary;
+use crate::symbols::{Binary, Loaded, Space};
 
 #[derive(Default)]
 pub struct Process {
@@ -26,7 +24,7 @@ pub struct Process {
     pub has_execed: bool,
     pub exited: Option<Nanos>,
     pub maps: AddressMap<Arc<Module>>,
-    /// See [`AddressSpace::version`].
+    /// See [`Space::version`].
     pub version: u32,
     /// The addresses that were sent to be named under this version, and whether as a leaf.
     pub seen: HashSet<(u64, bool)>,
@@ -65,36 +63,13 @@ impl Process {
         self.maps.find(address).map_or(crate::symbols::UNKNOWN, |mapping| mapping.module.library())
     }
 
-    /// The binary at `address`, and the offset in its file.
-    fn binary_at(&self, address: u64) -> Option<(&Binary, u64)> {
-        let mapping = self.maps.find(address)?;
-        Some((mapping.module.binary.as_ref()?, mapping.offset_of(address)))
+    pub fn space(&self) -> Space<'_, Arc<Module>> {
+        Space { maps: &self.maps, version: self.version }
     }
 }
 
-impl AddressSpace for Process {
-    fn version(&self, _: u64) -> u32 {
-        self.version
-    }
-
-    fn place(&self, address: u64) -> Place<'_> {
-        match self.binary_at(address) {
-            Some((binary, offset)) => {
-                binary.address_of(offset).map_or(Place::Bare, |address| binary.place(address))
-            }
-            None if self.maps.find(address).is_some() => Place::Bare,
-            None => Place::Unmapped,
-        }
-    }
-
-    fn code(&self, range: Range<u64>) -> Option<&[u8]> {
-        let (binary, offset) = self.binary_at(range.start)?;
-        binary.bytes_at(offset, range.end.checked_sub(range.start)?)
-    }
-
-    fn function_start(&self, address: u64) -> Option<u64> {
-        let (binary, offset) = self.binary_at(address)?;
-        let linked = binary.address_of(offset)?;
-        address.checked_sub(linked - binary.symbol_at(linked)?.0)
+impl Loaded for Arc<Module> {
+    fn binary(&self) -> Option<&Binary> {
+        self.binary.as_deref()
     }
 }

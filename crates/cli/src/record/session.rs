@@ -81,6 +81,19 @@ impl<'a> Session<'a> {
         }
     }
 
+    /// Runs another program to its end, and passes signals on to it as to the command.
+    pub fn hand_over(&mut self, command: Command) -> Result<()> {
+        let child = self.child.insert(Child::launch(command, self.inherited)?);
+        while child.exit().is_none() {
+            wait_for(&[self.signals.as_fd()], FLUSH_EVERY);
+            let signals = std::iter::from_fn(|| self.signals.take());
+            signals
+                .filter(|signal| signal.is_meant_for_command())
+                .for_each(|signal| child.signal(signal.number));
+        }
+        Ok(())
+    }
+
     fn record_all(&mut self) -> Result<Output> {
         let options = self.options;
         let (mut output, writer) = Output::create(&options.output)?;
@@ -101,8 +114,22 @@ impl<'a> Session<'a> {
 
         let rest = || {
             self.follow(&mut sources, &mut recording, &output)?;
+            let mut earlier = [0; 2];
+            for _ in 1..options.runs {
+                let exit = self.child.as_mut().and_then(Child::exit);
+                let Some(exit) =
+                    exit.filter(|exit| exit.status == 0 && self.asked_to_end.is_none())
+                else {
+                    break;
+                };
+                earlier = [earlier[0] + exit.user_ns, earlier[1] + exit.system_ns];
+                sources.iter_mut().try_for_each(|source| source.drain(&mut recording))?;
+                self.note_exit(&mut recording, is_followed, [0; 2])?;
+                self.launch(&mut sources, &mut recording, is_followed)?;
+                self.follow(&mut sources, &mut recording, &output)?;
+            }
             sources.into_iter().try_for_each(|mut source| source.finish(&mut recording))?;
-            self.note_exit(&mut recording, is_followed)?;
+            self.note_exit(&mut recording, is_followed, earlier)?;
             recording.finish(|| {
                 self.status.show(|| " syscap: finding names; Ctrl-C goes on without them ".into());
                 !std::iter::from_fn(|| self.signals.take()).any(|signal| signal.asks_to_end())
@@ -125,6 +152,9 @@ impl<'a> Session<'a> {
         command.args(arguments).envs(self.options.environment.iter().cloned());
         sources.iter_mut().try_for_each(|source| source.prepare(&mut command))?;
         let before = now();
+        if self.options.runs > 1 {
+            extension::Run {}.write(&mut recording.writer, Stamp::new(before, Pid::NONE))?;
+        }
         let pid = self.child.insert(Child::launch(command, self.inherited)?).pid;
         recording.processes.expect(pid, command_words(self.options));
         if !is_followed {
@@ -209,15 +239,21 @@ impl<'a> Session<'a> {
         any
     }
 
-    fn note_exit(&mut self, recording: &mut Recording, is_followed: bool) -> Result<()> {
+    /// `earlier` is the user and system time of earlier runs.
+    fn note_exit(
+        &mut self,
+        recording: &mut Recording,
+        is_followed: bool,
+        earlier: [u64; 2],
+    ) -> Result<()> {
         let child = self.child.as_mut().filter(|_| self.options.target == Target::Command);
         let Some((pid, Some(exit))) = child.map(|child| (child.pid, child.exit())) else {
             return Ok(());
         };
         // Each count misses something: perf's the end of each exit, this one children left unwaited.
         let end = &mut recording.end;
-        end.cpu_ns = end.cpu_ns.max(Some(exit.user_ns + exit.system_ns));
-        end.system_ns = Some(exit.system_ns);
+        end.cpu_ns = end.cpu_ns.max(Some(earlier[0] + earlier[1] + exit.user_ns + exit.system_ns));
+        end.system_ns = Some(earlier[1] + exit.system_ns);
         end.exit_status = Some(exit.status);
         if !is_followed {
             let stamp = Stamp::new(now(), pid);

@@ -29,6 +29,7 @@ pub fn all(profile: &Profile, trust: &Trust, shown: Option<Metric>) -> Vec<Cavea
         facts.warnings.iter().cloned().chain(ending(facts)).chain(dropped).collect();
     let mut detail = Vec::new();
     if let Some(shown) = shown
+        .filter(|it| !facts.untimed.contains(it))
         .filter(|it| it.source() == Source::Samples || (*it == Metric::Wall && !facts.has_waits()))
     {
         serious.extend(

@@ -66,12 +66,10 @@ fn float(value: CounterValue) -> f64 {
 }
 
 fn show(counter: &Counter, value: CounterValue) -> String {
-    let is_bytes =
-        counter.pid == Pid::NONE && ["Memory", "Network", "Process"].contains(&&*counter.category);
     let signed =
         |value: i64| format!("{}{}", if value < 0 { "-" } else { "" }, count(value.unsigned_abs()));
     match (value, float(value).abs()) {
-        _ if is_bytes => bytes(float(value) as u64),
+        _ if counter.is_bytes() => bytes(float(value) as u64),
         (CounterValue::Int(value), _) => signed(value),
         (_, 0.0) => "0".into(),
         (_, 0.01..1000.0) => format!("{:.2}", float(value)),

@@ -2,7 +2,7 @@
 
 use std::hash::Hash;
 
-use foldhash::HashMap;
+use foldhash::HashSet;
 
 use super::{Bounds, Sort};
 use crate::profile::{LocationId, Selection};
@@ -16,8 +16,6 @@ pub struct Entry<K> {
     pub total: u64,
     /// Whether every frame with the key was inlined.
     pub is_inlined: bool,
-    /// How many frames of the stack being visited have the key.
-    open: u32,
 }
 
 /// The entries within `bounds`, largest first, and how many others there are.
@@ -27,27 +25,21 @@ pub fn tally<K: Copy + Eq + Hash>(
     bounds: Bounds,
     key_of: impl Fn(LocationId) -> K,
 ) -> (Vec<Entry<K>>, usize) {
-    let code = &selection.profile.code;
-    let own = selection.by_stack();
-    let totals = selection.stacks.totals(&own);
-    let (mut entries, mut indices) = (Vec::<Entry<K>>::new(), HashMap::default());
-    let mut path: Vec<usize> = Vec::new();
-    for (node, location, depth) in selection.stacks.outline(&totals, 1) {
-        path.drain(depth..).for_each(|left| entries[left].open -= 1);
-        let index = *indices.entry(key_of(location)).or_insert_with_key(|&key| {
-            entries.push(Entry { key, own: 0, total: 0, is_inlined: true, open: 0 });
-            entries.len() - 1
-        });
-        let entry = &mut entries[index];
-        entry.own += own[node.slot()];
-        // A function that recurses is on the stack once as far as its total goes.
-        if entry.open == 0 {
-            entry.total += totals[node.slot()];
-        }
-        entry.is_inlined &= code.location(location).is_inlined;
-        entry.open += 1;
-        path.push(index);
-    }
+    let mut called = HashSet::default();
+    let sums: Vec<_> = (selection.stacks.sums_by(&selection.by_stack(), |location| {
+        called.extend(
+            (!selection.profile.code.location(location).is_inlined).then(|| key_of(location)),
+        );
+        key_of(location)
+    }))
+    .collect();
+    let entry = |(key, [own, total]): (K, [u64; 2])| Entry {
+        key,
+        own,
+        total,
+        is_inlined: !called.contains(&key),
+    };
+    let mut entries: Vec<_> = sums.into_iter().map(entry).collect();
     let size = |entry: &Entry<K>| match sort {
         Sort::Own => (entry.own, entry.total),
         Sort::Total => (entry.total, entry.own),

@@ -16,6 +16,9 @@ pub fn lines(selection: &Selection<'_>, view: View, width: usize) -> Vec<String>
     let mut lines = vec![bold(&text::fit(&harmless(&title(profile)), width))];
     if of_samples {
         let (extent, figures) = match source {
+            _ if facts.untimed.contains(&selection.metric) => {
+                (vec![untimed(selection)], Vec::new())
+            }
             Source::Heap => (heap::lines(selection), stack_figures(facts, &trust).into()),
             Source::Waits if facts.has_waits() => of_waits(selection, &trust),
             _ => (vec![extent(facts, &trust)], figures(facts, &trust)),
@@ -38,7 +41,10 @@ pub fn lines(selection: &Selection<'_>, view: View, width: usize) -> Vec<String>
             (micros(selection.windows.marked_micros()), counted(selection.windows.marks, "mark"));
         lines.push(format!("Only the {time} inside {marks}."));
     }
-    if of_samples && selection.filter.narrows() && source != Source::Samples {
+    if of_samples
+        && selection.filter.narrows()
+        && (source != Source::Samples || !facts.untimed.is_empty())
+    {
         lines.push(format!(
             "The filters keep {}; shares below are of that.",
             selection.metric.show(selection.total)
@@ -65,6 +71,28 @@ pub fn nothing_selected(selection: &Selection<'_>) -> Option<String> {
             .then(|| "no sample passes the filters".into()),
         _ => (is_empty && is_narrowed).then(|| "nothing passes the filters".into()),
     }
+}
+
+fn untimed(selection: &Selection<'_>) -> String {
+    let (metric, profile) = (selection.metric, selection.profile);
+    let all = profile
+        .totals
+        .iter()
+        .filter(|it| it.metric == metric)
+        .map(|it| it.value)
+        .fold(0, u64::saturating_add);
+    let others: Vec<_> =
+        profile.facts.untimed.iter().filter(|&&it| it != metric).map(|it| it.name()).collect();
+    let also = if others.is_empty() {
+        String::new()
+    } else {
+        format!(" See also --metric {}", others.join(", "))
+    };
+    format!(
+        "Total of {}: {}. The file has no times, and does not say what it lost.{also}",
+        metric.name(),
+        metric.show(all)
+    )
 }
 
 fn other_metrics(facts: &Facts, shown: Source) -> Option<String> {
@@ -143,13 +171,16 @@ fn events(profile: &Profile, of_samples: bool) -> Option<String> {
     Some(format!("{} in {}. Events lost: {lost}", counts.join(", "), micros(facts.duration())))
 }
 
-fn title(profile: &Profile) -> String {
+pub fn title(profile: &Profile) -> String {
     let facts = &profile.facts;
     match (&facts.parts[..], facts.recordings().next()) {
-        ([only], Some(recording)) => match only.end.and_then(|end| end.exit_status) {
-            Some(status @ 1..) => format!("(exit status {status}) {}", recording.target),
-            _ => recording.target.clone(),
-        },
+        ([only], Some(recording)) => {
+            match (only.end.and_then(|end| end.exit_status), facts.run_starts.len()) {
+                (Some(status @ 1..), _) => format!("(exit status {status}) {}", recording.target),
+                (_, runs @ 2..) => format!("({runs} runs) {}", recording.target),
+                _ => recording.target.clone(),
+            }
+        }
         ([] | [_], None) => format!("A capture of {}", facts.wall_time),
         (parts, _) => format!("{} merged", counted(parts.len() as u64, "recording")),
     }

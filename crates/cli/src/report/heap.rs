@@ -1,7 +1,7 @@
 //! The heap's totals, which open a report on it.
 
 use serde_json::{Value, json};
-use syscap_format::{CounterValue, Pid};
+use syscap_format::Pid;
 
 use crate::profile::{Metric, Selection};
 use crate::text::{bytes, counted, micros, percent};
@@ -27,12 +27,7 @@ fn most_resident(selection: &Selection<'_>) -> Option<u64> {
     let resident = counters
         .iter()
         .find(|it| (it.pid, &*it.category, &*it.name) == (Pid::NONE, "Process", "Resident"))?;
-    let whole =
-        |(_, raw): &(_, syscap_format::RawCounterValue)| match raw.typed_like(resident.first) {
-            CounterValue::Int(value) => value.try_into().ok(),
-            _ => None,
-        };
-    resident.values.iter().filter_map(whole).max()
+    resident.floats().map(|(_, bytes)| bytes as u64).max()
 }
 
 pub fn lines(selection: &Selection<'_>) -> Vec<String> {

@@ -12,9 +12,9 @@ use super::flat::{self, Entry};
 use super::screen::{bold, faint};
 use super::shorten::shorten;
 use super::{Bounds, Sort, Table, more_rows};
-use crate::profile::{FunctionId, Selection};
+use crate::profile::{Facts, FunctionId, Selection};
 use crate::symbols::{library_name, open_regular};
-use crate::text::{fit, fit_end, harmless, pad};
+use crate::text::{decode, fit, fit_end, harmless, pad};
 
 /// Source text is read from at most this much of a file.
 const LARGEST_SOURCE: u64 = 64 << 20;
@@ -25,8 +25,11 @@ pub struct Lines<'a> {
     selection: &'a Selection<'a>,
     entries: Vec<Entry<Key<'a>>>,
     left_out: usize,
-    sources: HashMap<&'a str, Option<Source>>,
+    sources: Sources<'a>,
 }
+
+/// The text of source files that are on this machine.
+pub struct Sources<'a>(HashMap<&'a str, Option<Source>>);
 
 struct Source {
     lines: Vec<String>,
@@ -41,21 +44,30 @@ impl<'a> Lines<'a> {
             let location = profile.code.location(id);
             (location.function, location.file.as_deref(), location.line)
         });
-        // The header gives the start in whole seconds.
-        let ended = profile
-            .facts
-            .wall_seconds()
-            .map(|start| start + profile.facts.duration().div_ceil(1_000_000) as i64);
-        let mut sources = HashMap::default();
-        for file in entries.iter().filter_map(|entry| entry.key.1) {
-            sources.entry(file).or_insert_with(|| Source::read(Path::new(file), ended));
-        }
+        let sources = Sources::read(&profile.facts, entries.iter().filter_map(|entry| entry.key.1));
         Self { selection, entries, left_out, sources }
     }
 
-    /// The line's text, and whether its file has changed.
     fn source(&self, (_, file, line): Key<'_>) -> Option<(&str, bool)> {
-        let source = self.sources.get(file?)?.as_ref()?;
+        self.sources.line(file?, line)
+    }
+}
+
+impl<'a> Sources<'a> {
+    pub fn read(facts: &Facts, files: impl Iterator<Item = &'a str>) -> Self {
+        // The header gives the start in whole seconds.
+        let ended =
+            facts.wall_seconds().map(|start| start + facts.duration().div_ceil(1_000_000) as i64);
+        let mut sources = HashMap::default();
+        for file in files {
+            sources.entry(file).or_insert_with(|| Source::read(Path::new(file), ended));
+        }
+        Self(sources)
+    }
+
+    /// The line's text, and whether its file has changed.
+    pub fn line(&self, file: &str, line: u32) -> Option<(&str, bool)> {
+        let source = self.0.get(file)?.as_ref()?;
         Some((source.lines.get((line as usize).checked_sub(1)?)?, source.is_newer))
     }
 }
@@ -69,21 +81,6 @@ impl Source {
         file.take(stat.len().min(LARGEST_SOURCE)).read_to_end(&mut bytes).ok()?;
         let lines = decode(&bytes).lines().map(|line| line.trim().replace('\t', " ")).collect();
         Some(Self { lines, is_newer: recorded.is_some_and(|recorded| stat.mtime() > recorded) })
-    }
-}
-
-/// UTF-8 with or without a byte-order mark, UTF-16 with one, or else Latin-1.
-fn decode(bytes: &[u8]) -> String {
-    let wide = |unit: fn([u8; 2]) -> u16| {
-        String::from_utf16_lossy(
-            &bytes[2..].as_chunks().0.iter().map(|&pair| unit(pair)).collect::<Vec<_>>(),
-        )
-    };
-    match (bytes, str::from_utf8(bytes)) {
-        ([0xFF, 0xFE, ..], _) => wide(u16::from_le_bytes),
-        ([0xFE, 0xFF, ..], _) => wide(u16::from_be_bytes),
-        (_, Ok(text)) => text.trim_start_matches('\u{FEFF}').to_owned(),
-        (_, Err(_)) => bytes.iter().map(|&byte| char::from(byte)).collect(),
     }
 }
 

@@ -3,7 +3,6 @@
 use std::io::{self, Write};
 
 use serde_json::{Value, json};
-use syscap_format::Severity;
 
 use super::{Bounds, Table, columns, more_rows};
 use crate::profile::{Log, Selection};
@@ -16,10 +15,7 @@ pub struct Logs<'a> {
 
 impl<'a> Logs<'a> {
     pub fn new(selection: &'a Selection<'a>, bounds: Bounds) -> Self {
-        let is_wanted = selection.filter.senders(selection.profile);
-        let all = selection.profile.events.logs.iter();
-        let mut kept =
-            all.filter(|log| is_wanted(log.sender) && selection.windows.contains(log.time));
+        let mut kept = selection.logs();
         let logs = kept.by_ref().take(bounds.limit).collect();
         Self { selection, logs, left_out: kept.count() }
     }
@@ -31,18 +27,6 @@ impl<'a> Logs<'a> {
     }
 }
 
-fn level(severity: Severity) -> &'static str {
-    let levels = [
-        (Severity::ERROR, "error"),
-        (Severity::CRITICAL, "critical"),
-        (Severity::WARNING, "warning"),
-        (Severity::MESSAGE, "message"),
-        (Severity::INFO, "info"),
-        (Severity::DEBUG, "debug"),
-    ];
-    levels.into_iter().find(|(flag, _)| severity.0 & flag.0 != 0).map_or("other", |(_, name)| name)
-}
-
 impl Table for Logs<'_> {
     fn print(&self, out: &mut dyn Write, _: usize) -> io::Result<()> {
         if self.logs.is_empty() {
@@ -51,13 +35,7 @@ impl Table for Logs<'_> {
         let row = |log: &&Log| {
             let (time, pid) =
                 (format!("{:.6}", self.time(log) as f64 / 1e6), log.sender.pid.to_string());
-            [
-                time,
-                pid,
-                level(log.severity).into(),
-                log.domain.clone(),
-                log.message.trim_end().into(),
-            ]
+            [time, pid, log.level().into(), log.domain.clone(), log.message.trim_end().into()]
         };
         let rows: Vec<_> = self.logs.iter().map(row).collect();
         // A message is left whole, for the terminal to wrap.
@@ -77,7 +55,7 @@ impl Table for Logs<'_> {
                 "time": self.time(log),
                 "pid": log.sender.pid.0,
                 "tid": log.sender.tid.map(|tid| tid.0),
-                "level": level(log.severity),
+                "level": log.level(),
                 "domain": log.domain,
                 "message": log.message,
             })

@@ -24,19 +24,14 @@ struct Row<'a> {
 impl<'a> Marks<'a> {
     pub fn new(selection: &'a Selection<'a>, bounds: Bounds) -> Self {
         let (profile, events) = (selection.profile, &selection.profile.events);
-        let is_wanted = selection.filter.senders(profile);
-        let senders: Vec<bool> = events.senders.iter().map(|&sender| is_wanted(sender)).collect();
         let mut durations = vec![Vec::new(); events.mark_kinds.len()];
         let is_picked = selection.filter.picks(profile);
         // A quick frame of one thread may lie inside a slow one of another, and is still not slow.
         let mut is_picked_kind = vec![false; events.mark_kinds.len()];
         events.marks.iter().for_each(|mark| is_picked_kind[mark.kind as usize] |= is_picked(mark));
-        for mark in &events.marks {
+        for mark in selection.marks() {
             let kind = mark.kind as usize;
-            if senders[mark.sender as usize]
-                && selection.windows.covers(mark.span())
-                && (is_picked(mark) || !is_picked_kind[kind])
-            {
+            if is_picked(mark) || !is_picked_kind[kind] {
                 durations[kind].push(mark.duration.0 as u64);
             }
         }

@@ -4,6 +4,8 @@ mod callers;
 mod caveats;
 mod columns;
 mod counters;
+mod details;
+pub mod diff;
 mod flat;
 mod functions;
 mod header;
@@ -20,6 +22,9 @@ mod waits;
 
 use std::io::{self, Write};
 
+pub use details::details;
+pub use header::title;
+pub use lines::Sources;
 pub use screen::Screen;
 use serde_json::{Value, json};
 
@@ -176,6 +181,12 @@ pub fn to_json(selection: &Selection<'_>, options: &Options) -> Value {
         "heap": heap::to_json(selection),
         &view: options.table(selection, usize::MAX, 0.0).to_json(),
     })
+}
+
+/// What a report opens with after its title, without styles or line breaks.
+pub fn opening(selection: &Selection<'_>) -> Vec<String> {
+    let lines = header::lines(selection, View::Functions, usize::MAX);
+    lines.iter().skip(1).map(|line| anstream::adapter::strip_str(line).to_string()).collect()
 }
 
 /// What makes figures from this profile doubtful, for outputs that have no header of their own.

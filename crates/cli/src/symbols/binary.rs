@@ -203,6 +203,13 @@ impl Binary {
     }
 }
 
+/// Each file is opened once.
+impl PartialEq for Binary {
+    fn eq(&self, other: &Self) -> bool {
+        std::ptr::eq(self, other)
+    }
+}
+
 /// Whether a process can start in this file. Old linkers gave plain libraries an entry point too,
 /// at the start of their code. Those need other libraries, yet name no loader.
 fn can_start(elf: &object::File<'_>) -> bool {

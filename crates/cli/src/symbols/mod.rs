@@ -13,6 +13,7 @@ mod kernel;
 mod mapped;
 mod plt;
 mod scopes;
+mod space;
 mod symbol_table;
 mod unwind_tables;
 
@@ -24,6 +25,7 @@ use dwarf::DebugInfo;
 use foldhash::HashMap;
 pub use kernel::{KERNEL, KernelSymbols, boot_id};
 pub use mapped::open_regular;
+pub use space::{Copied, Loaded, Space};
 
 /// One function's part in a [`Site`].
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -9,7 +9,9 @@ impl Folded {
             let (stack, value) = line.rsplit_once(' ').unwrap();
             (format!(";{stack};"), value.parse().unwrap())
         };
-        Self(text.lines().map(line).collect())
+        let mut lines: Vec<(String, f64)> = text.lines().map(line).collect();
+        lines.sort_by(|a, b| a.0.cmp(&b.0));
+        Self(lines)
     }
 
     pub fn total(&self) -> f64 {

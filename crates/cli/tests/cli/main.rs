@@ -4,11 +4,14 @@
 
 mod clients;
 mod cpu;
+mod diff;
 mod ending;
 mod events;
+mod exports;
 mod folded;
 mod foundationdb;
 mod heap;
+mod imports;
 mod inputs;
 mod limits;
 mod made_up;

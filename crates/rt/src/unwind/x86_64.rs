@@ -15,6 +15,10 @@ pub(super) const CALLEE_SAVED: [Register; 6] =
 pub struct Registers(pub [u64; 17]);
 
 impl Registers {
+    /// The places of the registers as perf events give them: ax, bx, cx, dx, si, di, bp, sp, ip, r8 to r15.
+    pub const KERNELS_ORDER: [usize; 17] =
+        [0, 3, 2, 1, 4, 5, 6, 7, 16, 8, 9, 10, 11, 12, 13, 14, 15];
+
     /// The instruction pointer.
     #[inline]
     pub fn pc(&self) -> u64 {

@@ -20,6 +20,7 @@ use syscap_rt::unwind::{End, Memory, Walk};
 use super::attr::watchpoint_attr;
 use super::sys::{Counter, read_memory};
 use crate::record::now;
+use crate::symbols::Copied;
 
 /// A processor has four watchpoints. One is left for a debugger.
 const ANCHORS_PER_THREAD: usize = 3;
@@ -33,21 +34,6 @@ const LONGEST_PAUSE: i64 = 128_000_000;
 /// While stacks are deep, the recorder therefore looks this often.
 const PROMPT: Duration = Duration::from_millis(2);
 const STAYS_PROMPT: i64 = 250_000_000;
-
-/// Stack memory from `start` on.
-#[derive(Clone, Copy)]
-pub struct Copied<'a> {
-    pub start: u64,
-    pub bytes: &'a [u8],
-}
-
-impl Memory for Copied<'_> {
-    #[inline]
-    fn word(&self, address: u64) -> Option<u64> {
-        let word = self.bytes.get(address.wrapping_sub(self.start) as usize..)?.first_chunk()?;
-        Some(u64::from_ne_bytes(*word))
-    }
-}
 
 /// The sample at hand.
 pub trait Sample {

@@ -169,7 +169,7 @@ impl Source for Perf {
         });
         let counts_cpu_time = self.streams.plan.sampling.is_some_and(|it| it.event.is_cpu_time());
         if counts_cpu_time && self.target != Target::System && !self.handler.saw_duplicates {
-            recording.end.cpu_ns = Some(totals.count);
+            recording.end.cpu_ns = recording.end.cpu_ns.max(Some(totals.count));
         }
         Ok(())
     }

@@ -132,9 +132,8 @@ fn sample(mut fields: Fields<'_>, has_copy: bool) -> Option<Sample<'_>> {
     if abi == sys::PERF_SAMPLE_REGS_ABI_NONE {
         return Some(Sample { chain, user: UserState::None });
     }
-    // The kernel's order is ax, bx, cx, dx, si, di, bp, sp, ip, r8 to r15.
     let mut registers = Registers::default();
-    for dwarf_number in [0, 3, 2, 1, 4, 5, 6, 7, 16, 8, 9, 10, 11, 12, 13, 14, 15] {
+    for dwarf_number in Registers::KERNELS_ORDER {
         registers.0[dwarf_number] = fields.u64()?;
     }
     if abi != sys::PERF_SAMPLE_REGS_ABI_64 {

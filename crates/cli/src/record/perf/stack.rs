@@ -3,12 +3,13 @@
 use syscap_format::{Context, Nanos, Pid, Tid};
 use syscap_rt::unwind::{End, Memory, Registers, Unwinder, Walk, follows_call};
 
-use super::deep::{self, Copied, DeepStacks};
+use super::deep::{self, DeepStacks};
 use super::records::{Sample, UserState};
 use crate::capture::extension::Flaw;
 use crate::capture::instruction;
 use crate::record::process::Process;
 use crate::record::recording::{MAX_DEPTH, Stack};
+use crate::symbols::Copied;
 
 /// Leaves room in a frame for the deepest user stack.
 const MAX_KERNEL_DEPTH: usize = 256;
@@ -86,7 +87,7 @@ impl StackBuilder {
         origin: Option<(Pid, Tid, Nanos)>,
     ) -> (usize, Option<Flaw>, Option<u64>) {
         let copy = Copied { start: registers.sp(), bytes: stack };
-        let mut walk = self.unwinder.walk(registers, process, &copy, &mut self.user);
+        let mut walk = self.unwinder.walk(registers, &process.space(), &copy, &mut self.user);
         if let Some(origin) = origin.filter(|_| walk.end == End::OutOfStack) {
             let (unwinder, addresses) = (&mut *self.unwinder, &mut *self.user);
             let mut sample = DeepSample { unwinder, registers, process, addresses };
@@ -110,7 +111,7 @@ impl StackBuilder {
         if len == 1 && !self.kernel.is_empty() && process.maps.find(outermost).is_none() {
             return (0, None, None);
         }
-        let is_whole = self.unwinder.is_root(process, outermost);
+        let is_whole = self.unwinder.is_root(&process.space(), outermost);
         (len, (!is_whole).then_some(Flaw::NoFramePointer), None)
     }
 }
@@ -124,10 +125,10 @@ struct DeepSample<'a> {
 
 impl deep::Sample for DeepSample<'_> {
     fn walk(&mut self, stack: &dyn Memory) -> Walk {
-        self.unwinder.walk(self.registers, self.process, stack, self.addresses)
+        self.unwinder.walk(self.registers, &self.process.space(), stack, self.addresses)
     }
 
     fn follows_call(&self, address: u64) -> bool {
-        follows_call(self.process, address)
+        follows_call(&self.process.space(), address)
     }
 }

@@ -84,7 +84,7 @@ impl Stacks {
         registers: &dyn Fn(u64) -> Registers,
         memory: &Live,
     ) -> (Vec<u64>, bool) {
-        let mut last_sp = 0;
+        let (process, mut last_sp) = (&process.space(), 0);
         let walk = self.unwinder.walk_noting(
             registers(UNKNOWN),
             process,
@@ -109,7 +109,7 @@ impl Stacks {
 
 /// What the frame pointer of the function at `address` may be, the likeliest first: where its
 /// prologue puts it, or after an `alloca` below an address that a call of this very function left.
-fn frame_pointers(process: &Process, memory: &Live, address: u64, sp: u64) -> Vec<u64> {
+fn frame_pointers(process: &impl AddressSpace, memory: &Live, address: u64, sp: u64) -> Vec<u64> {
     let start = match process.place(address) {
         Place::Described(entry, linked) => address.checked_sub(linked - entry.addresses().start),
         _ => process.function_start(address),

@@ -1,0 +1,231 @@
+// The page shows the figures of `report --json`, whatever is selected.
+
+import assert from 'node:assert/strict';
+import { writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { after, before, test } from 'node:test';
+import { Lab, assertNear } from './lab.js';
+
+const lab = new Lab();
+before(async () => {
+  (await lab.start()).recordServer();
+  lab.run('syscap export -o page.html');
+});
+after(() => lab.end());
+
+const valueOf = async (page, selector) =>
+  Number(await page.locator(`${selector}[data-value]`).getAttribute('data-value'));
+const stateOf = async (page) => new URLSearchParams(await page.evaluate(() => location.hash.slice(1)));
+const tab = (page, name) => page.getByRole('tab', { name }).click();
+
+/** The figures and the texts of each row in view. */
+function rowsOf(page, table) {
+  const rows = page.getByRole('grid', { name: table, exact: true }).locator('.scroller .row');
+  return rows.evaluateAll((all) =>
+    all.map((row) => ({
+      values: [...row.querySelectorAll('[data-value]')].map((cell) => Number(cell.dataset.value)),
+      texts: [...row.querySelectorAll('[title]')].map((cell) => cell.textContent),
+    })),
+  );
+}
+
+/** A report rounds each stack's waits to a microsecond. */
+async function assertFunctions(page, options, tolerance = 0) {
+  const report = lab.report(`--view functions ${options}`);
+  assertNear(await valueOf(page, '#total'), report.total, tolerance);
+  await tab(page, 'Functions');
+  const rows = await rowsOf(page, 'Functions');
+  assert.ok(rows.length >= Math.min(10, report.functions.length - 1) && rows.length > 0);
+  for (const { values, texts } of rows) {
+    const expected = report.functions.find((it) => it.name === texts[0] && it.library === texts[1]) ?? {
+      self: 0,
+      total: 0,
+    };
+    [expected.self, expected.total].forEach((value, index) => assertNear(values[index], value, tolerance));
+  }
+}
+
+/** Returns the same as options. */
+async function drag(page, from, to) {
+  const { y } = await page.locator('#axis').boundingBox();
+  await page.mouse.move(from, y + 10);
+  await page.mouse.down();
+  await page.mouse.move(to, y + 40, { steps: 3 });
+  await page.mouse.up();
+  const [start, end] = (await stateOf(page)).get('range').split('_');
+  return `--from ${start}us --to ${end}us`;
+}
+
+test('every metric has the figures of a report, also in a range', () =>
+  lab.open('page.html', async (page) => {
+    const metrics = {
+      cpu: 0,
+      samples: 0,
+      wait: 50,
+      wall: 50,
+      allocated: 0,
+      allocations: 0,
+      leaked: 0,
+      peak: 0,
+    };
+    for (const [metric, tolerance] of Object.entries(metrics)) {
+      await page.locator('#metric').selectOption(metric);
+      await assertFunctions(page, `--metric ${metric}`, tolerance);
+    }
+    await page.locator('#metric').selectOption('cpu');
+    const range = await drag(page, 500, 900);
+    for (const [metric, tolerance] of Object.entries(metrics).slice(0, -1)) {
+      await page.locator('#metric').selectOption(metric);
+      await assertFunctions(page, `--metric ${metric} ${range}`, tolerance);
+    }
+  }));
+
+test('the timeline zooms and picks threads, and the URL keeps all of it', () =>
+  lab.open('page.html', async (page) => {
+    await valueOf(page, '#total');
+    await drag(page, 500, 900);
+    await page.keyboard.press('z');
+    const view = (await stateOf(page)).get('view').split('_').map(Number);
+    const range = await drag(page, 400, 1100);
+    const [from, to] = (await stateOf(page)).get('range').split('_').map(Number);
+    assert.ok(view[0] < from && to < view[1]);
+
+    // Three counters, two kinds of marks, the logs, the process and its first thread come before it.
+    for (let track = 0; track < 9; track++) await page.keyboard.press('ArrowDown');
+    await page.keyboard.press('Space');
+    await assertFunctions(page, `${range} --thread worker-0`);
+    await page.reload();
+    await assertFunctions(page, `${range} --thread worker-0`);
+    await page.keyboard.press('Escape');
+    await assertFunctions(page, '');
+    await page.goBack();
+    await assertFunctions(page, `${range} --thread worker-0`);
+  }));
+
+test('the flame graph zooms, inverts, and tells the share that a search matches', () =>
+  lab.open('page.html', async (page) => {
+    await valueOf(page, '#total');
+    await page.keyboard.press('/');
+    await page.keyboard.type('query|render');
+    assert.equal(await valueOf(page, '#matched'), lab.report('--focus "query|render"').total);
+    await page.keyboard.press('Escape');
+
+    const [flame, hint] = [page.locator('#flame canvas'), page.locator('.hint')];
+    await flame.click({ position: { x: 5, y: 5 * 19 + 9 } });
+    assert.match(await hint.textContent(), /^handle_request · server/);
+    assert.equal((await stateOf(page)).get('zoom').split('_').length, 5);
+    await flame.hover({ position: { x: 1200, y: 5 * 19 + 9 } });
+    assert.match(await page.locator('#tooltip').textContent(), /^handle_request/);
+
+    await page.keyboard.press('i');
+    await page.locator('#flame').press('ArrowDown');
+    await page.keyboard.press('ArrowUp');
+    await flame.click({ position: { x: 5, y: 19 + 9 } });
+    assert.ok((await hint.textContent()).startsWith(lab.report().functions[0].name));
+  }));
+
+test('the other tables agree with their reports', () =>
+  lab.open('page.html', async (page) => {
+    await valueOf(page, '#total');
+    const range = await drag(page, 300, 1000);
+    const shown = async (name) => (await tab(page, name), rowsOf(page, name));
+
+    const [tree, rows] = [lab.report(`--view tree ${range}`).tree, await shown('Call tree')];
+    rows
+      .slice(0, 5)
+      .forEach(({ values }, index) => assert.deepEqual(values, [tree[index].total, tree[index].self]));
+    const [line] = await shown('Lines');
+    assert.equal(line.values[0], lab.report(`--view lines ${range}`).lines[0].self);
+    assert.match(line.texts[2], /BURN/);
+    const marks = lab.report(`--view marks ${range}`).marks;
+    (await shown('Marks')).forEach(({ values }, row) =>
+      ['count', 'total', 'median', 'p99', 'max'].forEach((key, column) =>
+        assertNear(values[column], marks[row][key], 1e-3),
+      ),
+    );
+    const logs = lab.report(`--view logs ${range}`).logs.map((log) => log.message);
+    assert.deepEqual(
+      (await shown('Logs')).map(({ texts }) => texts[3]),
+      logs,
+    );
+    assert.equal((await shown('Processes'))[0].values[3], lab.report(range).total);
+
+    await tab(page, 'Functions');
+    await page.getByRole('grid', { name: 'Functions' }).getByText('scan_table', { exact: true }).click();
+    const [caller] = await rowsOf(page, 'Callers');
+    assert.deepEqual(
+      [caller.texts[0], caller.values[0]],
+      ['query', lab.report(`${range} --focus ^scan_table$`).total],
+    );
+    await tab(page, 'Details');
+    assert.match(await page.locator('#panel').textContent(), /Stacks cut short: 0%/);
+  }));
+
+test('the theme follows the system until it is chosen', () =>
+  lab.open(
+    'page.html',
+    async (page) => {
+      await valueOf(page, '#total');
+      const paper = () => page.evaluate(() => getComputedStyle(document.body).backgroundColor);
+      assert.equal(await paper(), 'rgb(20, 23, 28)');
+      await page.keyboard.press('t');
+      assert.equal(await paper(), 'rgb(255, 255, 255)');
+    },
+    { colorScheme: 'dark' },
+  ));
+
+test('an empty capture says so in every tab', async () => {
+  lab.run('syscap record -q --sampler none -o empty true; syscap export empty -o empty.html');
+  await lab.open('empty.html#zoom=9_x&range=5_1&threads=77&metric=none', async (page) => {
+    assert.equal(await valueOf(page, '#total'), 0);
+    for (const key of '123456') {
+      await page.keyboard.press(key);
+      assert.match(await page.locator('.empty').textContent(), /nothing|no marks|no logs/);
+    }
+  });
+});
+
+test('names stay text in the page and the SVG', async () => {
+  const names = ['</script><script>alert(1)</script>', '<img src=x onerror=alert(2)>', ']]>&amp"\'<!--'];
+  const file = '<b>&.folded';
+  writeFileSync(
+    join(lab.folder, file),
+    `${names.map((name) => `main;${name} 10\n`).join('')}main;plain 10\n`,
+  );
+  lab.run(
+    `for to in html svg; do syscap export '${file}' -o names.$to; syscap diff '${file}' '${file}' -o diff.$to; done`,
+  );
+  await lab.open('names.html#tab=functions', async (page) => {
+    assert.equal(await valueOf(page, '#total'), 40);
+    assert.equal(await page.locator('h1').textContent(), file);
+    assert.deepEqual(
+      (await rowsOf(page, 'Functions')).map(({ texts }) => texts[0]).sort(),
+      [...names, 'main', 'plain'].sort(),
+    );
+  });
+  for (const name of ['names.svg', 'diff.svg', 'diff.html']) {
+    await lab.open(name, async (page) => {
+      const titles = await page.evaluate(() =>
+        [...document.querySelectorAll('#frames title')].map((it) => it.textContent.split('\n')[0]),
+      );
+      assert.deepEqual(titles.sort(), [...names, 'main', 'plain'].sort());
+      assert.equal(await page.evaluate(() => document.querySelectorAll('script, img, b').length), 1);
+    });
+  }
+});
+
+test('the SVG zooms and searches', async () => {
+  lab.run('syscap export -o flame.svg');
+  await lab.open('flame.svg', async (page) => {
+    const share = (100 * lab.report('--focus query').total) / lab.report().total;
+    page.on('dialog', (dialog) => dialog.accept('query'));
+    await page.keyboard.press('/');
+    assert.equal(
+      await page.evaluate(() => document.getElementById('search').textContent),
+      `query: ${share.toFixed(1)}%`,
+    );
+    const frame = await page.evaluateHandle(() => document.querySelector('.match'));
+    await frame.dispatchEvent('click');
+    assert.equal(await frame.getAttribute('width'), '100%');
+  });
+});
