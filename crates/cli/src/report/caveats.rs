@@ -123,6 +123,9 @@ fn sample_count(facts: &Facts, trust: &Trust) -> Option<String> {
             "there are no samples: it was idle, or on the CPU too short a time to sample".into(),
         ),
         (0, _) => Some("the run was too short to sample; let it run longer, or raise -F".into()),
+        (1..FEW_SAMPLES, Some(it)) if it.is_imported => {
+            Some(format!("with only {}, shares are rough", counted(trust.samples, "sample")))
+        }
         (1..FEW_SAMPLES, _) if facts.own_samples == 0 => Some(format!(
             "with only {}, shares are rough; a short run needs {}",
             counted(trust.samples, "sample"),

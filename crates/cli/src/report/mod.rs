@@ -27,6 +27,7 @@ pub use header::title;
 pub use lines::Sources;
 pub use screen::Screen;
 use serde_json::{Value, json};
+pub use shorten::shorter_names;
 
 use syscap_format::CounterValue;
 

@@ -14,13 +14,30 @@ pub fn shorten(name: &str, columns: usize) -> String {
     }
     let mut forms = (0..=DEEPEST_KEPT).rev().map(|depth| without_arguments_below(&name, depth));
     forms.find(|form| form.width() <= columns).unwrap_or_else(|| {
-        let bare = without_arguments_below(&name, 0);
-        let local = without_namespaces(&bare);
-        let barest = local.replace("<…>", "").replace("(…)", "");
-        let barest =
-            barest.trim_end_matches(" const").trim_start_matches("(anonymous namespace)::");
-        fit_end(if local.width() <= columns { &local } else { barest }, columns)
+        let [local, barest] = local_forms(&name);
+        fit_end(if local.width() <= columns { &local } else { &barest }, columns)
     })
+}
+
+/// Ever shorter forms of a name, down to its last word, for a view that cuts text itself.
+pub fn shorter_names(name: &str) -> Vec<String> {
+    let [_, barest] = local_forms(name);
+    let last = barest
+        .rsplit("::")
+        .find(|part| !part.starts_with(['{', '<']) && !part.is_empty())
+        .map(str::to_owned);
+    let mut forms: Vec<String> =
+        [without_arguments_below(name, 0), barest].into_iter().chain(last).collect();
+    forms.dedup();
+    forms.retain(|form| form != name && !form.is_empty());
+    forms
+}
+
+/// Without namespaces, and then without any sign of arguments too.
+fn local_forms(name: &str) -> [String; 2] {
+    let local = without_namespaces(&without_arguments_below(name, 0));
+    let barest = local.replace("::<…>", "").replace("<…>", "").replace("(…)", "");
+    [local, barest.trim_end_matches(" const").trim_start_matches("(anonymous namespace)::").into()]
 }
 
 /// Replaces lists of generic arguments and parameters that lie inside `depth` others with `…`.

@@ -58,7 +58,7 @@ pub fn encode(selection: &Selection<'_>) -> Vec<u8> {
         Branch::Program(name) => json!({ "name": name, "library": "", "hue": null, "isProgram": true }),
         Branch::Function(id) => {
             let function = profile.code.function(id);
-            json!({ "name": &*function.name, "library": &*function.library, "hue": hue(function), "isProgram": false })
+            json!({ "name": &*function.name, "shortNames": report::shorter_names(&function.name), "library": &*function.library, "hue": hue(function), "isProgram": false })
         }
     });
 

@@ -4,9 +4,9 @@
 const CAUSE_HUES = {
   lock: 355,
   disk: 28,
-  'network or pipe': 275,
-  sleep: 205,
-  child: 175,
+  'network or pipe': 295,
+  sleep: 195,
+  child: 245,
   'waiting for a CPU': 48,
 };
 
@@ -31,7 +31,7 @@ export function palette() {
     ...{ paper, shade, rule, ink, faint, accent, chosen, pale },
     match: isDark ? '#a21caf' : '#f0abfc',
     strong: (/** @type {number} */ hue) => `hsl(${hue} ${isDark ? '55% 55%' : '62% 46%'})`,
-    cause: (/** @type {string} */ cause) => pale(CAUSE_HUES[cause], isDark ? 0 : -4),
+    cause: (/** @type {string} */ cause) => pale(CAUSE_HUES[cause], -5),
     /** By library, with a tint by name so that neighbours differ. The cause of a wait has its colour in the timeline. */
     code: (/** @type {import('./profile.js').Code} */ { hue, name }) =>
       pale(hue ?? CAUSE_HUES[name.slice(1, -1)], (name.length * 7) % 8),

@@ -19,6 +19,16 @@ function codesTo(box) {
   return codes.reverse();
 }
 
+/**
+ * The longest of its names that is likely to fit.
+ * @param {import('./profile.js').Code | undefined} code
+ * @param {number} width
+ */
+function nameWithin(code, width) {
+  const names = code ? [code.name, ...(code.shortNames ?? [])] : ['all'];
+  return names.find((name) => 6.5 * name.length < width) ?? names[names.length - 1];
+}
+
 /** @returns {import('./main.js').Panel} */
 export function flamePanel() {
   const [canvas, spacer] = [make('canvas'), make('div')];
@@ -81,7 +91,8 @@ export function flamePanel() {
       context.fillStyle = isMatch ? colours.match : code ? colours.code(code) : colours.pale(null);
       context.fillRect(box.x, y, box.width - Math.min(1, box.width / 4), FRAME_HEIGHT - 1);
       Object.assign(context, { globalAlpha: 1, fillStyle: colours.ink, strokeStyle: colours.ink });
-      if (box.width > 24) label(context, code?.name ?? 'all', box.x + 4, y + FRAME_HEIGHT / 2, box.width - 8);
+      if (box.width > 24)
+        label(context, nameWithin(code, box.width), box.x + 4, y + FRAME_HEIGHT / 2, box.width - 8);
       if (box === cursor) context.strokeRect(box.x + 0.5, y + 0.5, box.width - 2, FRAME_HEIGHT - 2);
     }
     const help =

@@ -19,7 +19,7 @@ import { find } from './dom.js';
  * @property {string[]} causes
  */
 
-/** @typedef {{name: string, library: string, hue: number | null, isProgram: boolean}} Code */
+/** @typedef {{name: string, shortNames?: string[], library: string, hue: number | null, isProgram: boolean}} Code */
 /** @typedef {{pid: number, name: string, command: string, parent: number | null, start: number | null, end: number | null, cameOrWent: boolean}} Process */
 /** @typedef {{name: string, isBytes: boolean, isMachines: boolean, time: Float64Array, value: Float64Array}} Counter */
 /** @typedef {[pid: number, tid: number]} Sender The thread is 0 where it is not known. */

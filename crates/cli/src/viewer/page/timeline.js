@@ -1,7 +1,7 @@
 // The timeline: a drag selects time, and a click on a name selects threads.
 
 import { palette } from './colour.js';
-import { find, label, pen, tooltip } from './dom.js';
+import { find, label, make, pen, tooltip } from './dom.js';
 import { moment } from './format.js';
 import { change, state } from './state.js';
 import { TRACK_HEIGHT, allTracks } from './tracks.js';
@@ -195,7 +195,7 @@ export class Timeline {
       this.#tracks = allTracks(this.profile, state.hideIdle);
       find('#tracks div').style.height = `${this.#tracks.length * TRACK_HEIGHT}px`;
       const wanted = this.#tracks.findLastIndex((track) => track.threads.length > 0) + 1;
-      this.#scroller.style.height ||= `${TRACK_HEIGHT * Math.min(Math.max(wanted, 3), Math.floor(window.innerHeight / 3.3 / TRACK_HEIGHT))}px`;
+      this.#scroller.style.height ||= `${TRACK_HEIGHT * Math.min(Math.max(wanted, 3), Math.floor(window.innerHeight / 3 / TRACK_HEIGHT))}px`;
     }
     const stage = { from, to, width: this.#width, metric: this.metric() };
     if (
@@ -215,6 +215,7 @@ export class Timeline {
     const [{ scrollTop, clientHeight, clientWidth }, { colours }] = [this.#scroller, stage];
     const [context, picked] = [pen(this.#canvas, clientWidth, clientHeight), new Set(state.threads)];
     this.#drawAxis(stage);
+    this.#showLegend(stage);
     const first = Math.floor(scrollTop / TRACK_HEIGHT);
     this.#tracks.slice(first, first + clientHeight / TRACK_HEIGHT + 2).forEach((track, offset) => {
       const pickedThreads = track.threads.filter((thread) => picked.has(thread)).length;
@@ -241,6 +242,19 @@ export class Timeline {
       track.draw(context, stage);
       context.restore();
     });
+  }
+
+  /** @param {import('./tracks.js').Stage} stage */
+  #showLegend({ metric, colours }) {
+    const waits = this.profile.metrics.find(
+      (it) => it.name === 'wait' && it.isTimed && metric.unit === 'microseconds',
+    );
+    const entries = waits
+      ? [['running', colours.strong(150)], ...waits.causes.map((it) => [it, colours.cause(it)])]
+      : [];
+    const swatches = entries.map(([name]) => make('span', '', name));
+    swatches.forEach((swatch, index) => (swatch.style.borderColor = entries[index][1]));
+    find('#legend').replaceChildren(...swatches);
   }
 
   /** @param {import('./tracks.js').Stage} stage */

@@ -22,9 +22,10 @@ import { family } from './profile.js';
  * @property {(stage: Stage, x: number) => string[]} describe
  */
 
-export const TRACK_HEIGHT = 26;
-const PLOT_HEIGHT = TRACK_HEIGHT - 5;
+export const TRACK_HEIGHT = 22;
+const PLOT_HEIGHT = TRACK_HEIGHT - 4;
 const MOST_MARK_TRACKS = 12;
+const MOST_LANES = 6;
 
 /**
  * Adds `value` to the pixels from `left` to `right`, evenly.
@@ -167,37 +168,35 @@ function counterTrack({ name, isBytes, time: times, value }) {
  * @param {import('./profile.js').Marks} marks
  * @returns {Track[]}
  */
-function markTracks({ kinds, kind, start, length, count: counts, messages }) {
-  const groups = kinds.map((name, index) => ({
-    name,
-    first: kind.indexOf(index),
-    end: kind.lastIndexOf(index) + 1,
-    total: 0,
-    marks: 0,
-  }));
-  kind.forEach((index, row) =>
-    Object.assign(groups[index], {
-      total: groups[index].total + length[row] * counts[row],
-      marks: groups[index].marks + counts[row],
-    }),
-  );
+function markTracks({ kinds, kind, sender, start, length, count: counts, messages }) {
+  /** Each thread that sends a kind of mark has a lane in its track, since their marks overlap. */
+  const groups = kinds.map((name) => ({ name, first: -1, end: 0, total: 0, marks: 0, lanes: new Map() }));
+  kind.forEach((index, row) => {
+    const group = groups[index];
+    [group.first, group.end] = [group.first < 0 ? row : group.first, row + 1];
+    [group.total, group.marks] = [group.total + length[row] * counts[row], group.marks + counts[row]];
+    if (!group.lanes.has(sender[row])) group.lanes.set(sender[row], group.lanes.size % MOST_LANES);
+  });
   const largest = groups.filter((it) => it.marks > 0).sort((a, b) => b.total - a.total);
-  return largest.slice(0, MOST_MARK_TRACKS).map(({ name, first, end, marks }) => ({
+  return largest.slice(0, MOST_MARK_TRACKS).map(({ name, first, end, marks, lanes }) => ({
     ...{ name, note: count(marks), depth: 0, threads: [] },
     draw(context, { from, to, width, colours }) {
       const [scale, thin] = [width / (to - from), new Uint8Array(Math.ceil(width))];
+      const height = Math.floor(PLOT_HEIGHT / Math.min(MOST_LANES, lanes.size));
       // The longest come first, so that those inside them show.
       for (let row = end - 1; row >= first; row--) {
         const [left, right] = [
           Math.max(0, (start[row] - from) * scale),
           Math.min(width, (start[row] + length[row] - from) * scale),
         ];
-        if (right < left || (right - left < 2 && thin[Math.floor(left)] > 0)) continue;
-        thin[Math.floor(left)] = 1;
-        context.fillStyle = right - left < 3 ? colours.strong(35) : colours.pale(35, 4);
-        context.fillRect(left, 5, Math.max(1, right - left - 1), TRACK_HEIGHT - 10);
+        const lane = lanes.get(sender[row]);
+        if (right < left || (right - left < 2 && thin[Math.floor(left)] & (1 << lane))) continue;
+        thin[Math.floor(left)] |= 1 << lane;
+        const hasLabel = lanes.size === 1 && right - left > 50;
+        context.fillStyle = hasLabel ? colours.pale(35, 4) : colours.strong(35);
+        context.fillRect(left, 2 + lane * height, Math.max(1, right - left - 1), height - 1);
         context.fillStyle = colours.ink;
-        if (right - left > 50)
+        if (hasLabel)
           label(
             context,
             `${time(length[row])} ${messages[row] ?? ''}`,
