@@ -54,37 +54,52 @@ function topDown({ profile: { calls }, totals, own, total }) {
   return new Branch(-1, total, 0, () => inside(0, totals.length));
 }
 
-/** @param {Sums} sums */
-function bottomUp({ profile: { calls }, own, total }) {
-  /**
-   * Groups stacks by the function of the call that each has come to.
-   * @type {(reached: number[], values: number[], areLeaves: boolean) => Branch[]}
-   */
-  const group = (reached, values, areLeaves) => {
-    /** @type {Map<number, {callers: number[], values: number[], total: number}>} */
-    const groups = new Map();
-    reached.forEach((call, index) => {
-      let found = groups.get(calls.function[call]);
-      if (!found) groups.set(calls.function[call], (found = { callers: [], values: [], total: 0 }));
-      found.total += values[index];
-      if (calls.parent[call] < 0) return;
-      found.callers.push(calls.parent[call]);
-      found.values.push(values[index]);
+/**
+ * Each branch owns a stretch of one list of stacks, and sorts it by caller when it grows.
+ * @param {Sums} sums
+ */
+function bottomUp({ profile: { calls, functions }, own, total }) {
+  let count = 0;
+  // The call that each stack has come to, or -1 past its root.
+  const [reached, values] = [new Int32Array(own.length), new Float64Array(own.length)];
+  for (let call = 0; call < own.length; call++) {
+    if (own[call] > 0) {
+      reached[count] = call;
+      values[count++] = own[call];
+    }
+  }
+  const [nextReached, nextValues] = [new Int32Array(count), new Float64Array(count)];
+  const [places, totals] = [new Int32Array(functions.length), new Float64Array(functions.length)];
+
+  /** @type {(first: number, end: number, areLeaves: boolean) => Branch[]} */
+  const group = (first, end, areLeaves) => {
+    const codes = [];
+    for (let stack = first; stack < end; stack++) {
+      if (reached[stack] < 0) continue;
+      const code = calls.function[reached[stack]];
+      if (places[code]++ === 0) codes.push(code);
+      totals[code] += values[stack];
+    }
+    let used = first;
+    const branches = codes.map((code) => {
+      const grow = group.bind(null, used, used + places[code], false);
+      [places[code], used] = [used, used + places[code]];
+      return new Branch(code, totals[code], areLeaves ? totals[code] : 0, grow);
     });
-    const grow = (/** @type {{callers: number[], values: number[]}} */ it) => () =>
-      group(it.callers, it.values, false);
-    return [...groups].map(([code, it]) => new Branch(code, it.total, areLeaves ? it.total : 0, grow(it)));
+    for (let stack = first; stack < end; stack++) {
+      if (reached[stack] < 0) continue;
+      const place = places[calls.function[reached[stack]]]++;
+      nextReached[place] = calls.parent[reached[stack]];
+      nextValues[place] = values[stack];
+    }
+    for (let stack = first; stack < used; stack++) {
+      reached[stack] = nextReached[stack];
+      values[stack] = nextValues[stack];
+    }
+    for (const code of codes) places[code] = totals[code] = 0;
+    return branches;
   };
-  /** @type {number[]} */
-  const leaves = [];
-  own.forEach((value, call) => value > 0 && leaves.push(call));
-  return new Branch(-1, total, 0, () =>
-    group(
-      leaves,
-      leaves.map((call) => own[call]),
-      true,
-    ),
-  );
+  return new Branch(-1, total, 0, () => group(0, count, true));
 }
 
 /** @type {WeakMap<Sums, Branch[]>} */
