@@ -5,5 +5,6 @@ export default [
   { ignores: ['target/'] },
   js.configs.recommended,
   { files: ['crates/**'], languageOptions: { globals: globals.browser } },
+  { files: ['crates/cli/tests/**'], languageOptions: { globals: globals.node } },
   { files: ['browser/**'], languageOptions: { globals: { ...globals.node, ...globals.browser } } },
 ];

@@ -86,6 +86,10 @@ pub struct Record {
     #[arg(long)]
     no_watchpoints: bool,
 
+    /// Launch node, java and python as they are, without the options that name their functions
+    #[arg(long)]
+    no_runtime_options: bool,
+
     /// Do not keep a file that has the output's name
     #[arg(short, long)]
     force: bool,
@@ -213,6 +217,7 @@ impl Record {
             sampling,
             sampler,
             runs: self.repeat,
+            names_scripts: !self.no_runtime_options,
             waits: self.waits,
             heap_interval: self.heap.or(self.memprof.then_some(Heap::All)).map(Heap::interval),
             quiet,

@@ -140,13 +140,20 @@ impl<'a> Resolver<'a> {
     }
 
     pub fn jit(&mut self, address: Address) -> Option<Frames> {
-        let name = self.names.jit.get(&address.stored)?.clone();
+        self.names.jit.get(&address.stored).cloned().map(|name| self.script(name))
+    }
+
+    /// The frame of what a runtime calls `name`.
+    fn script(&mut self, name: Arc<str>) -> Frames {
         let Some((function, file, line)) = split_source(&name) else {
             let (is_named, is_script) = (&*name != UNKNOWN, !name.starts_with('['));
-            return Some(
-                [self.code.add_bare(Function { name, library: "".into(), is_named, is_script })]
-                    .into(),
-            );
+            return [self.code.add_bare(Function {
+                name,
+                library: "".into(),
+                is_named,
+                is_script,
+            })]
+            .into();
         };
         // Scripts often have functions of one name.
         let library = library_name(file).into();
@@ -157,7 +164,7 @@ impl<'a> Resolver<'a> {
             is_script: true,
         });
         let location = Location { function, file: Some(file.into()), line, is_inlined: false };
-        Some([self.code.add_location(location)].into())
+        [self.code.add_location(location)].into()
     }
 
     pub fn user(&mut self, address: Address, mapping: Option<&Mapping<Arc<Module>>>) -> Frames {
@@ -178,7 +185,11 @@ impl<'a> Resolver<'a> {
             return frames;
         }
         if ["", "//anon", ANONYMOUS].contains(&&*module.path) {
-            return self.placeholder(ANONYMOUS);
+            let listed = embedded.and_then(|site| Some(site.frames.first()?.function.clone()));
+            return match listed {
+                Some(name) => self.script(name),
+                None => self.placeholder(ANONYMOUS),
+            };
         }
         let local = (embedded.is_none() || self.local.was_given(module))
             .then(|| self.local.site(module, offset, self.facts))

@@ -16,6 +16,7 @@ mod process;
 mod processes;
 mod procfs;
 mod recording;
+mod runtimes;
 mod session;
 mod signals;
 mod sources;
@@ -55,6 +56,8 @@ pub struct Options {
     pub sampler: Sampler,
     /// How many times the command is run, unless it fails.
     pub runs: u32,
+    /// Whether to switch on a runtime's support for perf.
+    pub names_scripts: bool,
     pub waits: bool,
     /// The mean number of bytes between the allocations to record, or 0 for all.
     pub heap_interval: Option<u64>,

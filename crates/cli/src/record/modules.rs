@@ -64,6 +64,11 @@ impl Module {
         ModuleId::of_map(&self.path, self.inode, self.build_id.as_deref())
     }
 
+    pub fn is_generated(&self) -> bool {
+        self.binary.is_none()
+            && (self.path == symbols::ANONYMOUS || self.path.starts_with("/memfd:"))
+    }
+
     pub fn library(&self) -> &str {
         symbols::library_name(&self.path)
     }
@@ -91,6 +96,15 @@ impl Modules {
             b"[vdso]" if map.addresses.end >> 32 == 0 => b"[vdso32]",
             path => path,
         };
+        if path == symbols::ANONYMOUS.as_bytes() {
+            // Names for generated code go by this, so each process has its own.
+            return Arc::new(Module {
+                path: symbols::ANONYMOUS.into(),
+                inode: pid.0 as u64,
+                build_id: None,
+                binary: None,
+            });
+        }
         let key = (map.file.clone(), path.to_vec());
         let before = self.known.get(&key).cloned();
         let is_file = path.starts_with(b"/");

@@ -14,7 +14,7 @@ use super::process::Process;
 use crate::address_map::Mapping;
 use crate::capture::names::{self, ModuleId};
 use crate::capture::{KALLSYMS, instruction, sysprof_symbols};
-use crate::symbols::{KERNEL, KernelSymbols, Site, Symbolizer};
+use crate::symbols::{KERNEL, KernelSymbols, Site, SourceFrame, Symbolizer};
 
 /// An address that a process has in a stack for the first time.
 struct Request {
@@ -29,6 +29,8 @@ enum Code {
     /// An offset in a mapped file.
     User(Arc<Module>, u64),
     Kernel(u64),
+    /// An offset in generated code, with its name.
+    Listed(Arc<Module>, u64, Arc<str>),
     /// An address that a jitmap names.
     Named(Arc<str>),
 }
@@ -86,6 +88,23 @@ impl Naming {
         let code =
             Code::User(mapping.module.clone(), mapping.offset_of(instruction(address, false)));
         self.queued.push(Request { pid, address, is_leaf: false, code });
+    }
+
+    /// `address` is in the generated code of `mapping`.
+    pub fn request_listed(
+        &mut self,
+        pid: Pid,
+        address: u64,
+        is_leaf: bool,
+        mapping: &Mapping<Arc<Module>>,
+        name: &Arc<str>,
+    ) {
+        let code = Code::Listed(
+            mapping.module.clone(),
+            mapping.offset_of(instruction(address, is_leaf)),
+            name.clone(),
+        );
+        self.queued.push(Request { pid, address, is_leaf, code });
     }
 
     /// `address` is the one that stands for `name`.
@@ -190,6 +209,12 @@ impl Namer {
             let function = match code {
                 Code::User(module, offset) => self.user_function(&module, offset),
                 Code::Kernel(place) => self.kernel_function(place),
+                Code::Listed(module, offset, name) => {
+                    let site =
+                        Site { start: offset, frames: vec![SourceFrame::named(name.clone())] };
+                    self.unwritten.push((module.id(), offset, site));
+                    Some(Function { name, library: "".into(), depth: 0 })
+                }
                 Code::Named(name) => Some(Function { name, library: "".into(), depth: 0 }),
             };
             let Some(Function { name, library, depth }) = function else { continue };

@@ -1,13 +1,16 @@
 //! One process as the recorder knows it at the moment.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::sync::Arc;
 
 use anyhow::Result;
 use foldhash::{HashMap, HashSet};
 use syscap_format::{Nanos, Stamp, Tid, Writer};
+use syscap_rt::unwind::{AddressSpace, Place};
 
 use super::modules::Module;
+use super::runtimes::code::GeneratedCode;
 use crate::address_map::AddressMap;
 use crate::capture::extension;
 use crate::symbols::{Binary, Loaded, Space};
@@ -24,6 +27,11 @@ pub struct Process {
     pub has_execed: bool,
     pub exited: Option<Nanos>,
     pub maps: AddressMap<Arc<Module>>,
+    /// Whether it has ever mapped generated code.
+    pub has_generated: bool,
+    pub generated: GeneratedCode,
+    /// Addresses in generated code that no list had when they were sampled, and whether as a leaf.
+    pub unlisted: HashSet<(u64, bool)>,
     /// See [`Space::version`].
     pub version: u32,
     /// The addresses that were sent to be named under this version, and whether as a leaf.
@@ -63,8 +71,49 @@ impl Process {
         self.maps.find(address).map_or(crate::symbols::UNKNOWN, |mapping| mapping.module.library())
     }
 
-    pub fn space(&self) -> Space<'_, Arc<Module>> {
-        Space { maps: &self.maps, version: self.version }
+    pub fn space(&self) -> ProcessSpace<'_> {
+        ProcessSpace {
+            files: Space { maps: &self.maps, version: self.version },
+            generated: &self.generated,
+        }
+    }
+
+    pub fn is_generated(&self, address: u64) -> bool {
+        self.maps.find(address).is_some_and(|mapping| mapping.module.is_generated())
+    }
+}
+
+/// Its files, and its generated code.
+pub struct ProcessSpace<'a> {
+    files: Space<'a, Arc<Module>>,
+    generated: &'a GeneratedCode,
+}
+
+impl AddressSpace for ProcessSpace<'_> {
+    fn version(&self, address: u64) -> u32 {
+        self.files.version(address)
+    }
+
+    fn place(&self, address: u64) -> Place<'_> {
+        let place = self.files.place(address);
+        let function = self
+            .generated
+            .functions
+            .find(address)
+            .filter(|it| matches!(place, Place::Bare) && it.module.is_trampoline);
+        // It keeps one word of stack from its first instruction to its last, and its call is in between.
+        function.map_or(place, |it| {
+            let is_at_edge = address == it.addresses.start || address + 1 == it.addresses.end;
+            Place::Sized(if is_at_edge { 0 } else { 8 })
+        })
+    }
+
+    fn code(&self, range: Range<u64>) -> Option<&[u8]> {
+        self.files.code(range)
+    }
+
+    fn function_start(&self, address: u64) -> Option<u64> {
+        self.files.function_start(address)
     }
 }
 

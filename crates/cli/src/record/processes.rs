@@ -133,6 +133,8 @@ impl Processes {
             unnamed_since: Some(stamp.time),
             threads: [(tid, thread)].into_iter().collect(),
             maps: parent.maps.clone(),
+            has_generated: parent.has_generated,
+            generated: parent.generated.inherit(),
             version,
             ..Process::default()
         };
@@ -206,6 +208,8 @@ impl Processes {
         let offset = if is_anonymous { map.addresses.start } else { map.offset };
         let version = self.new_version();
         let process = self.get(writer, stamp)?;
+        process.generated.notice_map(&map.path);
+        process.has_generated |= module.is_generated();
         let mapping = Mapping { addresses: map.addresses.clone(), offset, module: module.clone() };
         match process.maps.insert(mapping) {
             Change::Nothing if !repeats => return Ok(()),
@@ -300,6 +304,29 @@ impl Processes {
         };
         let program = extension::Program { name, exec: true, parent: None };
         describe(process, writer, Stamp::new(time, pid), program, arguments)
+    }
+
+    /// Reads what the runtime of `pid` has listed since. `not_before` is when the recording began.
+    pub fn read_generated(&mut self, pid: Pid, not_before: i64, is_last_chance: bool) {
+        let version = self.new_version();
+        let process = self.all.get_mut(&pid);
+        // The unwinder may remember the place of a trampoline as unknown code.
+        process.into_iter().for_each(|it| {
+            it.version = if it.generated.catch_up(pid, not_before, is_last_chance) {
+                version
+            } else {
+                it.version
+            }
+        });
+    }
+
+    pub fn all_mut(&mut self) -> impl Iterator<Item = (Pid, &mut Process)> {
+        self.all.iter_mut().map(|(&pid, process)| (pid, process))
+    }
+
+    /// Every id that has been followed.
+    pub fn all_ids(&self) -> impl Iterator<Item = Pid> {
+        self.mapped.iter().copied()
     }
 
     pub fn forget_exited(&mut self) {

@@ -4,6 +4,7 @@ use std::fs;
 use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
 
+use rustix::time::{ClockId, clock_gettime};
 use syscap_format::{Pid, Tid};
 
 use super::modules::{FileId, MapRecord};
@@ -57,6 +58,17 @@ pub fn outer_tid(pid: Pid, inner: Tid) -> Option<Tid> {
 
 pub fn parent(pid: Pid) -> Option<Pid> {
     status(pid, "PPid")?.parse().ok().filter(|&parent| parent > 0).map(Pid)
+}
+
+/// When it started, in seconds since 1970.
+pub fn started(pid: Pid) -> Option<i64> {
+    let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
+    let after_name =
+        String::from_utf8_lossy(stat.rsplit(|&byte| byte == b')').next()?).into_owned();
+    let ticks: u64 = after_name.split_whitespace().nth(19)?.parse().ok()?;
+    let [wall, since_boot] =
+        [ClockId::Realtime, ClockId::Boottime].map(|clock| clock_gettime(clock).tv_sec);
+    Some(wall - since_boot + (ticks / rustix::param::clock_ticks_per_second()) as i64 - 1)
 }
 
 pub fn resident_bytes(pid: Pid) -> Option<u64> {

@@ -11,7 +11,9 @@ use syscap_format::{Body, Context, ErrorKind, FrameKind, Nanos, Pid, Reader, Sta
 use super::modules::Module;
 use super::naming::{Embedded, Naming};
 use super::now;
+use super::process::Process;
 use super::processes::Processes;
+use super::runtimes::launch;
 use crate::address_map::Mapping;
 use crate::capture::extension::{self, End, Flaw, Loss};
 use crate::capture::{self, TRUNCATED, embed, instruction};
@@ -37,6 +39,10 @@ pub struct Recording {
     pub started: Nanos,
     /// How many of the sampled event each sample stands for.
     pub period: u64,
+    /// Whether runtimes write maps only because the recorder asked.
+    pub removes_maps: bool,
+    /// In seconds since 1970.
+    wall_start: i64,
     naming: Naming,
     loss: Loss,
     unwritten_loss: Loss,
@@ -55,6 +61,8 @@ impl Recording {
             end: End::default(),
             started: now(),
             period: how.period,
+            removes_maps: false,
+            wall_start: rustix::time::clock_gettime(rustix::time::ClockId::Realtime).tv_sec,
             naming: Naming::start()?,
             loss: Loss::default(),
             unwritten_loss: Loss::default(),
@@ -78,6 +86,8 @@ impl Recording {
                 naming.request_stack(stamp.pid, process, context, half);
             }
         }
+        let first = addresses.len() - stack.user.len();
+        name_generated(&mut addresses[first..], stamp.pid, process, writer, naming)?;
         if stack.cut.is_some() {
             let marker = writer.intern_name(TRUNCATED)?;
             addresses.push(marker);
@@ -85,8 +95,10 @@ impl Recording {
         }
 
         let outermost = stack.user.last().map_or(0, |&it| instruction(it, stack.user.len() == 1));
-        let flaws =
-            [stack.cut.map(|cut| (cut, outermost)), stack.guessed_at.map(|at| (Flaw::Guessed, at))];
+        let flaws = [
+            stack.cut.map(|cut| (cut, outermost)),
+            stack.guessed_at.filter(|_| !process.has_generated).map(|at| (Flaw::Guessed, at)),
+        ];
         for (flaw, at) in flaws.into_iter().flatten() {
             *self.unwritten_flaws.entry((flaw, process.library_at(at).to_owned())).or_default() +=
                 1;
@@ -106,9 +118,45 @@ impl Recording {
         if let Some(process) = self.processes.known(stamp.pid) {
             process.introduce(&mut self.writer, stamp, tid)?;
             self.naming.request_stack(stamp.pid, process, Context::User, stack);
+            name_generated(stack, stamp.pid, process, &mut self.writer, &mut self.naming)?;
         }
         stack.extend(marker);
         Ok(())
+    }
+
+    /// To be called before a stack of `pid` is unwound.
+    pub fn read_generated(&mut self, pid: Pid) {
+        if self.processes.known(pid).is_some_and(|process| process.has_generated) {
+            self.processes.read_generated(pid, self.wall_start, false);
+        }
+    }
+
+    pub fn lists_its_code(&mut self, pid: Pid) -> bool {
+        self.processes.read_generated(pid, self.wall_start, true);
+        self.processes.known(pid).is_some_and(|process| !process.generated.functions.is_empty())
+    }
+
+    /// Names the generated code that was listed only after it was sampled, as Java's is at its exit.
+    fn name_late_code(&mut self, is_last: bool) {
+        for (pid, process) in self.processes.all_mut().filter(|(_, it)| !it.unlisted.is_empty()) {
+            process.generated.catch_up(pid, self.wall_start, is_last || process.exited.is_some());
+            let Process { unlisted, generated, maps, .. } = process;
+            unlisted.retain(|&(address, is_leaf)| {
+                let place = instruction(address, is_leaf);
+                let found = generated.functions.find(place).zip(maps.find(place));
+                found
+                    .inspect(|(function, mapping)| {
+                        self.naming.request_listed(
+                            pid,
+                            address,
+                            is_leaf,
+                            mapping,
+                            &function.module.name,
+                        )
+                    })
+                    .is_none()
+            });
+        }
     }
 
     /// Has the name found for a return address, whatever its process has mapped by now.
@@ -207,6 +255,7 @@ impl Recording {
 
     /// Puts all that is known so far on disk.
     pub fn flush(&mut self) -> Result<()> {
+        self.name_late_code(false);
         self.processes.forget_exited();
         let files = self.naming.flush()?;
         self.write_out(files, unowned())
@@ -216,6 +265,10 @@ impl Recording {
     pub fn finish(mut self, keep_waiting: impl FnMut() -> bool) -> Result<()> {
         let stamp = unowned();
         self.processes.settle_execs(&mut self.writer, true)?;
+        self.name_late_code(true);
+        if self.removes_maps {
+            launch::remove_maps(self.processes.all_ids(), self.wall_start);
+        }
         self.end.write(&mut self.writer, stamp)?;
         self.write_out(Vec::new(), stamp)?;
         let files = self.naming.finish(keep_waiting)?;
@@ -236,6 +289,36 @@ impl Recording {
         self.writer.timestamp(stamp)?;
         Ok(self.writer.flush()?)
     }
+}
+
+/// Replaces the addresses in generated code by those of their names, since other code may be there later.
+fn name_generated(
+    stack: &mut [u64],
+    pid: Pid,
+    process: &mut Process,
+    writer: &mut Writer,
+    naming: &mut Naming,
+) -> Result<()> {
+    /// A process that lists none of its code may have any number of places.
+    const MOST_UNLISTED: usize = 1 << 20;
+    let len = if process.has_generated { stack.len() } else { 0 };
+    for (depth, address) in stack[..len].iter_mut().enumerate() {
+        let place = instruction(*address, depth == 0);
+        if !process.is_generated(place) {
+            continue;
+        }
+        match process.generated.functions.find(place).map(|function| function.module.name.clone()) {
+            Some(name) => {
+                *address = writer.intern_name(&*name)?;
+                naming.request_named(pid, process, *address, &name);
+            }
+            None if process.unlisted.len() < MOST_UNLISTED => {
+                _ = process.unlisted.insert((*address, depth == 0))
+            }
+            None => {}
+        }
+    }
+    Ok(())
 }
 
 /// Now, and in no process.

@@ -11,6 +11,7 @@ use syscap_format::{Pid, Stamp};
 
 use super::child::Child;
 use super::inherited::Inherited;
+use super::runtimes::launch::{self, Runtime};
 use super::signals::Signals;
 use super::sources::{self, Sources};
 use super::status::StatusLine;
@@ -107,6 +108,7 @@ impl<'a> Session<'a> {
             say!("{}", announcement(&how, options));
             how.notes.iter().for_each(|note| say!("{note}"));
         }
+        self.advise(&mut recording)?;
         self.launch(&mut sources, &mut recording, is_followed)?;
         output.publish(options.keeps_old)?;
         // Falling behind loses samples. Only a privileged user gets this; the command does not.
@@ -141,15 +143,39 @@ impl<'a> Session<'a> {
         Ok(output)
     }
 
+    /// Says what runtimes that are attached to would need.
+    fn advise(&self, recording: &mut Recording) -> Result<()> {
+        let Target::Processes(pids) = &self.options.target else { return Ok(()) };
+        for &pid in pids {
+            let program = std::fs::read_link(format!("/proc/{pid}/exe")).unwrap_or_default();
+            let runtime = Runtime::named(crate::symbols::library_name(&program.to_string_lossy()));
+            if let Some(advice) =
+                runtime.filter(|_| !recording.lists_its_code(pid)).map(Runtime::advice)
+            {
+                if !self.options.quiet {
+                    say!("{advice}");
+                }
+                recording.warn(advice)?;
+            }
+        }
+        Ok(())
+    }
+
     fn launch(
         &mut self,
         sources: &mut [Box<dyn Source>],
         recording: &mut Recording,
         is_followed: bool,
     ) -> Result<()> {
-        let Some((program, arguments)) = self.options.command.split_first() else { return Ok(()) };
-        let mut command = Command::new(program);
-        command.args(arguments).envs(self.options.environment.iter().cloned());
+        let Some(program) = self.options.command.first() else { return Ok(()) };
+        // The unwinder inside a program cannot pass generated code, so there it would only cut stacks.
+        let switches_on = self.options.names_scripts
+            && self.options.sampling.is_some()
+            && is_followed
+            && self.options.heap_interval.is_none();
+        let (mut command, leaves_maps) = launch::command(&self.options.command, switches_on);
+        recording.removes_maps = leaves_maps;
+        command.envs(self.options.environment.iter().cloned());
         sources.iter_mut().try_for_each(|source| source.prepare(&mut command))?;
         let before = now();
         if self.options.runs > 1 {

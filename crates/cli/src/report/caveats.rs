@@ -223,7 +223,9 @@ fn names(trust: &Trust) -> Option<String> {
     let libraries: Vec<&str> = notable.take(3).map(|(library, _)| &**library).collect();
     let why = match *libraries.first()? {
         KERNEL => "the kernel's symbols were hidden or are not in the capture",
-        ANONYMOUS => "it is code that the program generated",
+        ANONYMOUS => {
+            "it is code that the program generated, and did not list in a perf map or a jitdump"
+        }
         UNKNOWN => "nothing is known to have been mapped there",
         _ => "symbols are stripped or the file is gone; debug files would name them",
     };

@@ -13,7 +13,7 @@ use super::image::Image;
 use super::mapped::Mapped;
 use super::symbol_table::SymbolTable;
 use super::unwind_tables::UnwindTables;
-use super::{debug_file, hex, plt};
+use super::{debug_file, go, hex, plt};
 
 /// An ELF file, held open. Its addresses are those that the linker gave, before loading moved them.
 pub struct Binary {
@@ -29,6 +29,7 @@ pub struct Binary {
     segments: Vec<(Range<u64>, u64)>,
     entry_point: u64,
     is_go: bool,
+    go_table: Option<go::Location>,
     unwind_tables: OnceLock<UnwindTables>,
     symbols: OnceLock<SymbolTable>,
     stubs: OnceLock<Vec<Range<u64>>>,
@@ -73,6 +74,7 @@ impl Binary {
             segments: segments.collect(),
             entry_point: if can_start(&elf) { elf.entry() } else { 0 },
             is_go: elf.section_by_name(".go.buildinfo").is_some(),
+            go_table: go::Location::find(&elf),
             unwind_tables: OnceLock::new(),
             symbols: OnceLock::new(),
             stubs: OnceLock::new(),
@@ -149,13 +151,16 @@ impl Binary {
             Some(entry) if is_entry(address) && entry.addresses().start == self.entry_point => {
                 Place::EntryPoint
             }
-            Some(_) if self.is_go_root(address) => Place::EntryPoint,
+            _ if self.is_go_root(address) => Place::EntryPoint,
             Some(entry) => Place::Described(entry, address),
             None if stubs().iter().any(|stubs| stubs.contains(&address)) => Place::Stub,
             None if is_entry(address) && self.unwind_entry(self.entry_point).is_none() => {
                 Place::EntryPoint
             }
-            None => Place::Bare,
+            None => self
+                .go_table()
+                .and_then(|table| table.frame_size(address))
+                .map_or(Place::Bare, Place::Sized),
         }
     }
 
@@ -176,7 +181,12 @@ impl Binary {
 
     /// The start and the raw name of the function around `address`.
     pub fn symbol_at(&self, address: u64) -> Option<(u64, &[u8])> {
-        self.symbols.get_or_init(|| SymbolTable::new(self)).find(self, address)
+        let listed = self.symbols.get_or_init(|| SymbolTable::new(self)).find(self, address);
+        listed.or_else(|| self.go_table()?.symbol(address))
+    }
+
+    pub(super) fn go_table(&self) -> Option<go::Table<'_>> {
+        Some(self.go_table.as_ref()?.table(&self.image))
     }
 
     /// The binary itself if it has the section `name`, or else its separate debug file if that has.

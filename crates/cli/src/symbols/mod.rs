@@ -8,6 +8,7 @@ mod debug_file;
 mod demangle;
 mod dirs;
 mod dwarf;
+mod go;
 mod image;
 mod kernel;
 mod mapped;
@@ -98,7 +99,12 @@ impl Symbolizer {
         // The symbol table knows a function by the name that its callers use; DWARF may not.
         match (symbol, found.last_mut()) {
             (Some((_, name)), Some(outermost)) => outermost.function = Some(name.into()),
-            (Some((_, name)), None) => found.push(dwarf::Frame::named(name)),
+            (Some((_, name)), None) => {
+                let source = binary.go_table().and_then(|table| table.file_and_line(address));
+                let file = source.and_then(|(file, _)| str::from_utf8(file).ok());
+                let line = source.map_or(0, |(_, line)| line);
+                found.push(dwarf::Frame { file, line, ..dwarf::Frame::named(name) });
+            }
             (None, Some(outermost)) if outermost.function.is_none() => found.clear(),
             (None, _) => {}
         }

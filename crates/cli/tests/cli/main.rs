@@ -18,6 +18,7 @@ mod made_up;
 mod names;
 mod own_profiler;
 mod processes;
+mod runtimes;
 mod sandbox;
 mod signal_sampler;
 mod stacks;

@@ -57,6 +57,8 @@ pub enum Place<'a> {
     Unmapped,
     /// A function with an unwind entry, and the address as its binary numbers it.
     Described(Entry<'a>, u64),
+    /// A function that has so many bytes of stack below its return address.
+    Sized(u32),
     /// A linker's stub, which keeps no frame.
     Stub,
     /// The first instructions of a program or of its loader, which nothing called.
@@ -175,6 +177,7 @@ impl<const SLOTS: usize> Unwinder<SLOTS> {
                 Rule::Evaluate => self
                     .evaluate(space, address, &mut registers, &read)
                     .map(|left_signal_frame| interrupted = left_signal_frame),
+                Rule::Sized(size) => arch::leave_sized(&mut registers, size, stack),
                 Rule::Stub => arch::leave_stub(&mut registers, space, &read),
                 Rule::Guess => arch::guess(&mut registers, was_interrupted, space, &read)
                     .map(|()| walk.guessed_at = walk.guessed_at.or(Some(address))),

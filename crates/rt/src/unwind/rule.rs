@@ -12,6 +12,7 @@ pub(super) enum Rule {
     Offsets(Offsets),
     /// The row needs the full evaluator.
     Evaluate,
+    Sized(u32),
     Stub,
     Guess,
 }
@@ -35,6 +36,7 @@ impl Rule {
     ) -> Option<Self> {
         Some(match space.place(address) {
             Place::Unmapped => return None,
+            Place::Sized(size) => Self::Sized(size),
             Place::Stub => Self::Stub,
             Place::EntryPoint => Self::Root,
             Place::Bare => Self::Guess,

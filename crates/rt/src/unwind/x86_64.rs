@@ -2,7 +2,7 @@
 
 use gimli::{Register, X86_64};
 
-use super::{AddressSpace, End};
+use super::{AddressSpace, End, Memory};
 
 pub(super) const SP: Register = X86_64::RSP;
 pub(super) const FRAME_POINTER: Register = X86_64::RBP;
@@ -70,6 +70,22 @@ impl Registers {
     pub(super) fn still_holds(&self, slot: u64) -> bool {
         slot >= self.sp()
     }
+}
+
+/// Steps out of a frame of `size` bytes. If it has set the frame pointer, its caller's is at its top.
+#[inline]
+pub(super) fn leave_sized(
+    registers: &mut Registers,
+    size: u32,
+    stack: &(impl Memory + ?Sized),
+) -> Result<(), End> {
+    let slot = registers.sp().wrapping_add(size.into());
+    let pc = stack.return_address(slot).ok_or(End::OutOfStack)?;
+    if size > 0 && registers.frame_pointer() == slot.wrapping_sub(8) {
+        registers.set(FRAME_POINTER, stack.word(registers.frame_pointer()).ok_or(End::OutOfStack)?);
+    }
+    registers.return_to(pc, slot.wrapping_add(8));
+    Ok(())
 }
 
 /// Steps out of a PLT stub, which has pushed up to two words that are not code addresses.

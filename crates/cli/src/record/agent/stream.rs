@@ -86,6 +86,7 @@ impl Stream {
         periods: u64,
         recording: &mut Recording,
     ) -> Result<()> {
+        recording.read_generated(self.pid);
         self.addresses.clear();
         self.addresses.extend(stack.iter().take_while(|&it| event::is_code(it)).take(MAX_DEPTH));
         let flaw = if self.addresses.len() >= DEEPEST { Flaw::TooDeep } else { Flaw::NoTables };

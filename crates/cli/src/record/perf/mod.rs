@@ -188,6 +188,9 @@ impl Handler {
         if let Some(switches) = &mut self.switches {
             follow_switches(switches, stamp, &record, recording)?;
         }
+        if matches!(record.body, Body::Sample(_)) {
+            recording.read_generated(record.pid);
+        }
         let Recording { writer, processes, .. } = recording;
         match record.body {
             Body::Lost(_) if at.content == Content::Switches => recording.warn(

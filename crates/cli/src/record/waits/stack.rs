@@ -56,6 +56,7 @@ impl Stacks {
             bytes: RefCell::default(),
             asked_for_unknown: Cell::new(false),
         };
+        recording.read_generated(stamp.pid);
         let registers = |frame_pointer| Registers::blocked(pc, sp, frame_pointer, arguments);
         let mut stack = self.walk_in(
             recording.processes.get(&mut recording.writer, stamp)?,

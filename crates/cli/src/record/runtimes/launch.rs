@@ -1,0 +1,133 @@
+//! Switches on a runtime's support for perf, and clears up after it.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::{self, File};
+use std::io::Read;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use syscap_format::Pid;
+
+use crate::record::procfs;
+use crate::symbols::library_name;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Runtime {
+    Node,
+    Java,
+    Python,
+}
+
+const NODE_FLAGS: [&str; 2] = ["--perf-basic-prof", "--interpreted-frames-native-stack"];
+/// Those would otherwise leave an empty log in the program's folder.
+const NODE_NO_LOG: [&str; 2] = ["--logfile=/dev/null", "--no-logfile-per-isolate"];
+const JAVA_FLAGS: [&str; 4] = [
+    "-XX:+IgnoreUnrecognizedVMOptions",
+    "-XX:+UnlockDiagnosticVMOptions",
+    "-XX:+DumpPerfMapAtExit",
+    "-XX:+PreserveFramePointer",
+];
+const PYTHON_VARIABLE: &str = "PYTHONPERFSUPPORT";
+
+impl Runtime {
+    /// By the name of a program's file.
+    pub fn named(name: &str) -> Option<Self> {
+        match name.trim_end_matches(|it: char| it.is_ascii_digit() || it == '.') {
+            "node" | "nodejs" => Some(Self::Node),
+            "java" => Some(Self::Java),
+            "python" => Some(Self::Python),
+            _ => None,
+        }
+    }
+
+    /// What one that syscap did not launch needs, to have its functions named.
+    pub fn advice(self) -> String {
+        match self {
+            Self::Node => format!("node names its functions only if it is started with {}", NODE_FLAGS.join(" ")),
+            Self::Java => "java names its methods after `jcmd PID Compiler.perfmap`, and needs -XX:+PreserveFramePointer for whole stacks".into(),
+            Self::Python => "python names its functions only from version 3.12 on, if it is started with -X perf".into(),
+        }
+    }
+}
+
+/// The words of a script's `#!` line, without `env`.
+fn interpreter(script: &Path) -> Option<Vec<String>> {
+    let mut start = Vec::new();
+    File::open(script).ok()?.take(256).read_to_end(&mut start).ok()?;
+    let line =
+        str::from_utf8(start.strip_prefix(b"#!")?.split(|&byte| byte == b'\n').next()?).ok()?;
+    let words =
+        line.split_whitespace().skip_while(|word| library_name(word) == "env" || *word == "-S");
+    Some(words.map(str::to_owned).collect())
+}
+
+fn locate(program: &OsStr) -> Option<PathBuf> {
+    let is_program =
+        |path: &PathBuf| fs::metadata(path).is_ok_and(|it| it.is_file() && it.mode() & 0o111 != 0);
+    if program.as_encoded_bytes().contains(&b'/') {
+        return Some(program.into()).filter(is_program);
+    }
+    std::env::split_paths(&std::env::var_os("PATH")?)
+        .map(|folder| folder.join(program))
+        .find(is_program)
+}
+
+/// The command that runs `words`, and whether that leaves maps that the user did not ask for.
+pub fn command(words: &[OsString], switches_on: bool) -> (Command, bool) {
+    let mut words = words.to_vec();
+    let script = locate(&words[0])
+        .filter(|_| switches_on)
+        .and_then(|path| Some((interpreter(&path)?, path)));
+    let first = script.as_ref().and_then(|(interpreter, _)| interpreter.first().cloned());
+    let own = Runtime::named(library_name(&words[0].to_string_lossy())).filter(|_| switches_on);
+    let runtime = first.and_then(|first| Runtime::named(library_name(&first))).or(own);
+    if let Some((interpreter, path)) =
+        script.filter(|_| runtime == Some(Runtime::Node) && own.is_none())
+    {
+        words.splice(..1, interpreter.into_iter().map(OsString::from).chain([path.into()]));
+    }
+
+    let variables = ["NODE_OPTIONS", "JAVA_TOOL_OPTIONS", "JDK_JAVA_OPTIONS"]
+        .into_iter()
+        .filter_map(std::env::var_os);
+    let given: Vec<String> = words
+        .iter()
+        .cloned()
+        .chain(variables)
+        .map(|word| word.to_string_lossy().replace('_', "-"))
+        .collect();
+    let has = |option: &str| given.iter().any(|word| word.contains(option));
+    let mut command = Command::new(&words[0]);
+    // The user's own come later, and so have the last word.
+    let is_users = match runtime {
+        Some(Runtime::Node) => {
+            command
+                .args(NODE_FLAGS)
+                .args(NODE_NO_LOG.iter().filter(|_| !has("--prof") && !has("--log")));
+            has("--perf-basic-prof")
+        }
+        Some(Runtime::Java) => {
+            command.args(JAVA_FLAGS);
+            has("DumpPerfMapAtExit")
+        }
+        Some(Runtime::Python) if std::env::var_os(PYTHON_VARIABLE).is_none() => {
+            command.env(PYTHON_VARIABLE, "1");
+            given.windows(2).any(|pair| pair == ["-X", "perf"]) || has("-Xperf")
+        }
+        _ => true,
+    };
+    command.args(&words[1..]);
+    (command, !is_users)
+}
+
+/// Removes the maps that processes which have ended wrote since `start`, in seconds since 1970.
+pub fn remove_maps(pids: impl Iterator<Item = Pid>, start: i64) {
+    for pid in pids.filter(|&pid| !procfs::is_running(pid)) {
+        let path = format!("/tmp/perf-{pid}.map");
+        if fs::symlink_metadata(&path).is_ok_and(|it| it.is_file() && it.mtime() >= start - 1) {
+            // One that cannot be removed is another user's.
+            let _ = fs::remove_file(path);
+        }
+    }
+}
