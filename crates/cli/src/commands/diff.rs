@@ -79,14 +79,27 @@ impl DiffArgs {
             first == second,
             "one has {first} and the other {second}; give a --metric that both have"
         );
-        // A gate that measures nothing would pass for good.
-        let is_empty = sides[0].total == 0
-            && sides[1].total == 0
-            && !matches!(sides[0].metric, Metric::Leaked | Metric::ShortLived);
+        let is_repeated = profiles.iter().any(|it| it.facts.run_starts.len() > 1);
         ensure!(
-            !(is_empty && self.fail_above.is_some()),
-            "neither has any {first} that passes the filters, so there is nothing to gate on"
+            !is_repeated || filter.from.or(filter.to).is_none(),
+            "--from and --to would pick some runs and not others; pick by --during or --focus instead"
         );
+        if self.fail_above.is_some() {
+            // A gate that measures nothing, or a part of the work, would pass for good.
+            let unfinished = paths.iter().zip(&profiles).find(|(_, it)| it.facts.is_unfinished());
+            if let Some((path, _)) = unfinished {
+                bail!(
+                    "{} is cut short or its command did not finish, so there is nothing to gate on",
+                    path.display()
+                );
+            }
+            ensure!(
+                sides[1].total > 0
+                    || matches!(sides[1].metric, Metric::Leaked | Metric::ShortLived),
+                "{} has no {first} that passes the filters, so there is nothing to gate on",
+                paths[1].display()
+            );
+        }
 
         let diff = Diff::new(sides.each_ref());
         let screen = Screen::of(std::io::stdout());

@@ -11,6 +11,7 @@ use syscap_format::Writer;
 use super::selection::SelectionArgs;
 use crate::capture::{Compression, Output, heap};
 use crate::export::Format;
+use crate::profile::Metric;
 use crate::report;
 use crate::text::say;
 
@@ -42,6 +43,12 @@ impl Export {
         }
         selection.with(|selection| {
             report::warnings(selection).iter().for_each(|warning| say!("{warning}"));
+            if let runs @ 2.. = selection.profile.facts.run_starts.len() {
+                say!("the figures are the sum of {runs} runs; give `diff` the capture itself");
+            }
+            if format == Format::Chrome && selection.metric == Metric::Samples {
+                say!("the samples have no length, so each is drawn as a millisecond");
+            }
             let compression = Compression::for_name(&output)
                 .or((format == Format::Pprof).then_some(Compression::Gzip));
             write_to(&output, compression, |out| format.write(out, selection))
@@ -53,6 +60,7 @@ pub fn ensure_apart(output: &Path, input: &Path) -> Result<()> {
     let identity = |path: &Path| {
         fs::metadata(path).ok().filter(|it| it.is_file()).map(|it| (it.dev(), it.ino()))
     };
+    let input = if input == Path::new("-") { Path::new("/dev/stdin") } else { input };
     let is_input = identity(output).is_some_and(|it| Some(it) == identity(input));
     ensure!(!is_input, "{} is the capture itself; write to another file", output.display());
     Ok(())

@@ -44,7 +44,10 @@ impl View {
                 .stderr(Stdio::null())
                 .spawn()
         };
-        match browser.map(start) {
+        let started = browser.as_ref().map(|browser| {
+            start(browser).inspect_err(|error| say!("cannot start {}: {error}", browser.display()))
+        });
+        match started {
             Some(Ok(_)) => say!("serving the page at that address; Ctrl-C stops"),
             _ => say!(
                 "open that address in a browser; from another machine, first `ssh -L {port}:127.0.0.1:{port} HOST`. Ctrl-C stops"

@@ -64,7 +64,9 @@ impl Diff {
 
         // Runs can come out the same by being rounded to samples.
         let step = sides.map(|it| {
-            if it.metric.source() == Source::Samples && it.is_timed() {
+            if it.metric == Metric::Samples {
+                1.0
+            } else if it.metric.source() == Source::Samples && it.is_timed() {
                 it.total as f64 / it.samples.max(1) as f64
             } else {
                 0.0

@@ -110,6 +110,8 @@ pub fn convert(input: &Input, writer: &mut Writer) -> Result<()> {
     let mut totals = Builder::default();
     let frames = frames(&profile, &text, &mut totals).context(damaged)?;
     let mut introduced = HashSet::default();
+    // What rounding left over goes to the next sample, so that totals hold.
+    let mut rests = vec![0.0; columns.len()];
     for sample in &profile.samples {
         let mut stack = 0;
         ensure!(
@@ -127,13 +129,16 @@ pub fn convert(input: &Input, writer: &mut Writer) -> Result<()> {
                 "its stacks have more than {MOST_FRAMES} distinct frames"
             );
         }
-        let value = |&(_, scale, index): &(_, f64, usize)| {
+        let value = |(&(_, scale, index), rest): (&(_, f64, usize), &mut f64)| {
             let value = *sample.values.get(index).context(damaged)?;
             ensure!(
                 value >= 0,
                 "it has negative values, as a difference of profiles does; give the two to `syscap diff`"
             );
-            Ok((value as f64 * scale).round() as u64)
+            let exact = value as f64 * scale + *rest;
+            let rounded = if value == 0 { 0 } else { exact.round() as u64 };
+            *rest = (exact - rounded as f64).clamp(-1.0, 1.0);
+            Ok(rounded)
         };
         let label = |key: &str| {
             let found =
@@ -152,7 +157,12 @@ pub fn convert(input: &Input, writer: &mut Writer) -> Result<()> {
         if introduced.insert((pid, Some(tid))) {
             Thread { tid, name: label("thread") }.write(writer, stamp)?;
         }
-        totals.add(pid, tid, stack, &columns.iter().map(value).collect::<Result<Vec<_>>>()?);
+        totals.add(
+            pid,
+            tid,
+            stack,
+            &columns.iter().zip(&mut rests).map(value).collect::<Result<Vec<_>>>()?,
+        );
     }
     totals.write(&columns.iter().map(|column| column.0).collect::<Vec<_>>(), writer, STAMP)?;
     super::end(warnings, writer, STAMP)

@@ -62,6 +62,15 @@ impl Part {
 }
 
 impl Facts {
+    /// Whether the recording or its command stopped before the work was done.
+    pub fn is_unfinished(&self) -> bool {
+        // A command may always fail; one that is repeated stops at its first failure.
+        let is_early = |status: u8| status > 128 || (status != 0 && !self.run_starts.is_empty());
+        let mut own = self.parts.iter().filter(|part| part.recording.is_some());
+        self.is_damaged
+            || own.any(|part| part.end.is_none_or(|end| end.exit_status.is_some_and(is_early)))
+    }
+
     pub fn has_waits(&self) -> bool {
         self.recordings().any(|it| it.waits)
     }

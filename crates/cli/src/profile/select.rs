@@ -64,12 +64,14 @@ impl<'a> Selection<'a> {
             .collect()
     }
 
-    /// The same for each run of a repeated command, or else for all as one.
+    /// The same for each finished run of a repeated command, or else for all as one.
     pub fn by_run(&self) -> impl Iterator<Item = Self> {
         let mut edges = self.profile.facts.run_starts.clone();
         edges.sort_unstable();
         edges.splice(..edges.len().min(1), [Nanos(i64::MIN)]);
-        edges.push(Nanos(i64::MAX));
+        if edges.len() == 1 || !self.profile.facts.is_unfinished() {
+            edges.push(Nanos(i64::MAX));
+        }
         (1..edges.len()).map(move |run| {
             let mut windows = self.windows.clone();
             windows.bounds =

@@ -73,6 +73,7 @@ pub fn encode(selection: &Selection<'_>) -> Vec<u8> {
         "title": report::title(profile),
         "duration": (profile.facts.duration_nanos().0 as f64 / 1e3).floor() + 1.0,
         "details": report::details(&profile.facts),
+        "isFiltered": selection.filter.narrows(),
         "defaultMetric": selection.metric.name(),
         "metrics": metrics,
         "functions": functions.collect::<Vec<_>>(),

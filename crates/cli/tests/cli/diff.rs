@@ -20,6 +20,17 @@ fn repeated_runs_tell_a_change_from_none_whatever_the_binary_is_called() {
     assert_eq!(gates.map(status), [0, 1, 0, 0, 0]);
     assert_eq!(status("old slow --fail-above 5% --focus nothing"), 2);
 
+    sandbox.run("head -c $(($(stat -c %s slow) * 3 / 4)) slow >cut");
+    let refused = [
+        "old cut --fail-above 5%",
+        "old slow --fail-above 5% --thread chain",
+        "old slow --to 50ms",
+    ];
+    assert_eq!(refused.map(status), [2; 3]);
+    let cut = sandbox.json("diff old cut");
+    assert!(number(&cut["runs"]["after"]) < 5.0);
+    assert_near(number(&cut["total"]["after"]), 300_000.0, 0.1);
+
     let diff = sandbox.json("diff old slow");
     let spin = &row(&diff["functions"], "spin")["total"];
     assert_near(number(&spin["before"]), 200_000.0, 0.1);
@@ -47,6 +58,11 @@ fn single_runs_and_other_metrics_compare_too() {
     assert_has(&sandbox.run("syscap diff a b"), "Run-to-run noise is unknown");
     assert_eq!(row(&sandbox.json("diff a b")["functions"], "b")["self"]["change"], 70.0);
     assert_eq!(sandbox.try_run("syscap diff a b --fail-above 5%").status, 1);
+    sandbox.run("echo 'a 3' >few; echo 'a 4' >more; syscap diff few more --fail-above 5%");
+    assert_has(
+        &sandbox.try_run("syscap export - -o few <few --format svg").stderr,
+        "is the capture itself",
+    );
 
     sandbox.build_as("heap", "heap.cpp", "-pthread").run(
         "record='syscap record -q --repeat 2 --heap=all'; $record -o a ./heap threads 10; $record -o b ./heap threads 20",

@@ -34,6 +34,9 @@ fn perf_data_gives_whole_named_stacks_from_a_file_a_pipe_or_compressed() {
         0.2,
     );
 
+    assert_has(&sandbox.run("head -c -3 pipe | syscap report -"), "the file is cut short");
+    assert!(!sandbox.run("syscap report pipe").contains("the file is cut short"));
+
     sandbox.build_as("chain", "split.c", "");
     assert_eq!(
         sandbox.folded("file").containing("heavy") + sandbox.folded("file").containing("light"),

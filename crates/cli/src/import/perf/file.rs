@@ -11,10 +11,14 @@ use linux_perf_data::{PerfFile, PerfFileReader, PerfFileRecord};
 /// The header's length in a file. That of a pipe has only the magic and its own length.
 const HEADER: usize = 104;
 const PIPE_HEADER: u64 = 16;
-/// Where it has the offset and the length of the attributes and the data, and the bits of the features.
+/// Where it has the offset and the length of the attributes, the data and the types of events, and the bits of the features.
 const ATTRIBUTES: usize = 24;
 const DATA: usize = 40;
+const EVENT_TYPES: usize = 56;
 const FEATURES: usize = 72;
+/// Records that are followed by more bytes than their length says.
+const TRACING_DATA: u64 = 66;
+const AUXTRACE: u64 = 71;
 
 pub struct PerfData {
     file: File,
@@ -37,8 +41,24 @@ impl PerfData {
             let mut bytes = [0; 8];
             file.read_exact_at(&mut bytes, at).ok().map(|()| order(u64::from_le_bytes(bytes)))
         };
+        let whole_records_end = |start: u64, limit: u64| {
+            let half = |word: u64| if is_swapped { word >> 32 } else { word & 0xFFFF_FFFF };
+            let next = |&at: &u64| {
+                let first = word(at)?;
+                let own = Some(if is_swapped { first & 0xFFFF } else { first >> 48 })
+                    .filter(|&it| it >= 8)?;
+                let more = match half(first) {
+                    TRACING_DATA => half(word(at + 8)?),
+                    AUXTRACE => word(at + 8)?,
+                    _ => 0,
+                };
+                (at + own).checked_add(more).filter(|&end| end <= limit)
+            };
+            std::iter::successors(Some(start), next).last().unwrap_or(start)
+        };
         if word(8) == Some(PIPE_HEADER) {
-            return Ok(Self { file, header: None, is_cut: false });
+            let is_cut = whole_records_end(PIPE_HEADER, len) < len;
+            return Ok(Self { file, header: None, is_cut });
         }
         file.read_exact_at(&mut header, 0).ok().context("it ends inside its header")?;
         let end_of = |at: u64| word(at)?.checked_add(word(at + 8)?).filter(|&end| end <= len);
@@ -50,18 +70,10 @@ impl PerfData {
             (0..u64::from(features)).any(|index| end_of(end + 16 * index).is_none())
         });
         if is_cut {
-            let (mut end, limit) = (start, data_end.unwrap_or(len));
-            let record_len = |first: u64| if is_swapped { first & 0xFFFF } else { first >> 48 };
-            while let Some(next) = word(end)
-                .map(record_len)
-                .filter(|&it| it >= 8)
-                .map(|it| end + it)
-                .filter(|&it| it <= limit)
-            {
-                end = next;
-            }
+            let end = whole_records_end(start, data_end.unwrap_or(len));
             header[DATA + 8..DATA + 16].copy_from_slice(&order(end - start).to_le_bytes());
-            header[FEATURES..].fill(0);
+            // Without features, the crate would take an old file's events from its list of their types.
+            header[EVENT_TYPES..].fill(0);
         }
         Ok(Self { file, header: Some(header), is_cut })
     }

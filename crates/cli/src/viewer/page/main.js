@@ -87,7 +87,8 @@ function showSelection({ total, metric, from, to }) {
         : ''
       : hasRange
         ? range
-        : `in ${time(loaded.duration)}`,
+        : `${loaded.isFiltered ? 'out of' : 'in'} ${time(loaded.duration)}`,
+    loaded.isFiltered ? 'in what passed the filters of this page' : '',
     threads > 0 ? `in ${count(threads)} selected thread${threads === 1 ? '' : 's'}` : '',
   ];
   find('#total').textContent = `${METRIC_TITLES[metric.name] ?? metric.name}: ${show(total, metric.unit)}`;

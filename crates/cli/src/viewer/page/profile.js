@@ -50,6 +50,7 @@ import { find } from './dom.js';
  * @typedef {object} Profile
  * @property {number} duration
  * @property {[string, string][]} details
+ * @property {boolean} isFiltered
  * @property {string} defaultMetric
  * @property {Metric[]} metrics
  * @property {Code[]} functions
