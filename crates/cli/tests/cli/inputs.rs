@@ -62,7 +62,7 @@ fn what_is_no_capture_is_refused_with_the_cause() {
     let refusals = [
         ("missing", "there is no file missing"),
         ("empty", "cannot read empty: it is empty"),
-        ("text", "does not start as a .syscap capture does"),
+        ("text", "neither a capture, perf.data, pprof nor folded stacks"),
         ("stub", "ends inside its header"),
         ("capture.syscap.xz", "unpack it with `unxz`"),
         (".", "Is a directory"),
