@@ -81,6 +81,24 @@ unsafe fn through_trampoline(start: Start, create: impl FnOnce(Start) -> c_int) 
 /// for a profile to show.
 #[unsafe(naked)]
 unsafe extern "C" fn trampoline(_: *mut c_void) -> *mut c_void {
+    #[cfg(target_arch = "aarch64")]
+    std::arch::naked_asm!(
+        ".cfi_startproc",
+        "str x30, [sp, #-16]!",
+        ".cfi_adjust_cfa_offset 16",
+        ".cfi_offset x30, -16",
+        "bl {enter}",
+        "ldr x30, [sp], #16",
+        ".cfi_adjust_cfa_offset -16",
+        ".cfi_restore x30",
+        // Only through this register may a jump reach a function that is guarded against them.
+        "mov x16, x0",
+        "mov x0, x1",
+        "br x16",
+        ".cfi_endproc",
+        enter = sym enter,
+    );
+    #[cfg(target_arch = "x86_64")]
     std::arch::naked_asm!(
         ".cfi_startproc",
         "push rax",
@@ -92,10 +110,10 @@ unsafe extern "C" fn trampoline(_: *mut c_void) -> *mut c_void {
         "jmp rax",
         ".cfi_endproc",
         enter = sym enter,
-    )
+    );
 }
 
-/// The result comes back in `rax` and `rdx`.
+/// The result comes back in two registers.
 unsafe extern "C" fn enter(page: *mut Start) -> Start {
     // SAFETY: `pthread_create` made the page for this thread alone.
     let start = unsafe {

@@ -71,7 +71,8 @@ void syscap_allocated(const void *address, size_t size);
 void syscap_freed(const void *address);
 
 /* Samples the program from inside, and writes a capture, with the program's marks, logs and counters
- * in it. It needs no recorder and no privilege, but x86-64 and glibc 2.35 or later.
+ * in it. It needs no recorder and no privilege, but glibc 2.35 or later, on x86-64 or
+ * AArch64.
  *
  * One runs at a time in a process. In the child of a fork none runs, and any may be started. Any
  * thread may call these functions, but no signal handler. They take NULL for a profiler that does not run. */
@@ -168,7 +169,7 @@ void syscap_label_pop(void);
 uint32_t syscap_label_depth(void);
 void syscap_label_unwind(uint32_t depth);
 
-#if defined __GNUC__ && defined __x86_64__
+#if defined __GNUC__ && (defined __x86_64__ || defined __aarch64__)
 struct syscap_labels_ {
     uint32_t depth, capacity;
     struct syscap_frame_ {
@@ -194,7 +195,11 @@ SYSCAP_INLINE_ void syscap_label_push_(const syscap_label *label) {
     uint32_t depth = labels->depth;
     if (__builtin_expect(depth < labels->capacity, 1)) {
         const void *sp;
+#ifdef __aarch64__
+        __asm__ __volatile__("mov %0, sp" : "=r"(sp));
+#else
         __asm__ __volatile__("mov {%%rsp, %0|%0, rsp}" : "=r"(sp));
+#endif
         labels->frames[depth].label = label;
         labels->frames[depth].sp = sp;
         labels->frames[depth].function = label->function;

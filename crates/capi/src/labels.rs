@@ -23,7 +23,14 @@ pub unsafe extern "C" fn syscap_label_push(label: *const u8) {
     std::arch::naked_asm!(".cfi_startproc", "lea rsi, [rsp + 8]", "jmp {push}", ".cfi_endproc", push = sym push)
 }
 
-#[cfg(not(target_arch = "x86_64"))]
+#[cfg(target_arch = "aarch64")]
+#[unsafe(no_mangle)]
+#[unsafe(naked)]
+pub unsafe extern "C" fn syscap_label_push(label: *const u8) {
+    std::arch::naked_asm!(".cfi_startproc", "mov x1, sp", "b {push}", ".cfi_endproc", push = sym push)
+}
+
+#[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn syscap_label_push(label: *const u8) {
     // SAFETY: the caller's promise.

@@ -43,6 +43,10 @@ impl<M: Clone + PartialEq> AddressMap<M> {
         self.0.is_empty()
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = &Mapping<M>> {
+        self.0.values()
+    }
+
     pub fn find(&self, address: u64) -> Option<&Mapping<M>> {
         let (_, mapping) = self.0.range(..=address).next_back()?;
         mapping.addresses.contains(&address).then_some(mapping)

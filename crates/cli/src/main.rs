@@ -3,8 +3,8 @@
 //! Data flows one way: `record` writes a `capture`, a capture loads into a `profile`, and `report`
 //! and `export` show a profile. `commands` has one module for each subcommand, and wires them up.
 
-#[cfg(not(all(target_os = "linux", target_arch = "x86_64")))]
-compile_error!("the syscap command runs on x86-64 Linux");
+#[cfg(not(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64"))))]
+compile_error!("the syscap command runs on Linux, on x86-64 and AArch64");
 
 mod address_map;
 mod capture;

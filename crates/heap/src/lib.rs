@@ -5,7 +5,11 @@
 //!
 //! It is an internal crate: any release may change any of it.
 
-#![cfg(all(target_os = "linux", target_env = "gnu", target_arch = "x86_64"))]
+#![cfg(all(
+    target_os = "linux",
+    target_env = "gnu",
+    any(target_arch = "x86_64", target_arch = "aarch64")
+))]
 
 mod hooks;
 mod picking;

@@ -157,6 +157,15 @@ impl Stream {
     }
 }
 
+#[inline(always)]
+fn cycles() -> Option<u64> {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every such processor has the counter.
+    return Some(unsafe { std::arch::x86_64::_rdtsc() });
+    #[cfg(not(target_arch = "x86_64"))]
+    None
+}
+
 /// Returns false.
 fn pause() -> bool {
     let pause = libc::timespec { tv_sec: 0, tv_nsec: 200_000 };
@@ -169,19 +178,18 @@ impl State {
     /// While a process has one stream, that orders its events, and a time may be a few microseconds old.
     #[inline(always)]
     fn time(&mut self) -> i64 {
-        const FRESH_CYCLES: u64 = 8192;
-        // SAFETY: a stream is whole before it is listed, and every x86-64 processor has the counter.
-        unsafe {
-            let newest = PROCESS.heap.load(Acquire).cast::<Stream>();
-            if newest.is_null() || !(*newest).next.is_null() {
-                return now();
+        // SAFETY: a stream is whole before it is listed.
+        let newest = unsafe { PROCESS.heap.load(Acquire).cast::<Stream>().as_ref() };
+        match cycles() {
+            Some(cycles) if newest.is_some_and(|newest| newest.next.is_null()) => {
+                const FRESH_CYCLES: u64 = 8192;
+                if cycles.wrapping_sub(self.clock.1) > FRESH_CYCLES {
+                    self.clock = (now(), cycles);
+                }
+                self.clock.0
             }
-            let cycles = std::arch::x86_64::_rdtsc();
-            if cycles.wrapping_sub(self.clock.1) > FRESH_CYCLES {
-                self.clock = (now(), cycles);
-            }
+            _ => now(),
         }
-        self.clock.0
     }
 
     /// An event that needs no stack.

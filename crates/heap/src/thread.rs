@@ -51,6 +51,17 @@ impl Thread {
         // leaves the thread.
         unsafe {
             let thread: *const Self;
+            #[cfg(target_arch = "aarch64")]
+            std::arch::asm!(
+                "mrs {0}, tpidr_el0",
+                "adrp {1}, :gottprel:syscap_heap_thread",
+                "ldr {1}, [{1}, :gottprel_lo12:syscap_heap_thread]",
+                "add {0}, {0}, {1}",
+                out(reg) thread,
+                out(reg) _,
+                options(pure, nomem, nostack),
+            );
+            #[cfg(target_arch = "x86_64")]
             std::arch::asm!(
                 "mov {0}, fs:0",
                 "add {0}, [rip + syscap_heap_thread@GOTTPOFF]",

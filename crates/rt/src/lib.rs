@@ -11,5 +11,5 @@ pub mod event;
 pub mod heap;
 pub mod label;
 pub mod ring;
-#[cfg(target_arch = "x86_64")]
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 pub mod unwind;

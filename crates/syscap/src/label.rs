@@ -69,14 +69,17 @@ impl<'a> Label<'a> {
 
 #[inline(always)]
 fn stack_pointer() -> usize {
-    #[cfg(target_arch = "x86_64")]
+    #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
     // SAFETY: it reads a register. Without `nostack`, the function's frame is set up by then.
     unsafe {
         let sp;
+        #[cfg(target_arch = "aarch64")]
+        std::arch::asm!("mov {}, sp", out(reg) sp, options(nomem, preserves_flags));
+        #[cfg(target_arch = "x86_64")]
         std::arch::asm!("mov {}, rsp", out(reg) sp, options(nomem, preserves_flags));
         sp
     }
-    #[cfg(not(target_arch = "x86_64"))]
+    #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
     0
 }
 

@@ -59,7 +59,11 @@ pub use time::Time;
 /// What the macros and the C library call. It is not part of the API.
 #[doc(hidden)]
 pub mod __private {
-    #[cfg(all(target_os = "linux", target_arch = "x86_64", target_env = "gnu"))]
+    #[cfg(all(
+        target_os = "linux",
+        any(target_arch = "x86_64", target_arch = "aarch64"),
+        target_env = "gnu"
+    ))]
     pub mod inside {
         //! The parts that the preloaded libraries are made of.
         pub use crate::collector::{

@@ -3,6 +3,8 @@
 //! An id ends in a version. A new key keeps the version, since readers pass over keys that they do
 //! not know and default those that are missing. A change of meaning takes a new one.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 use syscap_format::{Stamp, Writer};
 
@@ -35,6 +37,11 @@ pub struct Recording {
     /// What was recorded, in words.
     pub target: String,
     pub host: String,
+    /// The user's tags.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub labels: BTreeMap<String, String>,
+    /// What to add to a frame's time for nanoseconds since 1970.
+    pub clock_offset_ns: Option<i64>,
     pub kernel_release: String,
     pub architecture: String,
     /// Tells one boot of one machine from all others.

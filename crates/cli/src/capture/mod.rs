@@ -4,6 +4,7 @@
 mod compress;
 pub mod extension;
 mod files;
+pub mod folder;
 pub mod heap;
 mod input;
 mod merge;

@@ -10,8 +10,8 @@ use syscap_format::Writer;
 
 use super::selection::SelectionArgs;
 use crate::capture::{Compression, Output, heap};
-use crate::export::Format;
-use crate::profile::Metric;
+use crate::export::{Format, parquet};
+use crate::profile::{Metric, Profile, Selection};
 use crate::report;
 use crate::text::say;
 
@@ -37,7 +37,10 @@ impl Export {
         let format = format.or_else(|| Format::for_name(&output));
         let format =
             format.with_context(|| format!("{name} does not tell a format; give --format"))?;
-        ensure_apart(&output, &selection.input.file)?;
+        selection.input.paths()?.iter().try_for_each(|input| ensure_apart(&output, input))?;
+        if format == Format::Parquet {
+            return for_sql(&selection, &output);
+        }
         if format == Format::Sysprof {
             return for_sysprof(&selection, &output);
         }
@@ -107,4 +110,38 @@ fn for_sysprof(selection: &SelectionArgs, path: &Path) -> Result<()> {
     };
     heap::expand(&selection.input.open()?, &mut writer)?.iter().for_each(|note| say!("{note}"));
     output.iter_mut().try_for_each(|output| output.publish(true))
+}
+
+/// Each capture is read by itself, so there may be any number.
+fn for_sql(arguments: &SelectionArgs, output: &Path) -> Result<()> {
+    let SelectionArgs { input, question } = arguments;
+    let (filter, dirs) = (question.filter()?, question.symbols.search()?);
+    let is_stream = output == Path::new("-");
+    ensure!(
+        !(is_stream && io::stdout().is_terminal()),
+        "this format is not text; give -o FILE or -o FOLDER"
+    );
+    ensure!(
+        Compression::for_name(output).is_none(),
+        "Parquet is compressed inside; give a name in .parquet"
+    );
+    let is_folder =
+        !is_stream && (output.is_dir() || Format::for_name(output) != Some(Format::Parquet));
+    // One file is put together in memory, so that a bad input leaves an earlier one alone.
+    let mut bytes = Vec::new();
+    let mut table = parquet::Table::new(&mut bytes)?;
+    for path in input.paths()? {
+        let profile = Profile::load(&input.import.open(&path)?, &dirs)?;
+        let mut add = || {
+            let selection = Selection::new(&profile, question.metric, &filter)?;
+            report::warnings(&selection)
+                .iter()
+                .for_each(|warning| say!("{}: {warning}", path.display()));
+            let rows = parquet::Rows::of(&selection, question.metric.is_some())?;
+            if is_folder { rows.write_partitions(output, &path) } else { table.add(&rows) }
+        };
+        add().with_context(|| path.display().to_string())?;
+    }
+    table.finish()?;
+    if is_folder { Ok(()) } else { write_to(output, None, |out| Ok(out.write_all(&bytes)?)) }
 }

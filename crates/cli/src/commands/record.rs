@@ -12,12 +12,14 @@ use super::{DEFAULT_CAPTURE, values};
 use crate::capture::Output;
 use crate::profile::{Filter, Metric, Profile, Selection};
 use crate::record::perf::{Access, Event, Sampling, Unwind};
-use crate::record::{self, LaunchError, Options, Sampler, Session, Target};
+use crate::record::{self, LaunchError, Options, Sampler, Series, Session, Target};
 use crate::report::{self, Screen};
 use crate::text::{self, say};
 
 /// The exit status after a failure of the recorder's own, as `env` and `timeout` have it.
 pub const FAILED: u8 = 125;
+
+const MOST_LABELS: usize = 32;
 
 /// Record a command, running processes or the whole system
 #[derive(clap::Args)]
@@ -36,6 +38,10 @@ pub struct Record {
     /// Record the whole system
     #[arg(short, long, conflicts_with = "pid")]
     all: bool,
+
+    /// Record a control group with those below it, such as nginx.service or /user.slice
+    #[arg(long, value_name = "GROUP", conflicts_with_all = ["pid", "all", "waits", "heap", "memprof", "repeat"])]
+    cgroup: Option<PathBuf>,
 
     /// Samples for each second of CPU time
     #[arg(short = 'F', long, value_name = "HZ", default_value_t = 1000)]
@@ -102,6 +108,28 @@ pub struct Record {
     #[arg(long)]
     no_counters: bool,
 
+    /// Begin a new capture this often, such as 60s, in the folder that -o names
+    #[arg(long, value_name = "TIME", value_parser = values::span, help_heading = "Always on")]
+    #[arg(requires = "output", conflicts_with_all = ["heap", "memprof", "repeat"])]
+    rotate: Option<Duration>,
+
+    /// Remove the oldest of those captures to stay below this size, such as 2GB
+    #[arg(long, value_name = "SIZE", value_parser = values::size, requires = "rotate", help_heading = "Always on")]
+    keep: Option<u64>,
+
+    /// Keep only this much of the past, such as 30s, and save it at the end and on SIGUSR1
+    #[arg(long, value_name = "TIME", value_parser = values::span, help_heading = "Always on")]
+    #[arg(conflicts_with_all = ["rotate", "heap", "memprof", "repeat"])]
+    last: Option<Duration>,
+
+    /// Also save it when a mark is longer than this, such as 100ms
+    #[arg(long, value_name = "TIME", value_parser = values::duration, requires = "last", help_heading = "Always on")]
+    save_slower_than: Option<Duration>,
+
+    /// Tag the capture, such as release=1.2
+    #[arg(long, value_name = "KEY=VALUE", value_parser = values::label, help_heading = "Always on")]
+    label: Vec<(String, String)>,
+
     /// The same as --sampler none
     #[arg(long, conflicts_with = "sampler", help_heading = "As in sysprof-cli")]
     no_perf: bool,
@@ -130,8 +158,8 @@ pub struct Record {
     #[arg(short, long)]
     quiet: bool,
 
-    /// The command and its arguments. With -p or -a, recording lasts while it runs
-    #[arg(trailing_var_arg = true, required_unless_present_any = ["pid", "all"])]
+    /// The command and its arguments. With -p, -a or --cgroup, recording lasts while it runs
+    #[arg(trailing_var_arg = true, required_unless_present_any = ["pid", "all", "cgroup"])]
     command: Vec<OsString>,
 }
 
@@ -169,11 +197,19 @@ impl Record {
         let mut pids = self.pid.iter().map(process).collect::<Result<Vec<_>>>()?;
         pids.sort_unstable();
         pids.dedup();
-        let target = match (self.all, pids.is_empty()) {
-            (true, _) => Target::System,
-            (false, true) => Target::Command,
-            (false, false) => Target::Processes(pids),
+        let target = match self.cgroup {
+            Some(name) => Target::Cgroup(record::cgroup::find(&name)?),
+            None if self.all => Target::System,
+            None if pids.is_empty() => Target::Command,
+            None => Target::Processes(pids),
         };
+        let rotate = self.rotate.map(|every| Series::Rotate { every, keep: self.keep });
+        let last = self.last.map(|span| Series::Last { span, slower_than: self.save_slower_than });
+        ensure!(
+            self.save_slower_than.is_none() || !command.is_empty(),
+            "--save-slower-than needs a command to run, since only that can send marks"
+        );
+        ensure!(self.label.len() <= MOST_LABELS, "a capture takes at most {MOST_LABELS} labels");
 
         ensure!(
             !(event.is_cpu_time() && self.period.is_some()),
@@ -211,6 +247,8 @@ impl Record {
             environment,
             trace_variables,
             output,
+            series: rotate.or(last),
+            labels: self.label.into_iter().collect(),
             keeps_old,
             counters,
             duration,
@@ -247,7 +285,11 @@ fn report_failure(error: &anyhow::Error) -> u8 {
 }
 
 /// The top of a report, and the command for the rest.
-fn summarise(output: Output, options: &Options) -> Result<()> {
+fn summarise(output: Option<Output>, options: &Options) -> Result<()> {
+    let Some(output) = output else {
+        say!("next, run: syscap report {}", text::shell_word(&options.output.to_string_lossy()));
+        return Ok(());
+    };
     let (path, size) = (output.path.clone(), output.size());
     let Some(capture) = output.read_back() else { return Ok(()) };
     let (profile, filter) = (Profile::load(&capture, &Default::default())?, Filter::default());

@@ -25,6 +25,38 @@ pub fn duration(text: &str) -> Result<Duration, String> {
         .map_err(|_| "write a time such as 250ms, 1.5s or 2m".into())
 }
 
+/// How long the pieces of a series may be.
+pub fn span(text: &str) -> Result<Duration, String> {
+    let allowed = Duration::from_secs(1)..=Duration::from_secs(7 * 24 * 3600);
+    Some(duration(text)?).filter(|it| allowed.contains(it)).ok_or("give from 1s to 168h".into())
+}
+
+/// `500MB`, `2GiB` and the like, of at least a megabyte.
+pub fn size(text: &str) -> Result<u64, String> {
+    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let unit = unit.to_uppercase();
+    let unit = unit.strip_suffix('B').unwrap_or(&unit);
+    let (prefix, base) = unit.strip_suffix('I').map_or((unit, 1000f64), |prefix| (prefix, 1024.0));
+    let power = ["", "K", "M", "G", "T"].iter().position(|&it| it == prefix);
+    let bytes = number
+        .trim()
+        .parse::<f64>()
+        .ok()
+        .zip(power)
+        .map(|(it, power)| it * base.powi(power as i32));
+    bytes
+        .filter(|&it| it >= 1e6)
+        .map(|it| it as u64)
+        .ok_or("write a size of at least 1MB, such as 2GB".into())
+}
+
+pub fn label(text: &str) -> Result<(String, String), String> {
+    let fits = text.len() <= 255 && !text.contains(char::is_control);
+    let pair = text.split_once('=').filter(|(key, _)| fits && !key.is_empty());
+    pair.map(|(key, value)| (key.into(), value.into()))
+        .ok_or("write KEY=VALUE, on one line of at most 255 bytes".into())
+}
+
 pub fn pid(text: &str) -> Result<Pid, String> {
     text.parse()
         .ok()

@@ -3,6 +3,7 @@
 mod chrome;
 mod firefox;
 mod folded;
+pub mod parquet;
 mod pprof;
 mod speedscope;
 pub mod svg;
@@ -31,6 +32,8 @@ pub enum Format {
     Chrome,
     /// For speedscope: .speedscope.json
     Speedscope,
+    /// Rows for SQL engines: .parquet, or a folder that is partitioned by date and host
+    Parquet,
     /// The whole capture, with allocations as the frames that Sysprof shows: .syscap
     Sysprof,
 }
@@ -48,6 +51,7 @@ impl Format {
             "firefox" => Self::Firefox,
             "trace" | "chrome" | "perfetto" => Self::Chrome,
             "speedscope" => Self::Speedscope,
+            "parquet" => Self::Parquet,
             "syscap" => Self::Sysprof,
             _ => return None,
         })
@@ -62,7 +66,7 @@ impl Format {
             Self::Firefox => firefox::write(out, selection)?,
             Self::Chrome => chrome::write(out, selection)?,
             Self::Speedscope => speedscope::write(out, selection)?,
-            Self::Sysprof => bail!("a capture is not made from a selection"),
+            Self::Parquet | Self::Sysprof => bail!("this format is not made from one selection"),
         }
         Ok(())
     }

@@ -4,9 +4,11 @@
 //! [`Recording`], and flushes. A second thread finds [names](naming) meanwhile.
 
 mod agent;
+pub mod cgroup;
 mod child;
 mod collector;
 mod counters;
+mod helper;
 mod inherited;
 mod modules;
 mod naming;
@@ -19,11 +21,14 @@ mod recording;
 mod runtimes;
 mod session;
 mod signals;
+mod sink;
 mod sources;
 mod status;
 mod traces;
 mod waits;
+mod words;
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::os::fd::BorrowedFd;
 use std::path::PathBuf;
@@ -35,6 +40,7 @@ pub use child::LaunchError;
 pub use procfs::process_of;
 use recording::Recording;
 pub use session::Session;
+pub use sink::Series;
 use syscap_format::{Nanos, Pid};
 
 pub struct Options {
@@ -46,6 +52,9 @@ pub struct Options {
     /// Variables that each give the command a descriptor to write a capture of its own to.
     pub trace_variables: Vec<&'static str>,
     pub output: PathBuf,
+    /// `None` for one capture of it all.
+    pub series: Option<Series>,
+    pub labels: BTreeMap<String, String>,
     /// Whether a file that has the output's name is kept under another.
     pub keeps_old: bool,
     /// Whether to record counters about the machine.
@@ -70,6 +79,8 @@ pub enum Target {
     Command,
     /// Running processes, with the threads and children that they start from now on.
     Processes(Vec<Pid>),
+    /// All that runs in the control group with this folder, or in one below it.
+    Cgroup(PathBuf),
     System,
 }
 
@@ -117,6 +128,16 @@ trait Source {
         Ok(())
     }
 
+    /// Hands over all that belongs in the piece of a series that is about to end.
+    fn end_piece(&mut self, recording: &mut Recording) -> Result<()> {
+        self.flush(recording)
+    }
+
+    /// The capture is a new one, which has the processes but nothing else that was written before.
+    fn begin_piece(&mut self, _: &mut Recording) -> Result<()> {
+        Ok(())
+    }
+
     /// Stops, and hands over the rest.
     fn finish(&mut self, recording: &mut Recording) -> Result<()>;
 }
@@ -125,4 +146,9 @@ trait Source {
 fn now() -> Nanos {
     let time = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
     Nanos(time.tv_sec * 1_000_000_000 + time.tv_nsec)
+}
+
+/// What to add to [`now`] for nanoseconds since 1970.
+fn clock_offset() -> i64 {
+    jiff::Timestamp::now().as_nanosecond() as i64 - now().0
 }

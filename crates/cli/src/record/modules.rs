@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use syscap_format::{Body, Pid};
+use syscap_format::{Body, Pid, Stamp, Writer};
 
 use crate::capture::names::ModuleId;
 use crate::symbols::{self, Binary, open_regular};
@@ -69,6 +69,23 @@ impl Module {
             && (self.path == symbols::ANONYMOUS || self.path.starts_with("/memfd:"))
     }
 
+    pub fn write_map(
+        &self,
+        writer: &mut Writer,
+        stamp: Stamp,
+        addresses: Range<u64>,
+        offset: u64,
+    ) -> anyhow::Result<()> {
+        Ok(writer.map(
+            stamp,
+            addresses,
+            offset,
+            self.inode,
+            &self.path,
+            self.build_id.as_deref(),
+        )?)
+    }
+
     pub fn library(&self) -> &str {
         symbols::library_name(&self.path)
     }
@@ -89,6 +106,13 @@ pub struct Modules {
 }
 
 impl Modules {
+    /// Closes the files that no process maps any more.
+    pub fn forget_unused(&mut self) {
+        self.known.retain(|_, module| Arc::strong_count(module) > 1);
+        self.by_build_id.retain(|_, binary| Arc::strong_count(binary) > 1);
+        self.roots.retain(|_, root| Arc::strong_count(root) > 1);
+    }
+
     pub fn get(&mut self, pid: Pid, map: &MapRecord) -> Arc<Module> {
         let path = match map.path.strip_suffix(b" (deleted)").unwrap_or(&map.path) {
             b"" | b"//anon" | b"/dev/zero" | b"/anon_hugepage" => symbols::ANONYMOUS.as_bytes(),

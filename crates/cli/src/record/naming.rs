@@ -41,7 +41,12 @@ pub type Embedded = (&'static str, Vec<u8>);
 enum Message {
     Name(Vec<Request>),
     Flush,
+    /// The files so far are the last of their capture, and those of the next go here.
+    NextPiece(Sender<Result<Embedded>>),
 }
+
+/// The last files of one capture, as they become ready. It closes after them.
+pub type LastFiles = Receiver<Result<Embedded>>;
 
 pub struct Naming {
     queued: Vec<Request>,
@@ -134,6 +139,14 @@ impl Naming {
         self.files.try_iter().collect()
     }
 
+    /// Names from now on are for another capture.
+    pub fn next_piece(&mut self) -> LastFiles {
+        let (outbox, files) = mpsc::channel();
+        self.send();
+        self.post(Message::NextPiece(outbox));
+        std::mem::replace(&mut self.files, files)
+    }
+
     /// Waits for the last files, for as long as `keep_waiting` agrees.
     pub fn finish(&mut self, mut keep_waiting: impl FnMut() -> bool) -> Result<Vec<Embedded>> {
         self.send();
@@ -175,26 +188,37 @@ struct Namer {
 }
 
 impl Namer {
-    fn run(mut self, inbox: Receiver<Message>, outbox: Sender<Result<Embedded>>) {
+    fn run(mut self, inbox: Receiver<Message>, mut outbox: Sender<Result<Embedded>>) {
         // Names can wait, where the target and the rings cannot. On Linux this is per thread.
         let _ = rustix::process::nice(5);
-        // Sending fails only when the recorder has stopped waiting.
-        let send = |file: Option<Result<Embedded>>| drop(file.map(|file| outbox.send(file)));
         for message in inbox {
             match message {
                 Message::Name(requests) => self.name_all(requests),
-                Message::Flush => send(self.names_file()),
+                // Sending fails only when the recorder has stopped waiting.
+                Message::Flush => drop(self.names_file().map(|file| outbox.send(file))),
+                Message::NextPiece(next) => {
+                    self.send_last(std::mem::replace(&mut outbox, next));
+                    self.functions.clear();
+                    self.symbolizer.forget_unused();
+                }
             }
         }
-        send(self.names_file());
-        if !self.kernel_lines.is_empty() {
-            let lines = self.kernel_lines.iter().flat_map(|line| line.bytes().chain(*b"\n"));
-            send(Some(Ok((KALLSYMS, lines.collect()))));
+        // The recorder goes on while the parsed tables are freed.
+        self.send_last(outbox);
+    }
+
+    fn send_last(&mut self, outbox: Sender<Result<Embedded>>) {
+        let send = |file: Result<Embedded>| drop(outbox.send(file));
+        self.names_file().into_iter().for_each(send);
+        let lines = std::mem::take(&mut self.kernel_lines);
+        if !lines.is_empty() {
+            send(Ok((
+                KALLSYMS,
+                lines.iter().flat_map(|line| line.bytes().chain(*b"\n")).collect(),
+            )));
         }
         let ranges = self.ranges.drain().map(|(_, range)| range).collect();
-        send(Some(Ok((sysprof_symbols::FILE, sysprof_symbols::encode(ranges)))));
-        // The recorder goes on while the parsed tables are freed.
-        drop(outbox);
+        send(Ok((sysprof_symbols::FILE, sysprof_symbols::encode(ranges))));
     }
 
     fn names_file(&mut self) -> Option<Result<Embedded>> {
@@ -246,7 +270,7 @@ impl Namer {
     }
 
     fn kernel_function(&mut self, place: u64) -> Option<Function> {
-        let symbol = self.kernel.get_or_insert_with(KernelSymbols::local).find(place);
+        let symbol = self.kernel.get_or_insert_with(kernel_symbols).find(place);
         let (site, library): (_, Arc<str>) = match symbol {
             Some(symbol) => {
                 self.kernel_lines.insert(symbol.line.to_owned());
@@ -272,4 +296,8 @@ impl Namer {
         self.functions.insert(key, function.clone());
         function
     }
+}
+
+fn kernel_symbols() -> KernelSymbols {
+    super::helper::read(KALLSYMS).map_or_else(KernelSymbols::local, KernelSymbols::parse)
 }

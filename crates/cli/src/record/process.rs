@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use foldhash::{HashMap, HashSet};
-use syscap_format::{Nanos, Stamp, Tid, Writer};
+use syscap_format::{Nanos, Pid, Stamp, Tid, Writer};
 use syscap_rt::unwind::{AddressSpace, Place};
 
 use super::modules::Module;
@@ -17,6 +17,8 @@ use crate::symbols::{Binary, Loaded, Space};
 
 #[derive(Default)]
 pub struct Process {
+    pub program: String,
+    pub parent: Option<Pid>,
     pub command_line: String,
     /// When it forked, as long as no frame names it. Most children `exec` before they are sampled.
     pub unnamed_since: Option<Nanos>,
@@ -64,6 +66,18 @@ impl Process {
             thread.is_written = true;
         }
         Ok(())
+    }
+
+    /// Tells a new capture of it, as of one that was there before the recording.
+    pub fn write_again(&mut self, writer: &mut Writer, stamp: Stamp) -> Result<()> {
+        let (name, parent) = (self.program.clone(), self.parent.map(|it| it.0));
+        extension::Program { name, exec: false, parent }.write(writer, stamp)?;
+        writer.process(stamp, &self.command_line)?;
+        (self.unnamed_since, self.seen, self.unlisted) = Default::default();
+        self.threads.values_mut().for_each(|thread| thread.is_written = false);
+        self.maps
+            .iter()
+            .try_for_each(|it| it.module.write_map(writer, stamp, it.addresses.clone(), it.offset))
     }
 
     /// The library at `address`, for messages.

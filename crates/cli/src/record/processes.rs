@@ -129,6 +129,8 @@ impl Processes {
             return Ok(());
         }
         let child = Process {
+            program: parent.program.clone(),
+            parent: Some(stamp.pid),
             command_line: parent.command_line.clone(),
             unnamed_since: Some(stamp.time),
             threads: [(tid, thread)].into_iter().collect(),
@@ -147,9 +149,10 @@ impl Processes {
         self.write_exec(writer, stamp.pid, &[])?;
         let threads = [(stamp.pid.into(), Thread::new(name.clone()))].into_iter().collect();
         let version = self.new_version();
+        let parent = self.all.get(&stamp.pid).and_then(|it| it.parent);
         self.all.insert(
             stamp.pid,
-            Process { threads, version, has_execed: true, ..Process::default() },
+            Process { parent, threads, version, has_execed: true, ..Process::default() },
         );
         self.programs.insert(stamp.pid, name.clone());
         self.fresh_execs.insert(stamp.pid, (stamp.time, name));
@@ -219,15 +222,7 @@ impl Processes {
                 process.seen.clear();
             }
         }
-        let build_id = module.build_id.as_deref();
-        Ok(writer.map(
-            stamp,
-            map.addresses.clone(),
-            offset,
-            module.inode,
-            &module.path,
-            build_id,
-        )?)
+        module.write_map(writer, stamp, map.addresses.clone(), offset)
     }
 
     pub fn thread_exit(&mut self, writer: &mut Writer, stamp: Stamp, tid: Tid) -> Result<()> {
@@ -329,6 +324,15 @@ impl Processes {
         self.mapped.iter().copied()
     }
 
+    /// Tells a new capture of those that run, and lets go of what only others needed.
+    pub fn write_again(&mut self, writer: &mut Writer, time: Nanos) -> Result<()> {
+        self.programs.retain(|pid, _| self.all.contains_key(pid));
+        self.mapped.retain(|pid| self.all.contains_key(pid));
+        self.modules.forget_unused();
+        let mut running = self.all.iter_mut().filter(|(_, process)| process.exited.is_none());
+        running.try_for_each(|(&pid, process)| process.write_again(writer, Stamp::new(time, pid)))
+    }
+
     pub fn forget_exited(&mut self) {
         let long_ago = Nanos(now().0 - AFTERLIFE.0);
         self.all.retain(|_, process| process.exited.is_none_or(|time| time > long_ago));
@@ -358,6 +362,8 @@ fn describe(
     process.command_line =
         if arguments.is_empty() { program.name.clone() } else { procfs::command_line(arguments) };
     process.unnamed_since = None;
+    (process.program, process.parent) =
+        (program.name.clone(), program.parent.map(Pid).or(process.parent));
     program.write(writer, stamp)?;
     Ok(writer.process(stamp, &process.command_line)?)
 }

@@ -109,7 +109,10 @@ pub fn code_maps(pid: Pid) -> Vec<MapRecord> {
     // The main thread's are empty once it has ended before the others.
     let mut maps = std::iter::once(Tid::from(pid))
         .chain(std::iter::once_with(|| threads(pid)).flatten().take(3))
-        .filter_map(|tid| fs::read(format!("/proc/{pid}/task/{tid}/maps")).ok());
+        .filter_map(|tid| {
+            let path = format!("/proc/{pid}/task/{tid}/maps");
+            fs::read(&path).ok().or_else(|| super::helper::read(&path))
+        });
     let maps = maps.find(|maps| !maps.is_empty()).unwrap_or_default();
     maps.split(|&byte| byte == b'\n').filter_map(code_map).collect()
 }

@@ -1,15 +1,16 @@
 //! The capture in the making: what sources write to.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::fs::File;
 use std::io::Seek;
 use std::sync::Arc;
+use std::sync::mpsc::TryRecvError;
 
 use anyhow::Result;
 use syscap_format::{Body, Context, ErrorKind, FrameKind, Nanos, Pid, Reader, Stamp, Tid, Writer};
 
 use super::modules::Module;
-use super::naming::{Embedded, Naming};
+use super::naming::{Embedded, LastFiles, Naming};
 use super::now;
 use super::process::Process;
 use super::processes::Processes;
@@ -43,6 +44,13 @@ pub struct Recording {
     pub removes_maps: bool,
     /// In seconds since 1970.
     wall_start: i64,
+    /// Since it was last taken.
+    pub longest_mark: Nanos,
+    how: extension::Recording,
+    /// When the current piece of a series took over from the last.
+    piece_start: Nanos,
+    /// Earlier pieces that await their last names, with their ends. The oldest is first.
+    closing: VecDeque<(Writer, LastFiles, Stamp)>,
     naming: Naming,
     loss: Loss,
     unwritten_loss: Loss,
@@ -63,6 +71,10 @@ impl Recording {
             period: how.period,
             removes_maps: false,
             wall_start: rustix::time::clock_gettime(rustix::time::ClockId::Realtime).tv_sec,
+            longest_mark: Nanos(0),
+            how: how.clone(),
+            piece_start: Nanos(0),
+            closing: VecDeque::new(),
             naming: Naming::start()?,
             loss: Loss::default(),
             unwritten_loss: Loss::default(),
@@ -74,7 +86,9 @@ impl Recording {
     }
 
     /// Adds a sample of the sampler's.
-    pub fn sample(&mut self, stamp: Stamp, tid: Tid, stack: Stack<'_>) -> Result<()> {
+    pub fn sample(&mut self, mut stamp: Stamp, tid: Tid, stack: Stack<'_>) -> Result<()> {
+        // One that waited in its ring must not come before the maps.
+        stamp.time = stamp.time.max(self.piece_start);
         let Self { writer, naming, addresses, .. } = self;
         let process = self.processes.get(writer, stamp)?;
         process.introduce(writer, stamp, tid)?;
@@ -261,18 +275,56 @@ impl Recording {
         self.write_out(files, unowned())
     }
 
+    /// Ends the capture at `time`, and goes on in `next`. The sources were drained after that time.
+    pub fn next_piece(&mut self, next: Writer, time: Nanos) -> Result<()> {
+        let stamp = Stamp::new(time, Pid::NONE);
+        self.write_end(stamp)?;
+        let old = std::mem::replace(&mut self.writer, next);
+        self.closing.push_back((old, self.naming.next_piece(), stamp));
+        (self.piece_start, self.speaker, self.how.clock_offset_ns) =
+            (time, None, Some(super::clock_offset()));
+        self.warnings.clear();
+        self.how.write(&mut self.writer, stamp)?;
+        self.processes.write_again(&mut self.writer, time)?;
+        Ok(self.writer.flush()?)
+    }
+
+    /// Gives earlier pieces the names that are ready. Returns how many more are complete.
+    pub fn complete_pieces(&mut self) -> Result<usize> {
+        let before = self.closing.len();
+        while let Some((writer, files, stamp)) = self.closing.front_mut() {
+            match files.try_recv() {
+                Ok(file) => {
+                    let (path, bytes) = file?;
+                    embed(writer, *stamp, path, &bytes)?;
+                }
+                Err(TryRecvError::Empty) => break,
+                Err(TryRecvError::Disconnected) => {
+                    writer.flush()?;
+                    self.closing.pop_front();
+                }
+            }
+        }
+        Ok(before - self.closing.len())
+    }
+
     /// Completes the capture. `keep_waiting` is asked now and then while names are being found.
     pub fn finish(mut self, keep_waiting: impl FnMut() -> bool) -> Result<()> {
         let stamp = unowned();
+        self.write_end(stamp)?;
+        let files = self.naming.finish(keep_waiting)?;
+        self.complete_pieces()?;
+        self.write_out(files, stamp)
+    }
+
+    fn write_end(&mut self, stamp: Stamp) -> Result<()> {
         self.processes.settle_execs(&mut self.writer, true)?;
         self.name_late_code(true);
         if self.removes_maps {
             launch::remove_maps(self.processes.all_ids(), self.wall_start);
         }
-        self.end.write(&mut self.writer, stamp)?;
-        self.write_out(Vec::new(), stamp)?;
-        let files = self.naming.finish(keep_waiting)?;
-        self.write_out(files, stamp)
+        std::mem::take(&mut self.end).write(&mut self.writer, stamp)?;
+        self.write_out(Vec::new(), stamp)
     }
 
     fn write_out(&mut self, files: Vec<Embedded>, stamp: Stamp) -> Result<()> {

@@ -1,7 +1,6 @@
 //! One recording, from its first event to its command's end.
 
 use std::os::fd::{AsFd, BorrowedFd};
-use std::os::unix::ffi::OsStrExt;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
@@ -13,11 +12,13 @@ use super::child::Child;
 use super::inherited::Inherited;
 use super::runtimes::launch::{self, Runtime};
 use super::signals::Signals;
+use super::sink::{self, Sink};
 use super::sources::{self, Sources};
 use super::status::StatusLine;
-use super::{Options, Recording, Source, Target, now, procfs};
+use super::words::{announcement, command_words, describe, progress};
+use super::{Options, Recording, Series, Source, Target, now, procfs};
 use crate::capture::{Output, extension};
-use crate::text::{self, say};
+use crate::text::say;
 
 const FLUSH_EVERY: Duration = Duration::from_millis(500);
 /// How soon the recorder sees that attached processes have ended.
@@ -38,6 +39,8 @@ pub struct Session<'a> {
     is_interrupted: bool,
     /// The signal that made the recorder give up on the command.
     given_up: Option<i32>,
+    /// Whether SIGUSR1 has come, and was kept from the command.
+    is_asked_to_save: bool,
 }
 
 impl<'a> Session<'a> {
@@ -51,12 +54,13 @@ impl<'a> Session<'a> {
             asked_to_end: None,
             is_interrupted: false,
             given_up: None,
+            is_asked_to_save: false,
         })
     }
 
     /// Records until the target ends, the time is up or the user says so. The command may still be
     /// running afterwards, also after an error.
-    pub fn record(&mut self) -> Result<Output> {
+    pub fn record(&mut self) -> Result<Option<Output>> {
         let recorded = self.record_all();
         self.status.clear();
         recorded
@@ -95,9 +99,9 @@ impl<'a> Session<'a> {
         Ok(())
     }
 
-    fn record_all(&mut self) -> Result<Output> {
+    fn record_all(&mut self) -> Result<Option<Output>> {
         let options = self.options;
-        let (mut output, writer) = Output::create(&options.output)?;
+        let (mut sink, writer) = sink::create(options)?;
         let mut how = describe(options);
         let Sources { all: mut sources, has_perf: is_followed } =
             sources::choose(options, &mut how)?;
@@ -110,12 +114,12 @@ impl<'a> Session<'a> {
         }
         self.advise(&mut recording)?;
         self.launch(&mut sources, &mut recording, is_followed)?;
-        output.publish(options.keeps_old)?;
+        sink.publish()?;
         // Falling behind loses samples. Only a privileged user gets this; the command does not.
         let _ = rustix::process::setpriority_process(None, -10);
 
         let rest = || {
-            self.follow(&mut sources, &mut recording, &output)?;
+            self.follow(&mut sources, &mut recording, &mut *sink)?;
             let mut earlier = [0; 2];
             for _ in 1..options.runs {
                 let exit = self.child.as_mut().and_then(Child::exit);
@@ -128,7 +132,7 @@ impl<'a> Session<'a> {
                 sources.iter_mut().try_for_each(|source| source.drain(&mut recording))?;
                 self.note_exit(&mut recording, is_followed, [0; 2])?;
                 self.launch(&mut sources, &mut recording, is_followed)?;
-                self.follow(&mut sources, &mut recording, &output)?;
+                self.follow(&mut sources, &mut recording, &mut *sink)?;
             }
             sources.into_iter().try_for_each(|mut source| source.finish(&mut recording))?;
             self.note_exit(&mut recording, is_followed, earlier)?;
@@ -140,7 +144,7 @@ impl<'a> Session<'a> {
         let path = options.output.display();
         rest()
             .with_context(|| format!("the recording stopped early; {path} has what came before"))?;
-        Ok(output)
+        sink.finish()
     }
 
     /// Says what runtimes that are attached to would need.
@@ -195,7 +199,7 @@ impl<'a> Session<'a> {
         &mut self,
         sources: &mut [Box<dyn Source>],
         recording: &mut Recording,
-        output: &Output,
+        sink: &mut dyn Sink,
     ) -> Result<()> {
         let started = Instant::now();
         let deadline = self.options.duration.and_then(|duration| started.checked_add(duration));
@@ -214,6 +218,7 @@ impl<'a> Session<'a> {
             wakeups.push(self.signals.as_fd());
             wait_for(&wakeups, patience);
 
+            let before_drain = now();
             sources.iter_mut().try_for_each(|source| source.drain(recording))?;
             recording.settle()?;
             let was_signalled = self.take_signals();
@@ -231,12 +236,22 @@ impl<'a> Session<'a> {
             if is_over {
                 return Ok(());
             }
+            if std::mem::take(&mut self.is_asked_to_save) {
+                sink.ask_to_save();
+            }
+            if sink.is_due(std::mem::take(&mut recording.longest_mark)) {
+                sources.iter_mut().try_for_each(|source| source.end_piece(recording))?;
+                recording.next_piece(sink.next_piece()?, before_drain)?;
+                sources.iter_mut().try_for_each(|source| source.begin_piece(recording))?;
+                sink.publish()?;
+            }
             if now >= next_flush {
                 next_flush = now + FLUSH_EVERY;
                 sources.iter_mut().try_for_each(|source| source.flush(recording))?;
                 recording.flush()?;
+                sink.flushed(recording.complete_pieces()?)?;
                 let is_ending = self.asked_to_end.is_some_and(|at| at.elapsed() < REPEAT.end);
-                self.status.show(|| progress(started, recording, output, is_ending));
+                self.status.show(|| progress(started, recording, sink.size(), is_ending));
             }
         }
     }
@@ -246,6 +261,12 @@ impl<'a> Session<'a> {
         let mut any = false;
         while let Some(signal) = self.signals.take() {
             any = true;
+            if signal.number == libc::SIGUSR1
+                && matches!(self.options.series, Some(Series::Last { .. }))
+            {
+                self.is_asked_to_save = true;
+                continue;
+            }
             if let Some(child) = self.child.as_ref().filter(|_| signal.is_meant_for_command()) {
                 child.signal(signal.number);
             }
@@ -278,8 +299,11 @@ impl<'a> Session<'a> {
         };
         // Each count misses something: perf's the end of each exit, this one children left unwaited.
         let end = &mut recording.end;
-        end.cpu_ns = end.cpu_ns.max(Some(earlier[0] + earlier[1] + exit.user_ns + exit.system_ns));
-        end.system_ns = Some(earlier[1] + exit.system_ns);
+        if self.options.series.is_none() {
+            end.cpu_ns =
+                end.cpu_ns.max(Some(earlier[0] + earlier[1] + exit.user_ns + exit.system_ns));
+            end.system_ns = Some(earlier[1] + exit.system_ns);
+        }
         end.exit_status = Some(exit.status);
         if !is_followed {
             let stamp = Stamp::new(now(), pid);
@@ -293,52 +317,4 @@ impl<'a> Session<'a> {
 fn wait_for(descriptors: &[BorrowedFd<'_>], patience: Duration) {
     let mut polled: Vec<_> = descriptors.iter().map(|fd| PollFd::new(fd, PollFlags::IN)).collect();
     let _ = rustix::event::poll(&mut polled, Timespec::try_from(patience).ok().as_ref());
-}
-
-fn command_words(options: &Options) -> Vec<Vec<u8>> {
-    options.command.iter().map(|word| word.as_bytes().to_vec()).collect()
-}
-
-fn describe(options: &Options) -> extension::Recording {
-    let target = match &options.target {
-        Target::Command => procfs::command_line(&command_words(options)),
-        Target::Processes(pids) => {
-            let name = |&pid: &Pid| procfs::thread_name(pid, pid.into()).unwrap_or_default();
-            let each: Vec<_> = pids.iter().map(|pid| format!("{} ({pid})", name(pid))).collect();
-            each.join(", ")
-        }
-        Target::System => "the whole system".into(),
-    };
-    let system = rustix::system::uname();
-    extension::Recording {
-        recorder: env!("CARGO_PKG_VERSION").into(),
-        sampler: "none".into(),
-        waits: options.waits,
-        heap_interval: options.heap_interval,
-        target: text::at_most_bytes(target, 2000),
-        host: system.nodename().to_string_lossy().into(),
-        kernel_release: system.release().to_string_lossy().into(),
-        architecture: std::env::consts::ARCH.into(),
-        boot_id: crate::symbols::boot_id().into(),
-        pid_namespace: procfs::pid_namespace(),
-        ..Default::default()
-    }
-}
-
-fn announcement(how: &extension::Recording, options: &Options) -> String {
-    let mut line = format!("recording {}", how.method());
-    if options.command.is_empty() && options.duration.is_none() {
-        line += "; Ctrl-C stops";
-    }
-    line
-}
-
-fn progress(started: Instant, recording: &Recording, output: &Output, is_ending: bool) -> String {
-    let (kept, marks, lost) = recording.progress();
-    let marks =
-        if marks > 0 { format!("{}, ", text::counted(marks, "mark")) } else { String::new() };
-    let (seconds, size) = (started.elapsed().as_secs(), text::bytes(output.size()));
-    let (kept, lost) = (text::counted(kept, "sample"), text::count(lost));
-    let hint = if is_ending { "; Ctrl-C again stops recording" } else { "" };
-    format!(" syscap: {seconds} s, {kept}, {marks}{lost} lost, {size}{hint} ")
 }

@@ -8,6 +8,8 @@ use libc::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2,
 
 use super::inherited::is_ignored;
 
+const ENDING: [c_int; 4] = [SIGINT, SIGTERM, SIGHUP, SIGQUIT];
+
 pub struct Signals(OwnedFd);
 
 #[derive(Clone, Copy)]
@@ -20,8 +22,7 @@ pub struct Signal {
 impl Signal {
     pub fn asks_to_end(self) -> bool {
         // A shell starts a background job with the keys ignored.
-        [SIGINT, SIGTERM, SIGHUP, SIGQUIT].contains(&self.number)
-            && !(self.was_typed && is_ignored(self.number))
+        ENDING.contains(&self.number) && !(self.was_typed && is_ignored(self.number))
     }
 
     /// Whether the command would have got it, had it been started in the recorder's place.
@@ -73,6 +74,16 @@ impl Signals {
 impl AsFd for Signals {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
+    }
+}
+
+/// Whether a signal that asks the recorder to end has arrived, and was not taken yet.
+pub fn is_end_pending() -> bool {
+    // SAFETY: zeros are a valid set, which the first call fills.
+    unsafe {
+        let mut set = std::mem::zeroed();
+        libc::sigpending(&mut set);
+        ENDING.into_iter().any(|signal| libc::sigismember(&set, signal) == 1)
     }
 }
 

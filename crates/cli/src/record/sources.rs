@@ -1,6 +1,6 @@
 //! Chooses the sources of a recording: the best that the machine allows.
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 
 use super::agent::Agent;
 use super::collector::Collector;
@@ -57,6 +57,10 @@ pub fn choose(options: &Options, how: &mut extension::Recording) -> Result<Sourc
         ),
     }
     if options.waits && !has_perf {
+        ensure!(
+            options.series.is_none(),
+            "--waits needs perf events to go with --rotate or --last"
+        );
         all.push(Box::new(Polled::default()));
     }
     if options.counters {

@@ -21,6 +21,7 @@ pub fn details(facts: &Facts) -> Vec<(&'static str, String)> {
         }
         row("Recorded", &format!("by syscap {} {}", it.recorder, it.method()));
         row("Machine", &format!("{}, Linux {} on {}", it.host, it.kernel_release, it.architecture));
+        it.labels.iter().for_each(|(key, value)| row("Label", &format!("{key}={value}")));
         match part.end.map(|end| end.exit_status) {
             Some(Some(status)) => row("Ended", &format!("with exit status {status}")),
             Some(None) => row("Ended", "in order"),

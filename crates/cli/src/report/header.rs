@@ -182,6 +182,13 @@ pub fn title(profile: &Profile) -> String {
             }
         }
         ([] | [_], None) => format!("A capture of {}", facts.wall_time),
+        (parts, Some(first))
+            if parts.iter().all(|part| {
+                part.recording.as_ref().is_some_and(|it| it.target == first.target)
+            }) =>
+        {
+            format!("({} merged) {}", counted(parts.len() as u64, "recording"), first.target)
+        }
         (parts, _) => format!("{} merged", counted(parts.len() as u64, "recording")),
     }
 }

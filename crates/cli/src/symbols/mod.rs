@@ -5,6 +5,7 @@
 
 mod binary;
 mod debug_file;
+mod debuginfod;
 mod demangle;
 mod dirs;
 mod dwarf;
@@ -72,19 +73,37 @@ impl Site {
 #[derive(Default)]
 pub struct Symbolizer {
     /// By the binary's address in memory, which cannot be reused while the entry holds it.
-    debug_info: HashMap<usize, (Arc<Binary>, Option<DebugInfo>)>,
+    debug_info: HashMap<usize, Parsed>,
+    servers: debuginfod::Client,
     /// Readable names by their spelling in the binary, and source paths.
     texts: HashMap<Box<[u8]>, Arc<str>>,
 }
 
+struct Parsed {
+    _binary: Arc<Binary>,
+    fetched: Option<Arc<Binary>>,
+    debug_info: Option<DebugInfo>,
+    is_used: bool,
+}
+
 impl Symbolizer {
+    /// Lets go of the binaries that were not asked about since the last call.
+    pub fn forget_unused(&mut self) {
+        self.debug_info.retain(|_, parsed| std::mem::take(&mut parsed.is_used));
+        self.texts.clear();
+    }
+
     /// What is `offset` bytes into the file.
     pub fn resolve(&mut self, binary: &Arc<Binary>, offset: u64) -> Site {
         let Some(address) = binary.address_of(offset) else { return Site::unnamed(offset) };
-        let (_, debug_info) = self
-            .debug_info
-            .entry(Arc::as_ptr(binary) as usize)
-            .or_insert_with(|| (binary.clone(), DebugInfo::load(binary)));
+        let parse = || {
+            let fetched = self.servers.find(binary).map(Arc::new);
+            let debug_info = DebugInfo::load(fetched.as_ref().unwrap_or(binary));
+            Parsed { _binary: binary.clone(), fetched, debug_info, is_used: true }
+        };
+        let Parsed { fetched, debug_info, is_used, .. } =
+            self.debug_info.entry(Arc::as_ptr(binary) as usize).or_insert_with(parse);
+        *is_used = true;
         let mut intern = |raw: &[u8], readable: fn(&[u8]) -> String| match self.texts.get(raw) {
             Some(known) => known.clone(),
             None => self.texts.entry(raw.into()).or_insert(readable(raw).into()).clone(),
@@ -92,7 +111,10 @@ impl Symbolizer {
 
         // A handler returns to the very start of this code, so its address is just outside any symbol.
         let signal_frame = || binary.unwind_entry(address).filter(|entry| entry.is_signal_frame());
-        let symbol = binary.symbol_at(address);
+        let symbol = fetched
+            .as_ref()
+            .and_then(|it| it.symbol_at(address))
+            .or_else(|| binary.symbol_at(address));
         let symbol =
             symbol.or_else(|| Some((signal_frame()?.addresses().start, &b"[signal frame]"[..])));
         let mut found = debug_info.as_ref().map(|info| info.frames(address)).unwrap_or_default();

@@ -1,4 +1,4 @@
-//! Names for the stubs through which x86-64 code calls other libraries.
+//! Names for the stubs through which code calls other libraries.
 //!
 //! Linkers lay stubs out differently, but each jumps through a slot that a relocation names.
 
@@ -21,26 +21,56 @@ pub fn sections(image: &Image) -> Vec<Range<u64>> {
 
 /// Each stub with its name: `function@plt`, or `[plt]` for the code that binds them.
 pub fn stubs(elf: &object::File<'_>) -> Vec<(Range<u64>, Vec<u8>)> {
-    if elf.architecture() != object::Architecture::X86_64 {
-        return Vec::new();
-    }
+    let find = match elf.architecture() {
+        object::Architecture::X86_64 => x86_64_stubs,
+        object::Architecture::Aarch64 => aarch64_stubs,
+        _ => return Vec::new(),
+    };
     let targets = slot_targets(elf);
     let mut stubs = Vec::new();
     for section in SECTIONS.iter().filter_map(|name| elf.section_by_name(name)) {
         let Ok(code) = section.data() else { continue };
-        // The short form is a jump and two bytes of padding.
-        let size = if matches!(code, [0xFF, 0x25, _, _, _, _, 0x66, 0x90, ..]) { 8 } else { 16 };
-        for (index, stub) in code.chunks(size).enumerate() {
-            let start = section.address().wrapping_add((index * size) as u64);
-            let mut slots = stub.windows(6).enumerate().filter_map(|(at, code)| {
-                let distance = i32::from_le_bytes(code.strip_prefix(b"\xFF\x25")?.try_into().ok()?);
-                Some(start.wrapping_add(at as u64 + 6).wrapping_add_signed(distance.into()))
-            });
-            let name = match slots.find_map(|slot| targets.get(&slot)) {
+        for (addresses, slots) in find(code, section.address()) {
+            let name = match slots.iter().find_map(|slot| targets.get(slot)) {
                 Some(target) => [target, &b"@plt"[..]].concat(),
                 None => b"[plt]".to_vec(),
             };
-            stubs.push((start..start.saturating_add(size as u64), name));
+            stubs.push((addresses, name));
+        }
+    }
+    stubs
+}
+
+/// The addresses of each stub in some code, with the slots that it may jump through.
+type Stubs = Vec<(Range<u64>, Vec<u64>)>;
+
+fn x86_64_stubs(code: &[u8], address: u64) -> Stubs {
+    // The short form is a jump and two bytes of padding.
+    let size = if matches!(code, [0xFF, 0x25, _, _, _, _, 0x66, 0x90, ..]) { 8 } else { 16 };
+    let stub = |(index, stub): (usize, &[u8])| {
+        let start = address.wrapping_add((index * size) as u64);
+        let slots = stub.windows(6).enumerate().filter_map(|(at, code)| {
+            let distance = i32::from_le_bytes(code.strip_prefix(b"\xFF\x25")?.try_into().ok()?);
+            Some(start.wrapping_add(at as u64 + 6).wrapping_add_signed(distance.into()))
+        });
+        (start..start.saturating_add(size as u64), slots.collect())
+    };
+    code.chunks(size).enumerate().map(stub).collect()
+}
+
+/// Each has `adrp x16, PAGE; ldr x17, [x16, #OFFSET]`, and ends with `br x17`.
+fn aarch64_stubs(code: &[u8], address: u64) -> Stubs {
+    let (mut stubs, mut start, mut slot) = (Vec::new(), address, 0u64);
+    for (index, &bytes) in (0..).zip(code.as_chunks().0) {
+        let (at, it) = (address.wrapping_add(4 * index), u32::from_le_bytes(bytes));
+        if it & 0x9F00_001F == 0x9000_0010 {
+            let pages = ((it >> 5 << 13) as i32 >> 11) | (it >> 29 & 3) as i32;
+            slot = (at & !0xFFF).wrapping_add_signed(i64::from(pages) << 12);
+        } else if it & 0xFFC0_03FF == 0xF940_0211 {
+            slot = slot.wrapping_add(8 * u64::from(it >> 10 & 0xFFF));
+        } else if it == 0xD61F_0220 {
+            let end = at.saturating_add(4);
+            stubs.push((std::mem::replace(&mut start, end)..end, vec![slot]));
         }
     }
     stubs
@@ -66,6 +96,10 @@ fn slot_targets<'a>(elf: &object::File<'a>) -> HashMap<u64, &'a [u8]> {
 
 /// Where the code at `address` goes, if it is nothing but a jump.
 pub fn direct_jump_target(code: &[u8], address: u64) -> Option<u64> {
+    if cfg!(target_arch = "aarch64") {
+        let jump = Some(u32::from_le_bytes(*code.first_chunk()?)).filter(|it| it >> 26 == 5)?;
+        return Some(address.wrapping_add_signed(((jump << 6) as i32 >> 4).into()));
+    }
     let jump = code.strip_prefix(END_BRANCH).unwrap_or(code);
     let (len, distance) = match *jump {
         [0xE9, a, b, c, d, ..] => (5, i32::from_le_bytes([a, b, c, d])),
@@ -76,7 +110,7 @@ pub fn direct_jump_target(code: &[u8], address: u64) -> Option<u64> {
     Some(after.wrapping_add_signed(distance.into()))
 }
 
-#[cfg(test)]
+#[cfg(all(test, target_arch = "x86_64"))]
 mod tests {
     use super::direct_jump_target;
 

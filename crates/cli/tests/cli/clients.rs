@@ -263,7 +263,7 @@ fn the_examples_show_what_they_promise() {
 fn both_clients_events_arrive_under_sysprofs_recorder() {
     let sandbox = with_client();
     sandbox.build_rust_client("client");
-    sandbox.run("sh $FIXTURES/under_sysprof.sh --no-perf capture.syscap -- sh -c './client everything; ./frames; sleep 0.3'");
+    sandbox.run("$FIXTURES/with_sysprofd.sh sysprof-cli --no-perf capture.syscap -- sh -c './client everything; ./frames; sleep 0.3'");
     let marks = columns(&sandbox.json("report --view marks")["marks"], &["name", "count"]);
     assert_eq!(marks, json!([["frame", 30], ["plain", 1]]));
     assert_eq!(sandbox.json("report --view logs")["logs"].as_array().unwrap().len(), 4);

@@ -216,7 +216,9 @@ fn sysprof_gets_allocation_frames() {
 fn the_allocations_that_sysprof_records_are_read() {
     let sandbox = Sandbox::new();
     sandbox.build_as("heap", "heap.cpp", "-pthread");
-    sandbox.run("sh $FIXTURES/under_sysprof.sh --no-perf --memprof capture.syscap -- ./heap slow");
+    sandbox.run(
+        "$FIXTURES/with_sysprofd.sh sysprof-cli --no-perf --memprof capture.syscap -- ./heap slow",
+    );
     assert_eq!(totals(&sandbox, "", "churns"), [100.0, 500_000.0, 5000.0, 0.0]);
     assert_has(&sandbox.run("COLUMNS=200 syscap report"), "without counting them");
 }

@@ -57,7 +57,7 @@ fn a_cut_capture_gives_what_it_has_and_a_warning() {
 fn what_is_no_capture_is_refused_with_the_cause() {
     let sandbox = example();
     sandbox.run(
-        "touch empty; echo words > text; xz -k capture.syscap; head -c 99 capture.syscap > stub",
+        "mkdir folder; touch empty; echo words > text; xz -k capture.syscap; head -c 99 capture.syscap > stub",
     );
     let refusals = [
         ("missing", "there is no file missing"),
@@ -65,7 +65,7 @@ fn what_is_no_capture_is_refused_with_the_cause() {
         ("text", "neither a capture, perf.data, pprof nor folded stacks"),
         ("stub", "ends inside its header"),
         ("capture.syscap.xz", "unpack it with `unxz`"),
-        (".", "Is a directory"),
+        ("folder", "folder"),
     ];
     for (name, cause) in refusals {
         for command in ["report", "info", "dump", "export", "merge -o out"] {

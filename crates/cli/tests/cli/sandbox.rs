@@ -50,9 +50,10 @@ impl Sandbox {
 
     /// Compiles a fixture without frame pointers to `output`.
     pub fn build_as(&self, output: &str, source: &str, flags: &str) -> &Self {
+        // `scripts/test-aarch64` sets the two variables.
         let compiler = if source.ends_with(".cpp") { "g++" } else { "gcc" };
         self.run(&format!(
-            "{compiler} -O2 -g -fomit-frame-pointer $FIXTURES/{source} -o {output} {flags}"
+            "${{FIXTURE_TOOLS-}}{compiler} ${{FIXTURE_FLAGS-}} -O2 -g -fomit-frame-pointer $FIXTURES/{source} -o {output} {flags}"
         ));
         self
     }
@@ -108,9 +109,11 @@ impl Sandbox {
         let mut shell = Command::new("bash");
         shell.args(["-ec", script]).current_dir(self.folder.path()).stdin(Stdio::null());
         shell.env("PATH", format!("{here}:{built}:{path}")).env("FIXTURES", fixtures);
-        for variable in ["COLUMNS", "LINES", "CLICOLOR_FORCE"] {
+        for variable in ["COLUMNS", "LINES", "CLICOLOR_FORCE", "DEBUGINFOD_URLS"] {
             shell.env_remove(variable);
         }
+        // No test may reach the machine's own bus.
+        shell.env("DBUS_SYSTEM_BUS_ADDRESS", format!("unix:path={here}/no-bus"));
         if let Some(user) = self.user {
             shell.uid(user).gid(user);
         }

@@ -48,7 +48,9 @@ pub(super) fn step(
     registers.set(arch::SP, frame_end);
     for &(register, ref rule) in row.registers() {
         let saved_at = |slot| {
-            if register == arch::RETURN_ADDRESS || callee.still_holds(slot) {
+            if (arch::CALL_WRITES_STACK && register == arch::RETURN_ADDRESS)
+                || callee.still_holds(slot)
+            {
                 read(slot).ok_or(End::OutOfStack)
             } else {
                 value_of(register)
@@ -69,6 +71,8 @@ pub(super) fn step(
         };
         registers.set(register, value);
     }
+    registers
+        .return_to(registers.get(entry.return_register()).ok_or(End::BadTables)?, registers.sp());
     Ok(())
 }
 

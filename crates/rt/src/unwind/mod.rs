@@ -5,20 +5,23 @@
 //! guess from the frame pointer. Stack comes through [`Memory`] and code through
 //! [`AddressSpace`], so one unwinder serves a copied stack and a live one.
 
+#[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
+#[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
+mod arch;
 mod evaluate;
 mod rule;
 mod shadow;
 mod tables;
-mod x86_64;
 
 use core::ops::Range;
 
+pub use arch::{
+    CALL_WRITES_STACK, Registers, called_address, fixed_frame_size, follows_call, is_stub,
+};
 use evaluate::Scratch;
 use rule::Rule;
 pub use shadow::{Shadow, Step};
 pub use tables::{Entry, FrameSection, Kind};
-use x86_64 as arch;
-pub use x86_64::{Registers, called_address, fixed_frame_size, follows_call};
 
 /// How far past its entry point a program may run before it has unwind tables or a caller.
 pub const ENTRY_STUB: u64 = 80;
@@ -157,7 +160,7 @@ impl<const SLOTS: usize> Unwinder<SLOTS> {
     ) -> Walk {
         let read = |address| stack.word(address);
         let mut walk = Walk { len: 0, end: End::OutOfRoom, guessed_at: None };
-        let mut interrupted = true;
+        let (mut interrupted, mut guessed) = (true, false);
         for stored in addresses {
             let (pc, sp) = (registers.pc(), registers.sp());
             let address = pc.wrapping_sub(u64::from(!interrupted));
@@ -171,22 +174,33 @@ impl<const SLOTS: usize> Unwinder<SLOTS> {
             walk.len += 1;
 
             let was_interrupted = core::mem::replace(&mut interrupted, false);
+            let was_guessed = core::mem::replace(&mut guessed, false);
             let stepped = match rule {
                 Rule::Root => Err(End::Root),
+                Rule::Offsets(offsets) if was_guessed && !CALL_WRITES_STACK => {
+                    offsets.apply_by_frame_pointer(&mut registers, stack)
+                }
+                Rule::SignalReturn => {
+                    interrupted = true;
+                    arch::leave_signal_frame(&mut registers, &read)
+                }
                 Rule::Offsets(offsets) => offsets.apply(&mut registers, stack),
                 Rule::Evaluate => self
                     .evaluate(space, address, &mut registers, &read)
                     .map(|left_signal_frame| interrupted = left_signal_frame),
                 Rule::Sized(size) => arch::leave_sized(&mut registers, size, stack),
                 Rule::Stub => arch::leave_stub(&mut registers, space, &read),
-                Rule::Guess => arch::guess(&mut registers, was_interrupted, space, &read)
-                    .map(|()| walk.guessed_at = walk.guessed_at.or(Some(address))),
+                Rule::Guess => {
+                    arch::guess(&mut registers, was_interrupted, space, &read).map(|()| {
+                        guessed = registers.sp() != sp;
+                        walk.guessed_at = walk.guessed_at.or(Some(address));
+                    })
+                }
             };
             // A signal handler may run on another stack; anything else must move up this one.
             let advanced = registers.sp() > sp || (registers.sp() == sp && registers.pc() != pc);
             match stepped {
                 Err(end) => return Walk { end, ..walk },
-
                 Ok(()) if !advanced && !interrupted => return Walk { end: End::BadTables, ..walk },
                 Ok(()) => {}
             }

@@ -12,6 +12,8 @@ pub(super) enum Rule {
     Offsets(Offsets),
     /// The row needs the full evaluator.
     Evaluate,
+    /// The code that a signal handler returns to, where no table describes it.
+    SignalReturn,
     Sized(u32),
     Stub,
     Guess,
@@ -23,8 +25,8 @@ pub(super) enum Rule {
 pub(super) struct Offsets {
     offset: i32,
     base: u8,
-    return_address: i8,
-    saved: [i8; arch::CALLEE_SAVED.len()],
+    return_address: arch::Words,
+    saved: [arch::Words; arch::CALLEE_SAVED.len()],
 }
 
 impl Rule {
@@ -36,6 +38,7 @@ impl Rule {
     ) -> Option<Self> {
         Some(match space.place(address) {
             Place::Unmapped => return None,
+            _ if arch::is_signal_return(space, address) => Self::SignalReturn,
             Place::Sized(size) => Self::Sized(size),
             Place::Stub => Self::Stub,
             Place::EntryPoint => Self::Root,
@@ -43,9 +46,11 @@ impl Rule {
             Place::Described(entry, _) if entry.is_signal_frame() => Self::Evaluate,
             Place::Described(entry, address) => match entry.row(address, scratch) {
                 None => Self::Guess,
+                Some(_) if entry.return_register() != arch::RETURN_ADDRESS => Self::Evaluate,
                 Some(row) => match row.register(arch::RETURN_ADDRESS) {
-                    None | Some(RegisterRule::Undefined) => Self::Root,
-                    Some(_) => Offsets::of(row).map_or(Self::Evaluate, Self::Offsets),
+                    Some(RegisterRule::Undefined) => Self::Root,
+                    None if arch::CALL_WRITES_STACK => Self::Root,
+                    _ => Offsets::of(row).map_or(Self::Evaluate, Self::Offsets),
                 },
             },
         })
@@ -58,7 +63,7 @@ impl Offsets {
         let distance = |register| match row.register(register) {
             None | Some(RegisterRule::SameValue | RegisterRule::Undefined) => Some(0),
             Some(RegisterRule::Offset(bytes)) if bytes != 0 && bytes % 8 == 0 => {
-                i8::try_from(bytes / 8).ok()
+                arch::Words::try_from(bytes / 8).ok()
             }
             Some(_) => None,
         };
@@ -69,7 +74,8 @@ impl Offsets {
         row.register(arch::SP).is_none().then_some(Self {
             offset: offset.try_into().ok()?,
             base: register.0.try_into().ok()?,
-            return_address: distance(arch::RETURN_ADDRESS).filter(|&words| words != 0)?,
+            return_address: distance(arch::RETURN_ADDRESS)
+                .filter(|&words| words != 0 || !arch::CALL_WRITES_STACK)?,
             saved,
         })
     }
@@ -80,12 +86,17 @@ impl Offsets {
             arch::FRAME_POINTER => Step::BP,
             _ => return None,
         };
-        let (saved_bp, _) = self
-            .saved
-            .into_iter()
-            .zip(arch::CALLEE_SAVED)
-            .find(|it| it.1 == arch::FRAME_POINTER)?;
-        (self.return_address == -1).then_some(Step { offset: self.offset, base, saved_bp })
+        let saved_bp = i64::from(self.saved_frame_pointer()?).try_into().ok()?;
+        (arch::CALL_WRITES_STACK && self.return_address == -1).then_some(Step {
+            offset: self.offset,
+            base,
+            saved_bp,
+        })
+    }
+
+    fn saved_frame_pointer(self) -> Option<arch::Words> {
+        let mut saved = self.saved.into_iter().zip(arch::CALLEE_SAVED);
+        saved.find(|it| it.1 == arch::FRAME_POINTER).map(|(words, _)| words)
     }
 
     #[inline]
@@ -95,12 +106,38 @@ impl Offsets {
         stack: &(impl Memory + ?Sized),
     ) -> Result<(), End> {
         let base = registers.get(gimli::Register(self.base.into())).ok_or(End::BadTables)?;
-        let frame_end = base.wrapping_add_signed(self.offset.into());
-        let slot = |words: i8| frame_end.wrapping_add_signed(8 * i64::from(words));
+        self.leave(base.wrapping_add_signed(self.offset.into()), registers, stack)
+    }
+
+    /// For when only the frame pointer is sure: it points at where its last value is saved.
+    #[cold]
+    pub(super) fn apply_by_frame_pointer(
+        self,
+        registers: &mut Registers,
+        stack: &(impl Memory + ?Sized),
+    ) -> Result<(), End> {
+        let words = self.saved_frame_pointer().filter(|&words| words != 0).ok_or(End::NoTables)?;
+        let frame_end = registers.frame_pointer().wrapping_add_signed(-8 * i64::from(words));
+        self.leave(frame_end, registers, stack)
+    }
+
+    #[inline(always)]
+    fn leave(
+        self,
+        frame_end: u64,
+        registers: &mut Registers,
+        stack: &(impl Memory + ?Sized),
+    ) -> Result<(), End> {
+        let slot = |words: arch::Words| frame_end.wrapping_add_signed(8 * i64::from(words));
+        let is_saved =
+            |words, registers: &Registers| words != 0 && registers.still_holds(slot(words));
         let return_address =
-            stack.return_address(slot(self.return_address)).ok_or(End::OutOfStack)?;
+            match arch::CALL_WRITES_STACK || is_saved(self.return_address, registers) {
+                true => stack.return_address(slot(self.return_address)).ok_or(End::OutOfStack)?,
+                false => registers.get(arch::RETURN_ADDRESS).ok_or(End::BadTables)?,
+            };
         for (words, register) in self.saved.into_iter().zip(arch::CALLEE_SAVED) {
-            if words != 0 && registers.still_holds(slot(words)) {
+            if is_saved(words, registers) {
                 registers.set(register, stack.word(slot(words)).ok_or(End::OutOfStack)?);
             }
         }

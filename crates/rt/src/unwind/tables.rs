@@ -40,11 +40,13 @@ macro_rules! with_section {
             Kind::EhFrame => {
                 let mut $section = EhFrame::new($source.data, NativeEndian);
                 $section.set_address_size(ADDRESS_SIZE);
+                $section.set_vendor(super::arch::VENDOR);
                 $body
             }
             Kind::DebugFrame => {
                 let mut $section = DebugFrame::new($source.data, NativeEndian);
                 $section.set_address_size(ADDRESS_SIZE);
+                $section.set_vendor(super::arch::VENDOR);
                 $body
             }
         }
@@ -111,6 +113,10 @@ impl<'a> Entry<'a> {
     /// Whether it is the code that a signal handler returns to.
     pub fn is_signal_frame(&self) -> bool {
         self.fde.is_signal_trampoline()
+    }
+
+    pub(super) fn return_register(&self) -> gimli::Register {
+        self.fde.cie().return_address_register()
     }
 
     pub(super) fn row<'s>(&self, address: u64, scratch: &'s mut Scratch) -> Option<&'s Row> {

@@ -4,6 +4,13 @@ use gimli::{Register, X86_64};
 
 use super::{AddressSpace, End, Memory};
 
+/// Whether a call puts its return address on the stack, and not in a register.
+pub const CALL_WRITES_STACK: bool = true;
+
+/// A distance within a frame.
+pub(super) type Words = i8;
+
+pub(super) const VENDOR: gimli::Vendor = gimli::Vendor::Default;
 pub(super) const SP: Register = X86_64::RSP;
 pub(super) const FRAME_POINTER: Register = X86_64::RBP;
 pub(super) const RETURN_ADDRESS: Register = X86_64::RA;
@@ -15,9 +22,40 @@ pub(super) const CALLEE_SAVED: [Register; 6] =
 pub struct Registers(pub [u64; 17]);
 
 impl Registers {
-    /// The places of the registers as perf events give them: ax, bx, cx, dx, si, di, bp, sp, ip, r8 to r15.
+    /// Which of its registers perf events are to give: ax, bx, cx, dx, si, di, bp, sp, ip, r8 to r15.
+    pub const KERNELS_MASK: u64 = 0xFF_01FF;
+    /// The places of those.
     pub const KERNELS_ORDER: [usize; 17] =
         [0, 3, 2, 1, 4, 5, 6, 7, 16, 8, 9, 10, 11, 12, 13, 14, 15];
+
+    /// Those of the function that it is inlined into, as far as unwind tables rely on them.
+    #[inline(always)]
+    pub fn here() -> Self {
+        let mut all = [0; 17];
+        // SAFETY: it only copies registers.
+        unsafe {
+            core::arch::asm!(
+                "mov rax, rbx",
+                "mov rcx, rbp",
+                "mov rdx, rsp",
+                "mov rsi, r12",
+                "mov rdi, r13",
+                "mov r8, r14",
+                "mov r9, r15",
+                "lea r10, [rip]",
+                out("rax") all[3],
+                out("rcx") all[6],
+                out("rdx") all[7],
+                out("rsi") all[12],
+                out("rdi") all[13],
+                out("r8") all[14],
+                out("r9") all[15],
+                out("r10") all[16],
+                options(preserves_flags),
+            );
+        }
+        Self(all)
+    }
 
     /// The instruction pointer.
     #[inline]
@@ -70,6 +108,23 @@ impl Registers {
     pub(super) fn still_holds(&self, slot: u64) -> bool {
         slot >= self.sp()
     }
+}
+
+/// Never, since the C library has tables for that code.
+pub(super) fn is_signal_return(_: &impl AddressSpace, _: u64) -> bool {
+    false
+}
+
+pub(super) fn leave_signal_frame(
+    _: &mut Registers,
+    _: &impl Fn(u64) -> Option<u64>,
+) -> Result<(), End> {
+    Err(End::NoTables)
+}
+
+/// Whether the code at `address` jumps through a slot, as a linker's stub does.
+pub fn is_stub(space: &impl AddressSpace, address: u64) -> bool {
+    space.code(address..address.wrapping_add(2)) == Some(b"\xFF\x25")
 }
 
 /// Steps out of a frame of `size` bytes. If it has set the frame pointer, its caller's is at its top.

@@ -23,8 +23,8 @@ pub unsafe fn map(
 ) -> *mut c_void {
     // SAFETY: the caller's promise.
     unsafe {
-        if cfg!(target_arch = "x86_64") {
-            const MMAP: libc::c_long = 9;
+        if cfg!(any(target_arch = "x86_64", target_arch = "aarch64")) {
+            const MMAP: libc::c_long = if cfg!(target_arch = "x86_64") { 9 } else { 222 };
             let [protection, flags, fd] = [protection, flags, fd].map(libc::c_long::from);
             libc::syscall(MMAP, start, len, protection, flags, fd, offset) as *mut c_void
         } else {

@@ -5,7 +5,11 @@
 
 // The process's own profiler is the only user of some parts.
 #![cfg_attr(
-    not(all(feature = "profiler", target_arch = "x86_64", target_env = "gnu")),
+    not(all(
+        feature = "profiler",
+        any(target_arch = "x86_64", target_arch = "aarch64"),
+        target_env = "gnu"
+    )),
     allow(dead_code)
 )]
 #![allow(
@@ -23,9 +27,9 @@ pub mod memory;
 pub mod next;
 pub mod process;
 pub mod ring;
-#[cfg(all(target_arch = "x86_64", target_env = "gnu"))]
+#[cfg(all(any(target_arch = "x86_64", target_arch = "aarch64"), target_env = "gnu"))]
 pub mod sampler;
-#[cfg_attr(not(target_arch = "x86_64"), path = "no_stack.rs")]
+#[cfg_attr(not(any(target_arch = "x86_64", target_arch = "aarch64")), path = "no_stack.rs")]
 pub mod stack;
 mod thread;
 

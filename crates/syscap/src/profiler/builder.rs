@@ -47,7 +47,11 @@ pub enum Output {
 
 #[derive(Debug)]
 #[cfg_attr(
-    not(all(target_os = "linux", target_arch = "x86_64", target_env = "gnu")),
+    not(all(
+        target_os = "linux",
+        any(target_arch = "x86_64", target_arch = "aarch64"),
+        target_env = "gnu"
+    )),
     allow(dead_code)
 )]
 pub struct Settings {

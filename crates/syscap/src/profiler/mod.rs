@@ -2,7 +2,11 @@
 
 mod builder;
 #[cfg_attr(
-    not(all(target_os = "linux", target_arch = "x86_64", target_env = "gnu")),
+    not(all(
+        target_os = "linux",
+        any(target_arch = "x86_64", target_arch = "aarch64"),
+        target_env = "gnu"
+    )),
     path = "no_engine.rs"
 )]
 mod engine;
@@ -29,7 +33,7 @@ pub use builder::{Clock, ProfilerBuilder, Stacks};
 /// brought up to date twice a second. Dropping the profiler stops it, and so does `exit`.
 ///
 /// One profiler runs at a time in a process. In the child of a `fork` none runs, and any may be
-/// started. A library that has started one must not be unloaded. It samples on x86-64 Linux with
+/// started. A library that has started one must not be unloaded. It samples on x86-64 and AArch64 Linux with
 /// glibc 2.35 or later; elsewhere [`start`](Self::start) fails with [`io::ErrorKind::Unsupported`].
 #[derive(Debug)]
 pub struct Profiler(Arc<Settings>);

@@ -8,7 +8,10 @@ use std::sync::Arc;
 use super::Settings;
 
 pub fn start(_: &Arc<Settings>) -> io::Result<()> {
-    Err(io::Error::new(io::ErrorKind::Unsupported, "the profiler needs x86-64 Linux with glibc"))
+    Err(io::Error::new(
+        io::ErrorKind::Unsupported,
+        "the profiler needs Linux with glibc, on x86-64 or AArch64",
+    ))
 }
 
 pub fn toggle_by_signal(settings: &Arc<Settings>) -> io::Result<()> {

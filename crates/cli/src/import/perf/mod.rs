@@ -112,7 +112,7 @@ fn convert_sound(input: &Input, event: Option<&str>, writer: &mut Writer) -> Res
     let start = Nanos(survey.first_time.unwrap_or(1) as i64);
     let stamp = Stamp::new(start, Pid::NONE);
     let architecture = text(file.arch().ok());
-    let can_unwind = ["", "x86_64"].contains(&&*architecture);
+    let can_unwind = ["", std::env::consts::ARCH].contains(&&*architecture);
     Recording {
         sampler: "perf".into(),
         event: event.name,

@@ -74,8 +74,8 @@ impl Binaries {
             .clone()
     }
 
-    /// The user's half of a sample's stack, and whether it is whole. `None` if it has no copy of an
-    /// x86-64 stack. `version` changes with `maps`.
+    /// The user's half of a sample's stack, and whether it is whole. `None` if it has no copy of the
+    /// stack. `version` changes with `maps`.
     pub fn unwind(
         &mut self,
         sample: &SampleRecord<'_>,
@@ -84,8 +84,8 @@ impl Binaries {
     ) -> Option<(&[u64], bool)> {
         let (given, (bytes, len)) = sample.user_regs.as_ref().zip(sample.user_stack)?;
         let mut registers = Registers::default();
-        // The kernel has six more between the instruction pointer and r8.
-        for (number, dwarf_number) in (0..9).chain(16..).zip(Registers::KERNELS_ORDER) {
+        let numbers = (0..64).filter(|number| Registers::KERNELS_MASK >> number & 1 != 0);
+        for (number, dwarf_number) in numbers.zip(Registers::KERNELS_ORDER) {
             registers.0[dwarf_number] = given.get(number)?;
         }
         let bytes = bytes.as_slice();

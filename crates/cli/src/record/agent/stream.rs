@@ -19,8 +19,8 @@ pub struct Stream {
     pub is_first: bool,
     /// Whether it is from a profiler that the program started, beside the recorder's sampler.
     pub is_own: bool,
-    /// The capture's address for each of the ring's labels.
-    labels: HashMap<u64, u64>,
+    /// By the ring's addresses for them.
+    labels: HashMap<u64, String>,
     /// The periods that its samples stood for.
     periods: u64,
     addresses: Vec<u64>,
@@ -53,12 +53,8 @@ impl Stream {
                 }
             }
             Body::Jitmap { names, .. } if self.is_own => {
-                for (address, name) in names {
-                    self.labels.insert(
-                        address,
-                        recording.named_address(self.pid, &name.to_string_lossy())?,
-                    );
-                }
+                self.labels
+                    .extend(names.map(|(address, name)| (address, name.to_string_lossy().into())));
             }
             // What the recorder's own sampler told of the process is at least as good.
             Body::Map { start, .. }
@@ -109,7 +105,7 @@ impl Stream {
         for address in stack.iter().take(MAX_DEPTH) {
             self.addresses.push(match self.labels.get(&address) {
                 _ if event::is_code(address) => address,
-                Some(&known) => known,
+                Some(name) => recording.named_address(self.pid, name)?,
                 None => recording
                     .named_address(self.pid, agent::fixed_name(address).unwrap_or(UNKNOWN))?,
             });

@@ -8,14 +8,16 @@ use std::time::Instant;
 
 use anyhow::Result;
 use foldhash::HashMap;
-use syscap_format::{Body, Counter, CounterId, ErrorKind, Frame, Pid, Stack, Stamp, Tid, Writer};
+use syscap_format::{
+    Body, Counter, CounterId, CounterValue, ErrorKind, Frame, Nanos, Pid, Stack, Stamp, Tid, Writer,
+};
 use syscap_rt::event;
 use syscap_rt::ring::Header;
 
 use super::ring::Ring;
 use crate::capture::extension::Loss;
 use crate::record::agent::stream::Stream;
-use crate::record::{Recording, procfs};
+use crate::record::{Recording, now, procfs};
 
 pub const OVERWRITTEN: &str = "a program overwrote its ring, so some of its events are missing";
 
@@ -88,7 +90,17 @@ pub struct Transcriber {
     counters: HashMap<(Scope, CounterId), CounterId>,
     /// The last definition of each id in each process, for a thread that sets another's counter.
     by_process: HashMap<(Pid, CounterId), CounterId>,
+    /// By the capture's ids.
+    definitions: HashMap<CounterId, Definition>,
     addresses: Vec<u64>,
+}
+
+/// A counter, kept for the next piece of a series.
+struct Definition {
+    pid: Pid,
+    /// Category, name and description.
+    texts: [String; 3],
+    value: CounterValue,
 }
 
 impl Transcriber {
@@ -135,6 +147,9 @@ impl Transcriber {
             }
             if let Some(pid) = event::mend_mark(bytes, client.pid.map(|pid| pid.0)) {
                 recording.speak_as(Pid(pid), client.tid)?;
+                let duration =
+                    bytes[event::HEADER..].first_chunk().map_or(0, |&it| i64::from_ne_bytes(it));
+                recording.longest_mark = recording.longest_mark.max(Nanos(duration));
                 recording.writer.encoded(bytes)?;
                 continue;
             }
@@ -177,6 +192,11 @@ impl Transcriber {
                     .map(|(id, value)| Ok((self.counter(id, stamp.pid, client, writer)?, value)));
                 let renumbered = renumbered.collect::<Result<Vec<_>>>()?;
                 writer.set_counters(stamp, &renumbered)?;
+                for (id, value) in renumbered {
+                    self.definitions
+                        .entry(id)
+                        .and_modify(|it| it.value = value.typed_like(it.value));
+                }
             }
             Body::Sample { tid, stack, .. } => {
                 let tid = client.tid.or(tid).unwrap_or(stamp.pid.into());
@@ -229,7 +249,29 @@ impl Transcriber {
         };
         self.counters.insert((client.scope, theirs), counter.id);
         self.by_process.insert((pid, theirs), counter.id);
+        let texts = [counter.category, counter.name, counter.description]
+            .map(|it| it.to_string_lossy().into_owned());
+        self.definitions.insert(counter.id, Definition { pid, texts, value: counter.value });
         Ok(counter)
+    }
+
+    /// Gives a new capture the counters of the processes that still run, at their last values.
+    pub fn define_again(&mut self, recording: &mut Recording) -> Result<()> {
+        let mut moved = HashMap::default();
+        for (old, it) in std::mem::take(&mut self.definitions) {
+            if recording.processes.is_running(it.pid) {
+                let (id, [category, name, description]) =
+                    (recording.writer.new_counter_id()?, &it.texts);
+                let counter = Counter::new(id, category, name, it.value).described(description);
+                recording.writer.define_counters(Stamp::new(now(), it.pid), &[counter])?;
+                moved.insert(old, id);
+                self.definitions.insert(id, it);
+            }
+        }
+        let follow = |id: &mut CounterId| moved.get(id).map(|new| *id = *new).is_some();
+        self.counters.retain(|_, id| follow(id));
+        self.by_process.retain(|_, id| follow(id));
+        Ok(())
     }
 
     fn counter(

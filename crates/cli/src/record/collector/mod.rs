@@ -175,6 +175,10 @@ impl Source for Collector {
         self.heap.iter_mut().try_for_each(|heap| heap.flush(recording))
     }
 
+    fn begin_piece(&mut self, recording: &mut Recording) -> Result<()> {
+        self.transcriber.define_again(recording)
+    }
+
     fn finish(&mut self, recording: &mut Recording) -> Result<()> {
         self.heap_round(recording)?;
         self.heap.iter_mut().try_for_each(|heap| heap.finish(recording))?;

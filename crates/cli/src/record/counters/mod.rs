@@ -84,6 +84,11 @@ impl Source for Counters {
         if self.last.elapsed() >= EVERY { self.read(recording) } else { Ok(()) }
     }
 
+    fn begin_piece(&mut self, _: &mut Recording) -> Result<()> {
+        self.ids.clear();
+        Ok(())
+    }
+
     fn finish(&mut self, recording: &mut Recording) -> Result<()> {
         if self.last.elapsed() >= SHORTEST { self.read(recording) } else { Ok(()) }
     }

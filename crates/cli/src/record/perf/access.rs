@@ -5,13 +5,14 @@ use std::io;
 use super::attr::Features;
 use super::sys::{Counter, Task, online_cpus, setting};
 use super::{Event, Plan};
-use crate::record::procfs;
+use crate::record::{helper, procfs};
 
 const PARANOID: &str = "perf_event_paranoid";
 
 /// What this user may do here, found by trying.
 pub struct Access {
     pub(super) features: Features,
+    pub(super) by_helper: bool,
 }
 
 impl Access {
@@ -21,7 +22,24 @@ impl Access {
             let plan = Plan { separate_tracking: false, ..Plan::unlimited(features) };
             try_event(&plan, Event::CpuClock, Task::Recorder)
         });
-        features.map(|features| Self { features }).map_err(|error| Refusal::of_all(&error))
+        let own = |features| Self { features, by_helper: false };
+        features.map(own).map_err(|error| Refusal::of_all(&error))
+    }
+
+    /// For the whole system: this user's own, or else that of Sysprof's helper.
+    pub(super) fn to_all() -> anyhow::Result<Self> {
+        let refusal = match Self::probe().and_then(|own| own.whole_system().map(|()| own)) {
+            Ok(own) => return Ok(own),
+            Err(refusal) => refusal,
+        };
+        helper::enlist().map_err(|why| {
+            anyhow::anyhow!("{refusal}. Sysprof's helper cannot stand in: {why:#}")
+        })?;
+        // An older helper cannot ask for registers, and the kernel then refuses.
+        let features = Features { read_lost: false, ..Features::ALL };
+        let stack_copies =
+            try_event(&Plan::unlimited(features), Event::CpuClock, Task::AllByHelper).is_ok();
+        Ok(Self { features: Features { stack_copies, ..features }, by_helper: true })
     }
 
     /// The most samples a second. The kernel's timer stops at 100,000, whatever it is told.
@@ -42,7 +60,8 @@ impl Access {
         if event.needs_kernel() {
             self.kernel()?;
         }
-        try_event(&Plan::unlimited(self.features), event, Task::Recorder).map_err(|error| {
+        let task = if self.by_helper { Task::AllByHelper } else { Task::Recorder };
+        try_event(&Plan::unlimited(self.features), event, task).map_err(|error| {
             let reason = match error.raw_os_error() {
                 Some(libc::ENOENT | libc::ENODEV | libc::EOPNOTSUPP) => {
                     "this machine has no counter for it, as is usual in a virtual machine".into()

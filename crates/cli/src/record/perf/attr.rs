@@ -6,9 +6,6 @@ use perf_event_open_sys::bindings::{self as sys, perf_event_attr};
 
 use super::{Event, Plan};
 
-/// The general registers and the instruction pointer, as the kernel numbers them.
-pub const REGISTERS: u64 = 0xFF_01FF;
-
 /// What this kernel offers this user.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Features {
@@ -101,7 +98,7 @@ impl Plan {
         attr.set_exclude_idle((attr.type_ == sys::PERF_TYPE_SOFTWARE).into());
         if self.stack_copy > 0 {
             attr.sample_type |= u64::from(sys::PERF_SAMPLE_REGS_USER | sys::PERF_SAMPLE_STACK_USER);
-            attr.sample_regs_user = REGISTERS;
+            attr.sample_regs_user = syscap_rt::unwind::Registers::KERNELS_MASK;
             attr.sample_stack_user = self.stack_copy as u32;
             attr.set_exclude_callchain_user(1);
         }

@@ -57,6 +57,8 @@ pub struct Perf {
     target: Target,
     streams: Streams,
     handler: Handler,
+    /// The part of the kernel's count that earlier pieces have.
+    counted: u64,
 }
 
 /// Turns records into frames.
@@ -97,7 +99,16 @@ impl Perf {
             reported_loss: Loss::default(),
             is_behind: false,
         };
-        Ok(Self { target: target.clone(), streams, handler })
+        Ok(Self { target: target.clone(), streams, handler, counted: 0 })
+    }
+
+    fn note_count(&mut self, count: u64, recording: &mut Recording) {
+        let counts_cpu_time = self.streams.plan.sampling.is_some_and(|it| it.event.is_cpu_time());
+        if counts_cpu_time && self.target != Target::System && !self.handler.saw_duplicates {
+            recording.end.cpu_ns =
+                recording.end.cpu_ns.max(Some(count.saturating_sub(self.counted)));
+        }
+        self.counted = count;
     }
 }
 
@@ -112,6 +123,7 @@ impl Source for Perf {
         self.streams.start_tracking()?;
         let running = match &self.target {
             Target::Processes(pids) => pids.clone(),
+            Target::Cgroup(folder) => super::cgroup::processes(folder),
             _ => procfs::all_processes(),
         };
         for &pid in &running {
@@ -153,6 +165,11 @@ impl Source for Perf {
         self.handler.switches.iter_mut().try_for_each(|switches| switches.flush(false, recording))
     }
 
+    fn end_piece(&mut self, recording: &mut Recording) -> Result<()> {
+        self.note_count(self.streams.totals()?.count, recording);
+        self.handler.switches.iter_mut().try_for_each(|switches| switches.end_piece(recording))
+    }
+
     fn finish(&mut self, recording: &mut Recording) -> Result<()> {
         let totals = self.streams.stop()?;
         self.drain(recording)?;
@@ -167,10 +184,7 @@ impl Source for Perf {
             events: totals.lost_events.saturating_sub(reported.events),
             ..Loss::default()
         });
-        let counts_cpu_time = self.streams.plan.sampling.is_some_and(|it| it.event.is_cpu_time());
-        if counts_cpu_time && self.target != Target::System && !self.handler.saw_duplicates {
-            recording.end.cpu_ns = recording.end.cpu_ns.max(Some(totals.count));
-        }
+        self.note_count(totals.count, recording);
         Ok(())
     }
 }
@@ -210,7 +224,7 @@ impl Handler {
                 recording.lose(Loss { outside: 1, ..Loss::default() });
             }
             Body::Sample(sample) => {
-                let may_watch = self.plan.sampling.is_some_and(|it| it.watchpoints);
+                let may_watch = syscap_rt::unwind::CALL_WRITES_STACK && self.plan.sampling.is_some_and(|it| it.watchpoints);
                 let origin = (may_watch && self.clock_offset == Some(0))
                     .then_some((stamp.pid, record.tid, stamp.time));
                 let stack = self.stacks.build(&sample, processes.get(writer, stamp)?, origin);

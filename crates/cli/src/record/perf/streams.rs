@@ -4,10 +4,12 @@
 //! are small and have a ring of their own, because one lost map would misname many samples.
 //! Waits take a third.
 
+use std::fs::File;
 use std::io;
+use std::os::fd::AsRawFd;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use foldhash::HashSet;
 use syscap_format::Pid;
 
@@ -106,13 +108,25 @@ pub struct Streams {
 
 impl Streams {
     pub fn open(target: &Target, sampling: Option<Sampling>, waits: bool) -> Result<Self> {
-        let access = Access::probe().context("perf events are not allowed here")?;
-        if *target == Target::System {
-            access.whole_system().context("this user may not record the whole system")?;
+        let access = match target {
+            Target::System => {
+                Access::to_all().context("this user may not record the whole system")?
+            }
+            _ => Access::probe().context("perf events are not allowed here")?,
+        };
+        if matches!(target, Target::Cgroup(_)) {
+            access.whole_system().context("this user may not record a control group")?;
         }
+        ensure!(!(waits && access.by_helper), "Sysprof's helper cannot record waits; use sudo");
         let mut plan = Plan::unlimited(access.features);
         (plan.sampling, plan.starts_at_exec) = (sampling, *target == Target::Command);
         plan.has_switches = waits;
+        // Where it takes the helper, this user may be allowed no event at all.
+        let (all, ring_owner) = match access.by_helper {
+            true => (Task::AllByHelper, Task::AllByHelper),
+            false => (Task::All, Task::Recorder),
+        };
+        plan.notes.extend(access.by_helper.then(|| "the events come from Sysprof's helper".into()));
         plan.waking = (waits && access.features.kernel).then(Waking::find).flatten();
         if plan.waking.is_some()
             && Counter::open(plan.switches_attr(), Task::Recorder, online_cpus()[0]).is_err()
@@ -124,9 +138,13 @@ impl Streams {
             if unwind == Unwind::Fp {
                 plan.stack_copy = 0;
             } else if plan.stack_copy == 0 {
-                plan.notes.push(
-                    "the kernel copies no stacks, so only frame pointers are followed".into(),
-                );
+                let who = if access.by_helper {
+                    "this version of Sysprof's helper"
+                } else {
+                    "the kernel"
+                };
+                plan.notes
+                    .push(format!("{who} copies no stacks, so only frame pointers are followed"));
             }
         }
         let cpus = online_cpus();
@@ -139,7 +157,7 @@ impl Streams {
                 sampling.is_none() || limit.is_none_or(|limit| needed <= limit);
         }
 
-        let rings = map_rings(&mut plan, &cpus)?;
+        let rings = map_rings(&mut plan, &cpus, ring_owner)?;
         if plan.stack_copy == 0 && sampling.is_some_and(|it| it.unwind == Unwind::Dwarf) {
             bail!("--unwind dwarf is not possible: {}", plan.notes.join("; "));
         }
@@ -148,7 +166,10 @@ impl Streams {
         match target {
             // The command inherits the recorder's own events, and its exec switches them on.
             Target::Command => streams.watch(Task::Recorder).context("cannot open perf events")?,
-            Target::System => streams.watch(Task::All).context("cannot open perf events")?,
+            Target::System => streams.watch(all).context("cannot open perf events")?,
+            Target::Cgroup(path) => File::open(path)
+                .and_then(|folder| streams.watch(Task::Cgroup(folder.as_raw_fd())))
+                .with_context(|| format!("cannot open perf events for {}", path.display()))?,
             Target::Processes(pids) => pids.iter().try_for_each(|&pid| streams.attach(pid))?,
         }
         Ok(streams)
@@ -208,6 +229,10 @@ impl Streams {
         // Closing a tracepoint takes the kernel a tenth of a second. Without a thread it is done here.
         let switchers = std::mem::take(&mut self.switchers);
         let _ = self.plan.waking.map(|_| std::thread::Builder::new().spawn(|| drop(switchers)));
+        self.totals()
+    }
+
+    pub fn totals(&self) -> Result<Totals> {
         let sum = |counters: &[Counter]| {
             let mut read = counters.iter().map(Counter::read);
             read.try_fold((0, 0), |sum, next| next.map(|next| (sum.0 + next.0, sum.1 + next.1)))
@@ -234,7 +259,7 @@ fn attach_failed(pid: Pid, error: &io::Error) -> anyhow::Error {
 }
 
 /// Maps the largest rings that the limits on locked memory allow, and fits the plan to them.
-fn map_rings(plan: &mut Plan, cpus: &[u32]) -> Result<Vec<Ring>> {
+fn map_rings(plan: &mut Plan, cpus: &[u32], owner: Task) -> Result<Vec<Ring>> {
     let page = rustix::param::page_size();
     let wanted = wanted_ring_size(plan, cpus.len());
     let mut size = wanted;
@@ -255,7 +280,7 @@ fn map_rings(plan: &mut Plan, cpus: &[u32]) -> Result<Vec<Ring>> {
             let plan = &*plan;
             [samples, tracking, switches].into_iter().flatten().map(
                 move |(size, wake_at, content)| {
-                    let owner = Counter::open(plan.ring_attr(wake_at), Task::Recorder, cpu)?;
+                    let owner = Counter::open(plan.ring_attr(wake_at), owner, cpu)?;
                     Ring::map(owner, size, cpu, content)
                 },
             )

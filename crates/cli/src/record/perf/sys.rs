@@ -2,18 +2,24 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, RawFd};
 
-use perf_event_open_sys::bindings::{PERF_FLAG_FD_CLOEXEC, perf_event_attr};
+use perf_event_open_sys::bindings::{PERF_FLAG_FD_CLOEXEC, PERF_FLAG_PID_CGROUP, perf_event_attr};
 use perf_event_open_sys::{ioctls, perf_event_open};
 use syscap_format::{Pid, Tid};
+
+use crate::record::helper;
 
 /// Whom an event watches.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Task {
     Recorder,
     Thread(Tid),
+    /// The descriptor of its folder.
+    Cgroup(RawFd),
     All,
+    /// As `All`, through Sysprof's helper.
+    AllByHelper,
 }
 
 /// One open event.
@@ -36,12 +42,20 @@ impl Counter {
         let pid = match task {
             Task::Recorder => 0,
             Task::Thread(tid) => tid.0,
+            Task::Cgroup(folder) => folder,
             Task::All => -1,
+            Task::AllByHelper => {
+                let opened = helper::open_event(attr, cpu as u32).map_err(io::Error::other)?;
+                rustix::io::fcntl_setfd(&opened, rustix::io::FdFlags::CLOEXEC)?;
+                return Ok(Self(opened.into()));
+            }
         };
+        let flags = PERF_FLAG_FD_CLOEXEC
+            | if matches!(task, Task::Cgroup(_)) { PERF_FLAG_PID_CGROUP } else { 0 };
         attr.size = size_of::<perf_event_attr>() as u32;
         // SAFETY: `attr` is as long as it says and holds no pointer; the descriptor is new.
         unsafe {
-            match perf_event_open(&mut attr, pid, cpu, -1, PERF_FLAG_FD_CLOEXEC.into()) {
+            match perf_event_open(&mut attr, pid, cpu, -1, flags.into()) {
                 ..0 => Err(io::Error::last_os_error()),
                 fd => Ok(Self(File::from_raw_fd(fd))),
             }

@@ -191,6 +191,17 @@ impl Switches {
         Ok(())
     }
 
+    /// As [`flush`](Self::flush), and forgets what only that piece has the names for.
+    pub fn end_piece(&mut self, recording: &mut Recording) -> Result<()> {
+        self.flush(true, recording)?;
+        self.looker = Looker::default();
+        for (&tid, thread) in &mut self.threads {
+            (thread.sight, thread.is_introduced) = (None, false);
+            self.unseen.extend(thread.is_blocked().then_some(tid));
+        }
+        Ok(())
+    }
+
     /// Writes all up to the horizon, waits that are still going on too.
     pub fn flush(&mut self, is_last: bool, recording: &mut Recording) -> Result<()> {
         self.names.clear();

@@ -60,6 +60,14 @@ pub(crate) unsafe fn sample(info: *const libc::siginfo_t, context: *const c_void
     true
 }
 
+#[cfg(target_arch = "aarch64")]
+fn registers(context: &libc::ucontext_t) -> Registers {
+    let saved = &context.uc_mcontext;
+    let mut values = saved.regs.into_iter().chain([saved.sp, saved.pc]);
+    Registers(std::array::from_fn(|_| values.next().unwrap_or(0)))
+}
+
+#[cfg(target_arch = "x86_64")]
 fn registers(context: &libc::ucontext_t) -> Registers {
     use libc::{
         REG_R8, REG_RAX, REG_RBP, REG_RBX, REG_RCX, REG_RDI, REG_RDX, REG_RIP, REG_RSI, REG_RSP,

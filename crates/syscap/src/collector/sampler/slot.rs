@@ -13,8 +13,10 @@ use crate::collector::memory::{Mapping, page_size};
 /// The handler's stack. The thread's own may have only enough left for the kernel's signal frame.
 const STACK: usize = 128 << 10;
 const MOST_SLOTS: usize = 1 << 16;
-/// A timer's signal carries this plus its slot's index, which tells it from one of the program's own.
-const TAG: usize = 0x7379_7363_6170 << 16;
+/// A timer's signal carries a tag, which tells it from one of the program's own, then a serial
+/// number, which tells it from the slot's earlier timers, and then the slot's index.
+const TAG: usize = 0x73_7963 << 40;
+const SERIALS: usize = 1 << 24;
 
 /// It lies just above its stack, in one mapping with a guard page at the bottom.
 #[repr(align(16))]
@@ -24,6 +26,7 @@ pub struct Slot {
     /// How many handlers are looking at it.
     users: AtomicU32,
     pub timer: Timer,
+    timers_made: AtomicUsize,
     /// The handler's while the timer exists, and otherwise that of whoever took the slot.
     stream: UnsafeCell<Stream>,
 }
@@ -47,7 +50,7 @@ impl Slot {
 
     /// `None` if the timer is one of the program's own.
     pub(super) fn of(expiry: &Expiry) -> Option<&'static Self> {
-        Self::at(expiry.value.wrapping_sub(TAG))
+        (expiry.value >> 40 == TAG >> 40).then(|| Self::at(expiry.value % MOST_SLOTS))?
     }
 
     pub fn take(plan: Plan) -> Option<&'static Self> {
@@ -71,7 +74,14 @@ impl Slot {
         unsafe {
             libc::mprotect(start.cast(), page_size(), libc::PROT_NONE);
             let slot = start.add(below).cast::<Self>();
-            slot.write(Self { index, is_taken, users, timer: Timer::none(), stream });
+            slot.write(Self {
+                index,
+                is_taken,
+                users,
+                timer: Timer::none(),
+                timers_made: AtomicUsize::new(0),
+                stream,
+            });
             SLOTS[index].store(slot, SeqCst);
             Some(&*slot)
         }
@@ -79,7 +89,8 @@ impl Slot {
 
     /// False if the kernel refuses.
     pub fn create_timer(&self, clock: libc::clockid_t, tid: i32, signal: c_int) -> bool {
-        self.timer.create(clock, tid, signal, TAG + self.index)
+        let serial = self.timers_made.fetch_add(1, SeqCst) % SERIALS;
+        self.timer.create(clock, tid, signal, TAG + serial * MOST_SLOTS + self.index)
     }
 
     /// Whether a handler is running.
@@ -129,8 +140,23 @@ impl Slot {
             return;
         }
         // SAFETY: only the slot's thread gets this timer's signals, one at a time and with all others
-        // blocked, so the stream and the stack below the slot are this call's. `r12` survives the call.
+        // blocked, so the stream and the stack below the slot are this call's. The register
+        // that keeps the thread's own stack pointer survives the call.
         unsafe {
+            #[cfg(target_arch = "aarch64")]
+            std::arch::asm!(
+                "mov x20, sp",
+                "mov sp, x2",
+                "bl {call}",
+                "mov sp, x20",
+                call = sym call,
+                in("x0") &raw mut work,
+                in("x1") self.stream.get(),
+                in("x2") std::ptr::from_ref(self),
+                out("x20") _,
+                clobber_abi("C"),
+            );
+            #[cfg(target_arch = "x86_64")]
             std::arch::asm!(
                 "mov r12, rsp",
                 "mov rsp, {top}",

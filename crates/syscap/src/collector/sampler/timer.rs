@@ -1,16 +1,21 @@
 //! A timer that signals one thread alone. If it is on that thread's CPU time, a sleeping one hears nothing.
 
 use std::ffi::c_int;
-use std::sync::atomic::{AtomicI32, Ordering::SeqCst};
+use std::sync::atomic::{AtomicI32, AtomicUsize, Ordering::SeqCst};
 
 const NONE: i32 = -1;
 
-/// The kernel's id. These are the bare system calls, since the C library's may allocate.
-pub struct Timer(AtomicI32);
+/// These are the bare system calls, since the C library's may allocate.
+pub struct Timer {
+    /// The kernel's.
+    id: AtomicI32,
+    /// What its signals carry, or 0. They have the id too, but an emulator gives another there.
+    value: AtomicUsize,
+}
 
 impl Timer {
     pub const fn none() -> Self {
-        Self(AtomicI32::new(NONE))
+        Self { id: AtomicI32::new(NONE), value: AtomicUsize::new(0) }
     }
 
     /// Makes it for the thread `tid`, whose signals will carry `value`. False if the kernel refuses.
@@ -26,7 +31,8 @@ impl Timer {
                 return false;
             }
         }
-        self.0.store(id, SeqCst);
+        self.id.store(id, SeqCst);
+        self.value.store(value, SeqCst);
         true
     }
 
@@ -40,7 +46,7 @@ impl Timer {
         let times =
             libc::itimerspec { it_interval: time(period), it_value: time(1 + random % period) };
         // SAFETY: `times` is valid for the call, which fails if the timer was deleted meanwhile.
-        unsafe { libc::syscall(libc::SYS_timer_settime, self.0.load(SeqCst), 0, &times, 0usize) };
+        unsafe { libc::syscall(libc::SYS_timer_settime, self.id.load(SeqCst), 0, &times, 0usize) };
     }
 
     pub fn delete(&self) {
@@ -52,18 +58,18 @@ impl Timer {
 
     /// For one that did not survive a `fork`.
     pub fn forget(&self) -> i32 {
-        self.0.swap(NONE, SeqCst)
+        self.value.store(0, SeqCst);
+        self.id.swap(NONE, SeqCst)
     }
 
     pub fn sent(&self, expiry: &Expiry) -> bool {
-        self.0.load(SeqCst) == expiry.timer
+        self.value.load(SeqCst) == expiry.value
     }
 }
 
 /// What a timer's signal says.
 #[derive(Clone, Copy)]
 pub struct Expiry {
-    timer: i32,
     pub value: usize,
     /// The kernel looks at these timers only at its tick, so several periods may have passed.
     pub periods: u32,
@@ -79,11 +85,8 @@ impl Expiry {
             value: usize,
         }
         // SAFETY: this is the start of the kernel's layout for a timer's signal, and any bytes suit it.
-        let &TimerInfo { timer, overrun, value, .. } = unsafe { &*std::ptr::from_ref(info).cast() };
-        (info.si_code == libc::SI_TIMER).then_some(Self {
-            timer,
-            value,
-            periods: overrun.max(0) as u32 + 1,
-        })
+        let &TimerInfo { overrun, value, .. } = unsafe { &*std::ptr::from_ref(info).cast() };
+        (info.si_code == libc::SI_TIMER)
+            .then_some(Self { value, periods: overrun.max(0) as u32 + 1 })
     }
 }

@@ -153,7 +153,6 @@ impl AddressSpace for LoadedCode {
             let section = FrameSection { kind: Kind::EhFrame, data: from(frames), address: frames };
             section.search(from(tables), tables, address)
         });
-        const JUMP_THROUGH_SLOT: &[u8] = b"\xFF\x25";
         // Only the loader starts without tables, and only some linkers leave them out for stubs.
         // SAFETY: `getauxval` only reads what the kernel passed.
         let is_loader = object.start == unsafe { libc::getauxval(libc::AT_BASE) };
@@ -164,9 +163,7 @@ impl AddressSpace for LoadedCode {
             None if entry_point.is_some_and(|start| address.wrapping_sub(start) < ENTRY_STUB) => {
                 Place::EntryPoint
             }
-            None if self.code(address..address.wrapping_add(2)) == Some(JUMP_THROUGH_SLOT) => {
-                Place::Stub
-            }
+            None if syscap_rt::unwind::is_stub(self, address) => Place::Stub,
             None => Place::Bare,
         }
     }
@@ -205,6 +202,15 @@ fn find_object() -> Option<FindObject> {
     let function;
     // SAFETY: the loader has put the function's address, or 0, in that slot.
     unsafe {
+        #[cfg(target_arch = "aarch64")]
+        std::arch::asm!(
+            ".weak _dl_find_object",
+            "adrp {0}, :got:_dl_find_object",
+            "ldr {0}, [{0}, :got_lo12:_dl_find_object]",
+            out(reg) function,
+            options(pure, readonly, nostack, preserves_flags),
+        );
+        #[cfg(target_arch = "x86_64")]
         std::arch::asm!(
             ".weak _dl_find_object",
             "mov {}, [rip + _dl_find_object@GOTPCREL]",

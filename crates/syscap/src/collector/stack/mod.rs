@@ -4,8 +4,6 @@ mod atlas;
 mod bounds;
 mod loaded;
 
-use std::arch::asm;
-
 pub use atlas::Atlas;
 pub use bounds::HomeStack;
 pub use loaded::{LoadedCode, Segment, is_signal_safe};
@@ -33,30 +31,7 @@ impl Caller {
     /// by reference keeps that function's frame from being given up for a tail call.
     #[inline(always)]
     pub fn here(skip: usize) -> Self {
-        let mut all = [0; 17];
-        // SAFETY: it only copies the registers that unwind tables rely on.
-        unsafe {
-            asm!(
-                "mov rax, rbx",
-                "mov rcx, rbp",
-                "mov rdx, rsp",
-                "mov rsi, r12",
-                "mov rdi, r13",
-                "mov r8, r14",
-                "mov r9, r15",
-                "lea r10, [rip]",
-                out("rax") all[3],
-                out("rcx") all[6],
-                out("rdx") all[7],
-                out("rsi") all[12],
-                out("rdi") all[13],
-                out("r8") all[14],
-                out("r9") all[15],
-                out("r10") all[16],
-                options(preserves_flags),
-            );
-        }
-        Self { registers: Registers(all), skip }
+        Self { registers: Registers::here(), skip }
     }
 }
 

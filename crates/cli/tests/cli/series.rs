@@ -1,0 +1,92 @@
+//! Recordings that are always on: rotation and the flight recorder.
+
+use rustix::process::Signal;
+
+use crate::sandbox::{Sandbox, assert_has, assert_near, eventually, number, row};
+
+#[test]
+fn pieces_stand_alone_and_add_up() {
+    for sampler in ["perf", "signal"] {
+        let sandbox = Sandbox::new();
+        sandbox.build("chain").run(&format!(
+            "syscap record --sampler {sampler} --rotate 1s --label release=1.2 -o all ./chain 3500; rm chain"
+        ));
+        let pieces = sandbox.run("ls all/*");
+        assert!(pieces.lines().count() >= 4, "{pieces}");
+        let mut sum = 0.0;
+        for piece in pieces.lines() {
+            let (stacks, info) = (sandbox.folded(piece), sandbox.json(&format!("info {piece}")));
+            assert!(stacks.under("main;a;b;spin") >= 0.9 * stacks.total() - 8_000.0, "{stacks:#?}");
+            assert_eq!(info["recordings"][0]["labels"]["release"], "1.2");
+            assert_eq!(info["warnings"], serde_json::json!([]));
+            sum += stacks.total();
+        }
+        assert_near(sum, 3.5e6, 0.02);
+        assert_eq!(sandbox.folded("all").total(), sum);
+        assert_eq!(sandbox.folded("all/*").total(), sum);
+        let processes = sandbox.json("report all --view processes");
+        assert_eq!(processes["processes"].as_array().unwrap().len(), 1, "{processes:#}");
+    }
+}
+
+#[test]
+fn a_wait_is_shared_out_among_the_pieces() {
+    let sandbox = Sandbox::new();
+    sandbox.run("syscap record --waits --rotate 1s -o all sleep 2.5");
+    let first = sandbox.folded("--metric wait $(ls all/* | head -1)");
+    first.assert_mostly("clock_nanosleep");
+    assert!(first.total() < 2e6);
+    assert_near(sandbox.folded("--metric wait all").total(), 2.5e6, 0.1);
+}
+
+#[test]
+fn only_the_oldest_pieces_make_room() {
+    let sandbox = Sandbox::new();
+    sandbox.run(
+        "mkdir all; cd all; for day in 1 2 3; do head -c 400000 /dev/zero >2020-01-0${day}T000000.000Z.syscap.zst; done
+         head -c 2000000 /dev/zero >mine.syscap.zst; syscap record --rotate 1s --keep 1MB -o . true",
+    );
+    let left = sandbox.run("ls all");
+    let left: Vec<_> = left.lines().map(|name| &name[..10]).collect();
+    assert!(matches!(left[..], ["2020-01-02", "2020-01-03", _, "mine.sysca"]), "{left:?}");
+}
+
+#[test]
+fn the_flight_recorder_keeps_the_recent_past() {
+    let sandbox = Sandbox::new();
+    let stacks = sandbox
+        .build("chain")
+        .build("split")
+        .record("--last 2s sh -c './split 200; sleep 3; ./chain 300'");
+    assert_eq!(stacks.under("heavy"), 0.0);
+    assert_near(stacks.under("main;a;b;spin"), 300_000.0, 0.15);
+}
+
+#[test]
+fn it_saves_on_a_signal_and_after_a_slow_mark() {
+    let sandbox = Sandbox::new();
+    let saved = |name: &str| {
+        eventually(|| {
+            Some(sandbox.try_run(&format!("ls {name}-*.syscap")).stdout).filter(|it| !it.is_empty())
+        })
+    };
+    let mut job = sandbox.build("chain").start(
+        "exec syscap record --last 60s -o asked.syscap sh -c './chain 300; echo ready; cat'",
+    );
+    job.signal(Signal::USR1);
+    assert_near(sandbox.folded(saved("asked").trim()).under("main;a;b;spin"), 300_000.0, 0.15);
+    assert_eq!(job.close_input().wait(), 0);
+
+    sandbox.build_client("client", "client.c", "");
+    let record = "exec syscap record --last 60s --save-slower-than";
+    let mut job =
+        sandbox.start(&format!("{record} 1s -o quick.syscap sh -c './client tick 5; sleep 1.5'"));
+    assert_eq!(job.wait(), 0);
+    assert_has(&sandbox.try_run("ls quick-*").stderr, "No such file");
+    let mut job = sandbox
+        .build_client("slow", "slow_mark.c", "")
+        .start(&format!("{record} 1s -o slow.syscap sh -c './slow; echo ready; cat'"));
+    let marks = sandbox.json(&format!("report --view marks {}", saved("slow").trim()));
+    assert_eq!(number(&row(&marks["marks"], "request")["max"]), 2e6);
+    assert_eq!(job.close_input().wait(), 0);
+}

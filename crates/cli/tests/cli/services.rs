@@ -1,0 +1,111 @@
+//! What a service needs: control groups, Sysprof's helper and debuginfod.
+
+use crate::sandbox::{Sandbox, assert_has, assert_near};
+
+const AS_NOBODY: &str = "setpriv --reuid 65534 --regid 65534 --clear-groups";
+
+fn open_to_all() -> Sandbox {
+    let sandbox = Sandbox::new();
+    sandbox.run("chmod 777 . && cp $(command -v syscap) .");
+    sandbox
+}
+
+#[test]
+#[ignore = "needs root"]
+fn an_ordinary_user_records_the_system_through_sysprofs_helper() {
+    let sandbox = open_to_all();
+    // Debian 12's helper copies no stacks. The first program is root's, and is running already.
+    sandbox.build_as("chain", "chain.c", "-O0 -fno-omit-frame-pointer").run(&format!(
+        "cp chain roots
+         ALLOWED=nobody $FIXTURES/with_sysprofd.sh sh -ec './roots 30000 & sleep 0.2
+             {AS_NOBODY} syscap record -a sh -c \"./chain 500; dd if=/dev/zero of=/dev/null bs=1M count=8000\"'"
+    ));
+    let stacks = sandbox.folded("");
+    let of = |program: &str| {
+        let own = stacks
+            .0
+            .iter()
+            .filter(|it| it.0.starts_with(program) && it.0.contains("main;a;b;spin"));
+        own.map(|it| it.1).sum::<f64>()
+    };
+    assert_near(of(";chain;"), 500_000.0, 0.15);
+    assert!(of(";roots;") > 100_000.0 && stacks.under("ksys_read") > 10_000.0, "{stacks:#?}");
+    assert_has(&sandbox.run("syscap info"), "the events come from Sysprof's helper");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_helper_that_refuses_or_is_absent_or_silent_is_named() {
+    let (sandbox, record) = (open_to_all(), format!("{AS_NOBODY} syscap record -a true"));
+    for (script, cause) in [
+        (format!("unshare --pid --fork --mount-proc {record}"), "there is no system bus"),
+        (format!("$FIXTURES/with_sysprofd.sh {record}"), "polkit does not allow"),
+        (
+            format!("$FIXTURES/with_sysprofd.sh sh -c 'kill -STOP $SYSPROFD; {record}'"),
+            "did not answer",
+        ),
+    ] {
+        let outcome = sandbox.try_run(&script);
+        assert_eq!(outcome.status, 125);
+        assert_has(&outcome.stderr, cause);
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_control_group_has_its_members_and_no_others() {
+    let sandbox = Sandbox::new();
+    sandbox.build("chain").build("split").run(
+        r#"group=$(findmnt -nf -t cgroup2 -o TARGET)/syscap-test-$$
+        mkdir -p $group/inner; trap "rmdir $group/inner $group" EXIT
+        mkfifo cue ready
+        sh -c "echo \$\$ >$group/inner/cgroup.procs; echo >ready; read x <cue; ./chain 600; echo >ready" &
+        read x <ready
+        syscap record --cgroup syscap-test-$$ sh -c './split 400; echo >cue; read x <ready'; wait"#,
+    );
+    let stacks = sandbox.folded("");
+    stacks.assert_mostly("main;a;b;spin");
+    assert_near(stacks.total(), 600_000.0, 0.1);
+    assert_has(
+        &sandbox.try_run("syscap record --cgroup nowhere").stderr,
+        "no control group nowhere",
+    );
+}
+
+#[test]
+#[ignore = "needs root"]
+fn names_come_from_debuginfod_and_then_from_its_cache() {
+    let sandbox = Sandbox::new();
+    sandbox
+        .build("chain")
+        .run("mkdir served; objcopy --only-keep-debug chain served/a.debug; strip chain");
+    let client = "env -u http_proxy -u HTTP_PROXY -u all_proxy -u ALL_PROXY \
+                  DEBUGINFOD_CACHE_PATH=$PWD/cache DEBUGINFOD_URLS=http://127.0.0.1:8002";
+    let outcome = sandbox.try_run(&format!(
+        r#"unshare --net --pid --fork --mount-proc bash -ec "ip link set lo up
+        debuginfod -d :memory: -p 8002 -F served 2>/dev/null &
+        for try in \$(seq 300); do
+            DEBUGINFOD_CACHE_PATH=$PWD/try\$try DEBUGINFOD_URLS=http://127.0.0.1:8002 \
+                debuginfod-find debuginfo ./chain &>/dev/null && break
+            sleep 0.1
+        done
+        syscap record -q -o unasked ./chain
+        {client} syscap record -q -o fetched ./chain
+        kill -STOP \$!
+        {client} DEBUGINFOD_TIMEOUT=1 syscap record -q -o cached ./chain
+        rm -r cache
+        {client} DEBUGINFOD_TIMEOUT=1 syscap record -q -o late ./chain""#
+    ));
+    assert_eq!(outcome.status, 0, "{outcome:?}");
+    assert_has(&outcome.stderr, "no more debug files from http://127.0.0.1:8002: timeout");
+    for (capture, has_names) in
+        [("unasked", false), ("fetched", true), ("cached", true), ("late", false)]
+    {
+        let stacks = sandbox.folded(capture);
+        assert_eq!(
+            stacks.under("main;a;b;spin;step") > 0.8 * stacks.total(),
+            has_names,
+            "{capture}"
+        );
+    }
+}
