@@ -187,6 +187,16 @@ pub struct Warning {
     pub text: String,
 }
 
+/// CPU time of a thread that has ended, which no sample stands for.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Unsampled {
+    pub tid: i32,
+    pub micros: u32,
+    /// Whether it is the thread's share of the time that all exits took, and so an estimate.
+    pub is_exit: bool,
+}
+
 /// A run of a repeated command begins. It lasts until the next.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Run {}
@@ -246,6 +256,7 @@ extensions! {
     Loss = "syscap.loss/1",
     Stacks = "syscap.stacks/1",
     Warning = "syscap.warning/1",
+    Unsampled = "syscap.unsampled/1",
     Run = "syscap.run/1",
     End = "syscap.end/1",
     Part = "syscap.part/1",

@@ -104,6 +104,18 @@ impl Input {
         }
     }
 
+    /// Whether it is a file that was opened at its start.
+    pub fn can_rewind(&self) -> bool {
+        let position = (&self.file).stream_position().ok();
+        self.modified().is_some() && position == Some(self.peeked.borrow().len() as u64)
+    }
+
+    /// Lets it be read again.
+    pub fn rewind(&self) -> io::Result<()> {
+        self.peeked.take();
+        (&self.file).rewind()
+    }
+
     /// When its file was last written, in seconds since 1970.
     pub fn modified(&self) -> Option<i64> {
         self.file

@@ -44,7 +44,8 @@ impl Export {
         if format == Format::Sysprof {
             return for_sysprof(&selection, &output);
         }
-        selection.with(|selection| {
+        let draws_time = !matches!(format, Format::Folded | Format::Svg | Format::Pprof);
+        selection.with(draws_time, |selection| {
             report::warnings(selection).iter().for_each(|warning| say!("{warning}"));
             if let runs @ 2.. = selection.profile.facts.run_starts.len() {
                 say!("the figures are the sum of {runs} runs; give `diff` the capture itself");

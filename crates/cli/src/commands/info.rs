@@ -55,6 +55,7 @@ fn to_json(facts: &Facts) -> Value {
             "unwind": is_sampled.then_some(&it.unwind),
             "kernel_stacks": it.kernel,
             "host": it.host,
+            "labels": it.labels,
             "kernel_release": it.kernel_release,
             "architecture": it.architecture,
             "recorder_version": it.recorder,

@@ -10,6 +10,7 @@ mod merge;
 mod record;
 mod report;
 mod selection;
+mod shell;
 mod symbolize;
 mod values;
 mod view;
@@ -49,6 +50,8 @@ enum Command {
     Symbolize(symbolize::Symbolize),
     /// Show what this machine allows, and what would allow more
     Doctor,
+    Completions(shell::Completions),
+    Man(shell::Man),
 }
 
 fn parse(mut words: Vec<OsString>) -> Result<Cli, clap::Error> {
@@ -97,6 +100,8 @@ pub fn run() -> u8 {
         Command::Merge(merge) => merge.run(),
         Command::Symbolize(symbolize) => symbolize.run(),
         Command::Doctor => doctor::run(),
+        Command::Completions(completions) => completions.run(),
+        Command::Man(man) => man.run(),
     };
     match result {
         Err(error) if !is_closed_pipe(&error) => {

@@ -292,7 +292,7 @@ fn summarise(output: Option<Output>, options: &Options) -> Result<()> {
     };
     let (path, size) = (output.path.clone(), output.size());
     let Some(capture) = output.read_back() else { return Ok(()) };
-    let (profile, filter) = (Profile::load(&capture, &Default::default())?, Filter::default());
+    let (profile, filter) = (Profile::load_sums(&capture, &Default::default())?, Filter::default());
     let asked =
         options.heap_interval.map(|_| Metric::Peak).or(options.waits.then_some(Metric::Wait));
     let selection = Selection::new(&profile, asked, &filter)?;

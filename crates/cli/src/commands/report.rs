@@ -45,7 +45,7 @@ impl Report {
                 "--view waits goes with --metric wait"
             );
         }
-        selection.with(|selection| {
+        selection.with(false, |selection| {
             let options = Options {
                 view: view.unwrap_or(View::suiting(selection.metric)),
                 sort,

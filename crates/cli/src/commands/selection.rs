@@ -85,10 +85,17 @@ impl QuestionArgs {
 }
 
 impl SelectionArgs {
-    /// Loads the profile, and shows `view` what was asked for.
-    pub fn with(self, view: impl FnOnce(&Selection<'_>) -> Result<()>) -> Result<()> {
+    /// Loads the profile, and shows `view` what was asked for. `draws_time` says that it needs
+    /// the time of each sample.
+    pub fn with(
+        self,
+        draws_time: bool,
+        view: impl FnOnce(&Selection<'_>) -> Result<()>,
+    ) -> Result<()> {
         let filter = self.question.filter()?;
-        let profile = Profile::load(&self.input.open()?, &self.question.symbols.search()?)?;
+        let load =
+            if draws_time || filter.goes_by_time() { Profile::load } else { Profile::load_sums };
+        let profile = load(&self.input.open()?, &self.question.symbols.search()?)?;
         let shown = view(&Selection::new(&profile, self.question.metric, &filter)?);
         // The process is about to end, which frees it faster.
         std::mem::forget(profile);

@@ -28,7 +28,7 @@ pub struct View {
 impl View {
     pub fn run(self) -> Result<()> {
         let (server, mut page) = (Server::bind(self.port)?, Vec::new());
-        self.selection.with(|selection| Ok(viewer::write(&mut page, selection)?))?;
+        self.selection.with(true, |selection| Ok(viewer::write(&mut page, selection)?))?;
         let (url, port) = (server.url(), server.port);
         // It serves even if no one reads this.
         let _ = writeln!(std::io::stdout(), "{url}");

@@ -42,11 +42,14 @@ impl Filter {
     /// Whether it can leave samples out.
     pub fn narrows(&self) -> bool {
         !(self.pids.is_empty() && self.threads.is_empty())
-            || self.from.or(self.to).is_some()
             || self.focus.is_some()
             || self.ignore.is_some()
             || self.hide_idle
-            || self.goes_by_marks()
+            || self.goes_by_time()
+    }
+
+    pub fn goes_by_time(&self) -> bool {
+        self.from.or(self.to).is_some() || self.goes_by_marks()
     }
 
     pub fn goes_by_marks(&self) -> bool {

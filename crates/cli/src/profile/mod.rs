@@ -12,6 +12,7 @@ mod heap;
 mod local;
 mod metric;
 mod resolve;
+mod samples;
 mod scan;
 mod select;
 mod timed;
@@ -94,8 +95,10 @@ pub struct Sample {
     pub time: Nanos,
     pub thread: ThreadId,
     pub stack: NodeId,
-    /// The time that it stands for; 0 where that is not known.
+    /// The time that each stands for; 0 where that is not known.
     pub micros: u32,
+    /// How many of the capture's samples it is. See [`Profile::load_sums`].
+    pub count: u32,
     pub kind: SampleKind,
 }
 
@@ -107,23 +110,41 @@ pub enum SampleKind {
     Wall,
     /// A program took it of itself, beside a recorder's sampler.
     Own,
+    /// No sample, but CPU time that the kernel counted for a thread that has ended.
+    Unsampled,
 }
 
 impl Sample {
-    /// In microseconds.
+    pub fn all_micros(&self) -> u64 {
+        u64::from(self.micros) * u64::from(self.count.max(1))
+    }
+
+    /// The CPU time that was sampled, in microseconds.
     pub fn cpu(&self) -> u64 {
-        if self.kind == SampleKind::Event { self.micros.into() } else { 0 }
+        if self.kind == SampleKind::Event { self.all_micros() } else { 0 }
     }
 }
 
 impl Profile {
     pub fn load(input: &Input, dirs: &SymbolDirs) -> Result<Self> {
-        Ok(timeline::replay(scan_input(input)?, dirs, None).with_heap_summed())
+        Ok(timeline::replay(scan_input(input, false)?, dirs, None).with_heap_summed())
+    }
+
+    /// For questions that are not about time. Equal samples may become one, so that memory follows
+    /// the distinct stacks.
+    pub fn load_sums(input: &Input, dirs: &SymbolDirs) -> Result<Self> {
+        let scan = scan_input(input, input.can_rewind())?;
+        if scan.samples.is_spoilt {
+            drop(scan);
+            input.rewind()?;
+            return Self::load(input, dirs);
+        }
+        Ok(timeline::replay(scan, dirs, None).with_heap_summed())
     }
 
     /// Also gives the names that it found, for a capture to embed.
     pub fn load_with_names(input: &Input, dirs: &SymbolDirs) -> Result<(Self, Found)> {
-        let scan = scan_input(input)?;
+        let scan = scan_input(input, false)?;
         let mut found = Found { last_part: scan.last_part, ..Found::default() };
         Ok((timeline::replay(scan, dirs, Some(&mut found)).with_heap_summed(), found))
     }
@@ -174,10 +195,10 @@ impl Profile {
 impl Facts {
     /// Costs less than a whole profile, since nothing is resolved.
     pub fn load(input: &Input) -> Result<Self> {
-        Ok(scan_input(input)?.facts)
+        Ok(scan_input(input, true)?.facts)
     }
 }
 
-fn scan_input(input: &Input) -> Result<scan::Scan> {
-    scan::scan(&mut input.reader()?).with_context(|| input.cannot_read())
+fn scan_input(input: &Input, sums: bool) -> Result<scan::Scan> {
+    scan::scan(&mut input.reader()?, sums).with_context(|| input.cannot_read())
 }

@@ -12,6 +12,7 @@ use syscap_format::{Body, Frame, Nanos, Pid, Reader, Stamp, Tid};
 use super::events::{Events, Gatherer, Sender};
 use super::facts::{Facts, Part};
 use super::resolve::{Module, Names};
+use super::samples::{RawSample, RawSamples};
 use super::{heap, totals, waits};
 use crate::address_map::Mapping;
 use crate::capture::extension::{self, Extension};
@@ -23,7 +24,8 @@ pub struct Scan {
     pub facts: Facts,
     pub names: Names,
     pub changes: Vec<Change>,
-    pub samples: Vec<RawSample>,
+    pub samples: RawSamples,
+    pub unsampled: Vec<(Stamp, extension::Unsampled)>,
     pub stacks: RawStacks,
     pub events: Events,
     pub waits: waits::Gatherer,
@@ -48,13 +50,6 @@ pub enum What {
     Thread(extension::Thread),
     Fork(Pid),
     Exit,
-}
-
-pub struct RawSample {
-    pub time: Nanos,
-    pub tid: Tid,
-    /// An index into [`RawStacks::all`].
-    pub stack: u32,
 }
 
 /// Addresses mean something only within a process and a part, so those belong to a stack's identity.
@@ -107,8 +102,9 @@ impl RawStacks {
 
 const NO_SPOOL: &str = "cannot keep its allocations in a temporary file";
 
-pub fn scan(reader: &mut Reader<impl Read>) -> Result<Scan> {
+pub fn scan(reader: &mut Reader<impl Read>, sums: bool) -> Result<Scan> {
     let mut scanner = Scanner::default();
+    scanner.scan.samples.sums = sums;
     scanner.scan.facts.big_endian = reader.header().big_endian;
     while let Some(frame) = reader.next_frame()? {
         scanner.take(frame);
@@ -152,7 +148,13 @@ impl Scanner {
                 let tid = tid.filter(|tid| tid.0 > 0).unwrap_or(stamp.pid.into());
                 let is_own = stamp.cpu < 0 && self.part.recording.is_some();
                 let stack = self.scan.stacks.intern(stamp.pid, part, is_own, stack.iter());
-                self.scan.samples.push(RawSample { time: stamp.time, tid, stack });
+                self.scan.samples.push(RawSample {
+                    time: stamp.time,
+                    pid: stamp.pid,
+                    tid,
+                    stack,
+                    count: 1,
+                });
                 if is_own {
                     self.scan.facts.own_samples += 1;
                 } else {
@@ -221,6 +223,11 @@ impl Scanner {
     }
 
     fn change(&mut self, stamp: Stamp, what: What) {
+        match what {
+            What::Thread(_) => {}
+            What::Fork(child) => self.scan.samples.note_change(child, stamp.time),
+            _ => self.scan.samples.note_change(stamp.pid, stamp.time),
+        }
         self.scan.changes.push(Change { stamp, is_ours: self.part.recording.is_some(), what });
     }
 
@@ -241,6 +248,7 @@ impl Scanner {
                 next.warnings.into_iter().for_each(|warning| self.scan.facts.warn(warning));
                 self.end_part();
             }
+            Extension::Unsampled(it) => self.scan.unsampled.push((stamp, it)),
             Extension::Run(_) => self.scan.facts.run_starts.push(stamp.time),
             Extension::Warning(warning) => self.scan.facts.warn(warning.text),
             Extension::End(end) => self.part.end = Some(end),

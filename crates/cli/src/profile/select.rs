@@ -152,9 +152,11 @@ impl<'a> Selection<'a> {
         let valued =
             all[from..to.max(from)].iter().filter_map(|sample| match (self.metric, sample.kind) {
                 (Metric::OwnSamples, SampleKind::Own)
-                | (Metric::Samples, SampleKind::Event | SampleKind::Wall) => Some((sample, 1)),
-                (Metric::Cpu | Metric::Wall, SampleKind::Event)
-                | (Metric::Wall, SampleKind::Wall) => Some((sample, sample.micros.into())),
+                | (Metric::Samples, SampleKind::Event | SampleKind::Wall) => {
+                    Some((sample, sample.count.into()))
+                }
+                (Metric::Cpu | Metric::Wall, SampleKind::Event | SampleKind::Unsampled)
+                | (Metric::Wall, SampleKind::Wall) => Some((sample, sample.all_micros())),
                 _ => None,
             });
         valued.filter(|(sample, _)| {
@@ -187,7 +189,7 @@ impl<'a> Selection<'a> {
         }
         sums.values_mut().for_each(|(nanos, _)| *nanos = nanos.saturating_add(500) / 1_000);
         for (sample, value) in self.kept_samples() {
-            add(sums.entry((sample.thread, sample.stack)).or_default(), value, 1);
+            add(sums.entry((sample.thread, sample.stack)).or_default(), value, sample.count.into());
         }
         let sites = self
             .profile

@@ -27,7 +27,8 @@ pub fn replay(scan: Scan, dirs: &SymbolDirs, found: Option<&mut Found>) -> Profi
         facts,
         names,
         mut changes,
-        samples: mut raw_samples,
+        samples,
+        unsampled,
         stacks: raw_stacks,
         events,
         waits,
@@ -36,6 +37,7 @@ pub fn replay(scan: Scan, dirs: &SymbolDirs, found: Option<&mut Found>) -> Profi
         ..
     } = scan;
     changes.sort_by_key(|change| change.stamp.time);
+    let mut raw_samples = samples.into_all();
     raw_samples.sort_by_key(|sample| sample.time);
     let sites = heap.sites().map(|(stamp, tid, leaf)| {
         (stamp, tid, if let Leaf::Raw(raw) = leaf { Some(raw) } else { None })
@@ -44,6 +46,7 @@ pub fn replay(scan: Scan, dirs: &SymbolDirs, found: Option<&mut Found>) -> Profi
         .waits()
         .chain(sites)
         .chain(totals.threads().map(|(stamp, tid)| (stamp, tid, None)))
+        .chain(unsampled.iter().map(|(stamp, it)| (*stamp, Tid(it.tid), None)))
         .enumerate()
         .collect();
     questions.sort_by_key(|(_, (stamp, ..))| stamp.time);
@@ -90,14 +93,32 @@ pub fn replay(scan: Scan, dirs: &SymbolDirs, found: Option<&mut Found>) -> Profi
             (_, Some(wall)) => (wall / 1_000, SampleKind::Wall),
             (cpu, None) => (cpu, SampleKind::Event),
         };
-        Sample { time: sample.time, thread, stack, micros: micros as u32, kind }
+        Sample {
+            time: sample.time,
+            thread,
+            stack,
+            micros: micros as u32,
+            count: sample.count,
+            kind,
+        }
     });
-    let samples = samples.collect();
+    let mut samples: Vec<_> = samples.collect();
     questions.for_each(|(index, question)| answers[index] = answer(question));
     changes.for_each(|change| timeline.apply(change));
     timeline.link_adopted();
 
     let Timeline { mut stacks, processes, threads, .. } = timeline;
+    let of_unsampled = answers.split_off(answers.len() - unsampled.len());
+    for ((stamp, it), (thread, _)) in unsampled.iter().zip(of_unsampled) {
+        let names = [super::waits::NOT_SAMPLED].into_iter().chain(it.is_exit.then_some("[exit]"));
+        let stack =
+            names.fold(NodeId::ROOT, |outer, name| stacks.child(outer, resolver.marker(name)[0]));
+        let (micros, kind) = (it.micros, SampleKind::Unsampled);
+        samples.push(Sample { time: stamp.time, thread, stack, micros, count: 0, kind });
+    }
+    if !unsampled.is_empty() {
+        samples.sort_by_key(|sample| sample.time);
+    }
     let of_totals = answers.split_off(answers.len() - totals.threads().count());
     let totals =
         totals.finish(of_totals.into_iter().map(|it| it.0), &mut stacks, &mut resolver.code);

@@ -24,7 +24,10 @@ pub struct Trust {
 impl Trust {
     pub fn of(profile: &Profile) -> Self {
         let mut own = vec![0; profile.stacks.slots()];
-        profile.samples.iter().for_each(|sample| own[sample.stack.slot()] += 1);
+        profile
+            .samples
+            .iter()
+            .for_each(|sample| own[sample.stack.slot()] += u64::from(sample.count));
         Self::weighed(profile, &own)
     }
 
@@ -86,7 +89,7 @@ impl Trust {
             unnamed,
             sampled_cpu: facts
                 .has_cpu_time()
-                .then(|| profile.samples.iter().map(Sample::cpu).sum()),
+                .then(|| profile.samples.iter().map(Sample::cpu).fold(0, u64::saturating_add)),
             counted_cpu: counted(|end| end.cpu_ns),
             system_cpu: counted(|end| end.system_ns),
         }

@@ -14,7 +14,7 @@ use crate::capture::waits::{self, Cause};
 
 /// Stands for the frames of a wait that ended before the recorder looked.
 pub const NOT_CAUGHT: &str = "[stack not caught]";
-const NOT_SAMPLED: &str = "[not sampled]";
+pub const NOT_SAMPLED: &str = "[not sampled]";
 
 #[derive(Clone)]
 pub struct Wait {
@@ -132,7 +132,10 @@ impl Profile {
     /// In the order of the threads.
     pub fn thread_times(&self) -> Vec<ThreadTime> {
         let mut times = vec![ThreadTime::default(); self.threads.len()];
-        self.samples.iter().for_each(|it| times[it.thread.0 as usize].running += 1_000 * it.cpu());
+        for sample in &self.samples {
+            let running = &mut times[sample.thread.0 as usize].running;
+            *running = running.saturating_add(sample.cpu().saturating_mul(1_000));
+        }
         let mut places = HashMap::<(ThreadId, NodeId), u64>::default();
         for wait in &self.waits {
             let time = &mut times[wait.thread.0 as usize];

@@ -53,6 +53,12 @@ pub fn read(path: &str) -> Option<Vec<u8>> {
 /// An event on all that runs on `cpu`. The helper passes over the fields that it does not know.
 pub fn open_event(attr: perf_event_attr, cpu: u32) -> Result<OwnedFd> {
     let Some(bus) = BUS.get() else { bail!("Sysprof's helper is not in use") };
+    // It wants a period even of an event that takes no samples.
+    let period = if attr.sample_period == 0 { 1 << 32 } else { attr.sample_period };
+    ensure!(
+        period >= 100_000,
+        "Sysprof's helper allows no period below 100,000, or rate above 10,000"
+    );
     within(ANSWER_TIME, move || {
         let flags = [
             ("disabled", attr.disabled()),
@@ -68,7 +74,7 @@ pub fn open_event(attr: perf_event_attr, cpu: u32) -> Result<OwnedFd> {
         let numbers = [
             ("type", Value::U32(attr.type_)),
             ("config", Value::U64(attr.config)),
-            ("sample_period", Value::U64(attr.sample_period)),
+            ("sample_period", Value::U64(period)),
             ("sample_type", Value::U64(attr.sample_type)),
             ("sample_regs_user", Value::U64(attr.sample_regs_user)),
             ("sample_stack_user", Value::U32(attr.sample_stack_user)),

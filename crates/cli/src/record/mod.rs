@@ -8,6 +8,8 @@ pub mod cgroup;
 mod child;
 mod collector;
 mod counters;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod helper;
 mod inherited;
 mod modules;

@@ -44,6 +44,8 @@ pub struct Recording {
     pub removes_maps: bool,
     /// In seconds since 1970.
     wall_start: i64,
+    /// The ends of processes that were too brief to sample, if they are to share the time of exits.
+    pub brief_processes: Option<Vec<Stamp>>,
     /// Since it was last taken.
     pub longest_mark: Nanos,
     how: extension::Recording,
@@ -71,6 +73,7 @@ impl Recording {
             period: how.period,
             removes_maps: false,
             wall_start: rustix::time::clock_gettime(rustix::time::ClockId::Realtime).tv_sec,
+            brief_processes: None,
             longest_mark: Nanos(0),
             how: how.clone(),
             piece_start: Nanos(0),
@@ -235,6 +238,19 @@ impl Recording {
         let mut warnings = capture::warnings(&reader).into_iter().chain(refusal);
         warnings.try_for_each(|warning| {
             self.warn(format!("in what was written to {variable}, {warning}"))
+        })
+    }
+
+    /// perf stops counting a process before the kernel takes it apart, so `nanos` for all exits is
+    /// known only as a difference. Each brief process gets an even share, up to what a small one takes.
+    pub fn share_exits(&mut self, nanos: u64) -> Result<()> {
+        const LONGEST_EXIT: u64 = 500_000;
+        let exits = self.brief_processes.take().unwrap_or_default();
+        let micros =
+            (nanos.checked_div(exits.len() as u64).unwrap_or(0).min(LONGEST_EXIT) / 1_000) as u32;
+        exits.into_iter().filter(|_| micros > 0).try_for_each(|stamp| {
+            extension::Unsampled { tid: stamp.pid.0, micros, is_exit: true }
+                .write(&mut self.writer, stamp)
         })
     }
 

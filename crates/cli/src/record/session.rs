@@ -106,6 +106,7 @@ impl<'a> Session<'a> {
         let Sources { all: mut sources, has_perf: is_followed } =
             sources::choose(options, &mut how)?;
         let mut recording = Recording::start(writer, &how)?;
+        recording.brief_processes = options.series.is_none().then(Vec::new);
         sources.iter_mut().try_for_each(|source| source.start(&mut recording))?;
         recording.flush().with_context(|| options.output.display().to_string())?;
         if !options.quiet {
@@ -130,12 +131,12 @@ impl<'a> Session<'a> {
                 };
                 earlier = [earlier[0] + exit.user_ns, earlier[1] + exit.system_ns];
                 sources.iter_mut().try_for_each(|source| source.drain(&mut recording))?;
-                self.note_exit(&mut recording, is_followed, [0; 2])?;
+                self.note_exit(&mut recording, is_followed, None)?;
                 self.launch(&mut sources, &mut recording, is_followed)?;
                 self.follow(&mut sources, &mut recording, &mut *sink)?;
             }
             sources.into_iter().try_for_each(|mut source| source.finish(&mut recording))?;
-            self.note_exit(&mut recording, is_followed, earlier)?;
+            self.note_exit(&mut recording, is_followed, Some(earlier))?;
             recording.finish(|| {
                 self.status.show(|| " syscap: finding names; Ctrl-C goes on without them ".into());
                 !std::iter::from_fn(|| self.signals.take()).any(|signal| signal.asks_to_end())
@@ -286,25 +287,26 @@ impl<'a> Session<'a> {
         any
     }
 
-    /// `earlier` is the user and system time of earlier runs.
+    /// `earlier` is the user and system time of earlier runs, and is given after the last.
     fn note_exit(
         &mut self,
         recording: &mut Recording,
         is_followed: bool,
-        earlier: [u64; 2],
+        earlier: Option<[u64; 2]>,
     ) -> Result<()> {
         let child = self.child.as_mut().filter(|_| self.options.target == Target::Command);
         let Some((pid, Some(exit))) = child.map(|child| (child.pid, child.exit())) else {
             return Ok(());
         };
         // Each count misses something: perf's the end of each exit, this one children left unwaited.
-        let end = &mut recording.end;
-        if self.options.series.is_none() {
-            end.cpu_ns =
-                end.cpu_ns.max(Some(earlier[0] + earlier[1] + exit.user_ns + exit.system_ns));
-            end.system_ns = Some(earlier[1] + exit.system_ns);
+        if let Some([user, system]) = earlier.filter(|_| self.options.series.is_none()) {
+            let (by_perf, all) =
+                (recording.end.cpu_ns, user + system + exit.user_ns + exit.system_ns);
+            recording.share_exits(all.saturating_sub(by_perf.unwrap_or(all)))?;
+            recording.end.cpu_ns = by_perf.max(Some(all));
+            recording.end.system_ns = Some(system + exit.system_ns);
         }
-        end.exit_status = Some(exit.status);
+        recording.end.exit_status = Some(exit.status);
         if !is_followed {
             let stamp = Stamp::new(now(), pid);
             recording.processes.exit(&mut recording.writer, stamp)?;

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
+use ureq::tls::{RootCerts, TlsConfig};
 
 use super::{Binary, open_regular};
 use crate::text::{self, say};
@@ -91,7 +92,12 @@ fn fetch(url: &str, path: &Path, id: &str, of: &Path) -> Result<Option<Binary>> 
         Some(Duration::from_secs(given.unwrap_or(default).into())).filter(|it| !it.is_zero())
     };
     let patience = seconds("DEBUGINFOD_TIMEOUT", 15);
+    #[allow(deprecated, reason = "the other provider takes minutes to build")]
+    let tls = TlsConfig::builder()
+        .root_certs(RootCerts::PlatformVerifier)
+        .unversioned_rustls_crypto_provider(rustls::crypto::ring::default_provider().into());
     let config = ureq::Agent::config_builder()
+        .tls_config(tls.build())
         .timeout_connect(patience)
         .timeout_recv_response(patience)
         .timeout_global(seconds("DEBUGINFOD_MAXTIME", 120));

@@ -17,8 +17,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use frames::{Client, Transcriber};
 use heap::Heap;
-use ring::Ring;
+pub use ring::Ring;
 use sockets::Sockets;
+use syscap_format::Pid;
 use syscap_rt::ring::Header;
 
 use super::{Recording, Source, now};
@@ -59,20 +60,24 @@ impl Collector {
         })
     }
 
+    /// `pid` is known for syscap's own clients.
+    pub fn add(&mut self, ring: Ring, pid: Option<Pid>) {
+        match pid.filter(|_| ring.header().dialect.load(Relaxed) == Header::HEAP) {
+            Some(pid) => self.heap.as_mut().map(|heap| heap.admit(ring, pid)).unwrap_or_default(),
+            None => {
+                self.rings.push((ring, self.transcriber.client(pid)));
+                self.last_frame = Instant::now();
+            }
+        }
+    }
+
     /// Returns whether any came.
     fn admit(&mut self, recording: &mut Recording) -> Result<bool> {
         let arrivals = self.sockets.serve(self.rings.len());
         let any = !arrivals.is_empty();
         for arrival in arrivals {
             match arrival {
-                Ok((ring, Some(pid))) if ring.header().dialect.load(Relaxed) == Header::HEAP => {
-                    self.heap.as_mut().map(|heap| heap.admit(ring, pid)).unwrap_or_default()
-                }
-                Ok((ring, pid)) => {
-                    let client = self.transcriber.client(pid);
-                    self.rings.push((ring, client));
-                    self.last_frame = Instant::now();
-                }
+                Ok((ring, pid)) => self.add(ring, pid),
                 Err(error) => recording
                     .warn(format!("a thread's events are missing: its ring failed: {error}"))?,
             }

@@ -73,6 +73,14 @@ impl Plan {
         attr
     }
 
+    /// An event that reports each thread's CPU time at its end.
+    pub(super) fn counts_attr(&self) -> perf_event_attr {
+        let mut attr = self.following();
+        attr.config = sys::PERF_COUNT_SW_TASK_CLOCK.into();
+        attr.set_inherit_stat(1);
+        attr
+    }
+
     /// An event that reports each switch, and each waking if it may.
     pub(super) fn switches_attr(&self) -> perf_event_attr {
         let mut attr = self.following();

@@ -3,6 +3,7 @@
 
 mod access;
 mod attr;
+mod brief;
 mod deep;
 mod event;
 mod order;
@@ -18,6 +19,7 @@ use std::time::Duration;
 
 pub use access::{Access, Refusal};
 use anyhow::Result;
+use brief::BriefThreads;
 pub use event::Event;
 use foldhash::HashMap;
 use order::Position;
@@ -66,6 +68,7 @@ struct Handler {
     plan: Plan,
     stacks: StackBuilder,
     switches: Option<Switches>,
+    brief: Option<BriefThreads>,
     started: Nanos,
     /// What to add to the kernel's times. Known after the first record.
     clock_offset: Option<i64>,
@@ -92,6 +95,7 @@ impl Perf {
             plan: streams.plan.clone(),
             stacks: StackBuilder::new(),
             switches: waits.then(|| Switches::new(if how.is_cpu_time { how.period } else { 0 })),
+            brief: streams.counts_threads().then(BriefThreads::default),
             started: now(),
             clock_offset: None,
             owners: matches!(target, Target::Processes(_)).then(HashMap::default),
@@ -202,6 +206,14 @@ impl Handler {
         if let Some(switches) = &mut self.switches {
             follow_switches(switches, stamp, &record, recording)?;
         }
+        match (&mut self.brief, &record.body) {
+            (Some(brief), Body::Sample(_)) => brief.sampled(record.tid),
+            (Some(brief), Body::Fork { .. }) => brief.forked(record.tid),
+            (Some(brief), &Body::Count(nanos)) => {
+                brief.ended(stamp, record.tid, nanos, recording)?
+            }
+            _ => {}
+        }
         if matches!(record.body, Body::Sample(_)) {
             recording.read_generated(record.pid);
         }
@@ -210,6 +222,8 @@ impl Handler {
             Body::Lost(_) if at.content == Content::Switches => recording.warn(
                 "threads switched too often to follow, so some waits are too long and others are missing".into(),
             )?,
+            // Their time stays in the figure for what was not sampled.
+            Body::Lost(_) if at.content == Content::Counts => {}
             Body::Lost(count) => {
                 let holds_samples = at.content == Content::Samples;
                 self.is_behind |= !holds_samples || !self.plan.separate_tracking;
@@ -243,7 +257,7 @@ impl Handler {
                 self.owners.as_mut().map(|owners| owners.remove(&record.tid));
                 processes.thread_exit(writer, stamp, record.tid)?;
             }
-            Body::SwitchIn | Body::SwitchOut { .. } | Body::Waking { .. } | Body::Other => {}
+            Body::SwitchIn | Body::SwitchOut { .. } | Body::Waking { .. } | Body::Count(_) | Body::Other => {}
         }
         Ok(())
     }

@@ -44,6 +44,8 @@ pub enum Body<'a> {
         tid: Tid,
         is_interrupt: bool,
     },
+    /// The CPU time of a thread that has ended.
+    Count(u64),
     Lost(u64),
     Throttle,
     Other,
@@ -116,6 +118,10 @@ pub fn parse<'a>(bytes: &'a [u8], content: Content, plan: &Plan) -> Option<Recor
                 (pid, tid) = (Pid(its_pid), Tid(its_tid));
                 Body::Exit
             }
+        }
+        sys::PERF_RECORD_READ => {
+            (pid, tid) = fields.thread()?;
+            Body::Count(fields.u64()?)
         }
         sys::PERF_RECORD_LOST => fields.u64().and_then(|_event| fields.u64()).map(Body::Lost)?,
         sys::PERF_RECORD_LOST_SAMPLES => Body::Lost(fields.u64()?),

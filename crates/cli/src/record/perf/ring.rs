@@ -19,6 +19,8 @@ pub enum Content {
     Processes,
     /// Threads that leave a CPU, are woken and come back.
     Switches,
+    /// The CPU time of each thread that ends, on any CPU.
+    Counts,
 }
 
 /// A page of control fields, then `size` bytes of records. Positions count bytes since the start,

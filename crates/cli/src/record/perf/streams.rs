@@ -2,7 +2,7 @@
 //!
 //! Each CPU has two rings. Samples are large and may be lost under load; records about processes
 //! are small and have a ring of their own, because one lost map would misname many samples.
-//! Waits take a third.
+//! Waits take a third. One more serves all CPUs, for the counts of threads that end.
 
 use std::fs::File;
 use std::io;
@@ -15,7 +15,7 @@ use syscap_format::Pid;
 
 use super::attr::Features;
 use super::ring::{Content, Ring};
-use super::sys::{Counter, Task, online_cpus};
+use super::sys::{ANY_CPU, Counter, Task, online_cpus};
 use super::waking::Waking;
 use super::{Access, Sampling, Unwind};
 use crate::capture::extension;
@@ -163,6 +163,15 @@ impl Streams {
         }
         let mut streams =
             Self { plan, rings, samplers: Vec::new(), trackers: Vec::new(), switchers: Vec::new() };
+        // Its ring has a writer on each CPU. Kernels that can read losses let one write at a time.
+        let is_timed = sampling.is_some_and(|it| it.event.is_cpu_time());
+        if *target == Target::Command && is_timed && !waits && access.features.read_lost {
+            const SIZE: usize = 128 << 10;
+            let owner = Counter::open(streams.plan.ring_attr(SIZE / 2), Task::Recorder, ANY_CPU);
+            streams
+                .rings
+                .extend(owner.and_then(|it| Ring::map(it, SIZE, ANY_CPU, Content::Counts)));
+        }
         match target {
             // The command inherits the recorder's own events, and its exec switches them on.
             Target::Command => streams.watch(Task::Recorder).context("cannot open perf events")?,
@@ -175,6 +184,10 @@ impl Streams {
         Ok(streams)
     }
 
+    pub fn counts_threads(&self) -> bool {
+        self.rings.iter().any(|ring| ring.content == Content::Counts)
+    }
+
     fn watch(&mut self, task: Task) -> io::Result<()> {
         for ring in &self.rings {
             let (attr, list) = match (ring.content, self.plan.sampling) {
@@ -182,6 +195,7 @@ impl Streams {
                     (self.plan.sampling_attr(it.event, it.period, ring.cpu), &mut self.samplers)
                 }
                 (Content::Switches, _) => (self.plan.switches_attr(), &mut self.switchers),
+                (Content::Counts, _) => (self.plan.counts_attr(), &mut self.trackers),
                 _ => (self.plan.tracking_attr(), &mut self.trackers),
             };
             let counter = Counter::open(attr, task, ring.cpu)?;
