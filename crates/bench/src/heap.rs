@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use crate::figures::{repeat, row, titles};
-use crate::lab::{Lab, usage_at_end};
+use crate::lab::Lab;
 
 const PYTHON: &str =
     "env PYTHONMALLOC=malloc /usr/bin/python3 $CRATES/cli/tests/fixtures/workload.py 15";
@@ -68,12 +68,7 @@ pub fn size(lab: &Lab) -> Result<()> {
     build(lab)?;
     titles(&["Allocations", "Recorder, MB", "Report, MB", "Report, ms"]);
     for millions in [5, 50] {
-        let peak = |command: &str| {
-            let mut child = lab.start(command)?;
-            let usage = usage_at_end(&child)?;
-            child.wait()?;
-            anyhow::Ok(usage)
-        };
+        let peak = |command: &str| lab.usage(command).map(|(_, usage)| usage);
         let recorder =
             peak(&format!("syscap record -qf --heap=all ./allocate {millions}000000 1"))?;
         let report = peak("syscap report --metric peak")?;

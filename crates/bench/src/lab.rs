@@ -5,6 +5,7 @@ use std::process::{Child, Command, Stdio};
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
+use serde_json::Value;
 use tempfile::TempDir;
 
 pub struct Lab(TempDir);
@@ -65,6 +66,30 @@ impl Lab {
         let start = Instant::now();
         ensure!(self.start(command)?.wait()?.success(), "{command} failed");
         Ok(start.elapsed().as_secs_f64())
+    }
+
+    /// The wall time of one command, and what it used.
+    pub fn usage(&self, command: &str) -> Result<(f64, Usage)> {
+        let (start, mut child) = (Instant::now(), self.start(command)?);
+        let usage = usage_at_end(&child)?;
+        child.wait()?;
+        Ok((start.elapsed().as_secs_f64(), usage))
+    }
+
+    /// A figure from the header of the report on `capture.syscap`.
+    pub fn trust(&self, name: &str) -> Result<f64> {
+        let report: Value = serde_json::from_str(&self.output("syscap report --json --limit 1")?)?;
+        report["trust"][name].as_f64().context("the report lacks a figure")
+    }
+
+    /// Those whom this user can be, each with what goes before `./syscap` for it.
+    pub fn users(&self) -> Result<Vec<(&'static str, &'static str)>> {
+        const NOBODY: &str = "setpriv --reuid 65534 --regid 65534 --clear-groups";
+        self.output("cp -f $(command -v syscap) .; chmod 777 .")?;
+        Ok(match rustix::process::geteuid().is_root() {
+            true => vec![("ordinary user", NOBODY), ("root", "")],
+            false => vec![("ordinary user", "")],
+        })
     }
 
     pub fn size(&self, name: &str) -> Result<f64> {

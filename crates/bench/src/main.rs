@@ -8,6 +8,7 @@ mod inside;
 mod lab;
 mod marks;
 mod sampling;
+mod scale;
 mod viewer;
 mod waits;
 
@@ -19,6 +20,11 @@ type Section = fn(&Lab) -> Result<()>;
 const SECTIONS: &[(&str, Section)] = &[
     ("slowdown", sampling::slowdown),
     ("cost", sampling::cost),
+    ("steady", sampling::steady),
+    ("inline", sampling::inline),
+    ("threads", scale::threads),
+    ("processes", scale::processes),
+    ("samples", scale::samples),
     ("edges", sampling::edges),
     ("signals", sampling::signals),
     ("inside", inside::cost),

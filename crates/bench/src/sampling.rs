@@ -1,16 +1,15 @@
 //! CPU sampling at 1,000 Hz, beside perf.
 
-use anyhow::{Context, Result};
-use serde_json::Value;
+use anyhow::Result;
 
 use crate::figures::{repeat, row, titles};
-use crate::gate::together;
+use crate::gate::{Run, together};
 use crate::lab::Lab;
 
-const SYSCAP: &str = "syscap record -o capture.syscap --";
+pub const SYSCAP: &str = "syscap record -o capture.syscap --";
 const SYSCAP_UNWATCHED: &str = "syscap record --no-watchpoints -o capture.syscap --";
 const SYSCAP_REPORT: &str = "syscap report capture.syscap";
-const PERF: &str =
+pub const PERF: &str =
     "perf record --no-bpf-event --call-graph dwarf -e cpu-clock -F 1000 -o perf.data --";
 const PERF_REPORT: &str = "perf report --no-inline --stdio -i perf.data";
 
@@ -85,10 +84,63 @@ pub fn cost(lab: &Lab) -> Result<()> {
 }
 
 fn whole_share(lab: &Lab) -> Result<f64> {
-    let report: Value =
-        serde_json::from_str(&lab.output(&format!("{SYSCAP_REPORT} --json --limit 1"))?)?;
-    let figure = |name: &str| report["trust"][name].as_f64().context("the report lacks a figure");
-    Ok(1.0 - figure("truncated_samples")? / figure("samples")?)
+    Ok(1.0 - lab.trust("truncated_samples")? / lab.trust("samples")?)
+}
+
+/// What a further second of a busy core costs the recorder, once it has read the binaries, and what
+/// a sample takes in a compressed capture.
+pub fn steady(lab: &Lab) -> Result<()> {
+    titles(&[
+        "Workload",
+        "syscap, % of a core",
+        "perf, % of a core",
+        "Bytes a sample, 1 run",
+        "4 runs",
+    ]);
+    for (name, workload) in workloads(lab)? {
+        let runs = |record: &str, times: usize| {
+            let script = format!("{}\n", workload.replace("OUT", "out")).repeat(times);
+            std::fs::write(lab.path("runs"), script)?;
+            together(lab, [record], "sh runs").map(|[run]| run)
+        };
+        let size = || anyhow::Ok(lab.size("capture.zst")? / lab.trust("samples")?);
+        let further = |short: Run, long: Run| {
+            100.0 * (long.profiler.cpu_seconds - short.profiler.cpu_seconds)
+                / (long.cpu_seconds - short.cpu_seconds)
+        };
+        lab.output("ln -sf capture.zst capture.syscap")?;
+        let figures = repeat(|| {
+            let compressed = "syscap record -o capture.zst --";
+            let (short, small) = (runs(compressed, 1)?, size()?);
+            let (long, large) = (runs(compressed, 4)?, size()?);
+            Ok([further(short, long), further(runs(PERF, 1)?, runs(PERF, 4)?), small, large])
+        })?;
+        lab.output("rm capture.syscap")?;
+        let cells = figures.iter().zip([1, 1, 0, 0]);
+        row(name, cells.map(|(figure, decimals)| figure.with_range(decimals)));
+    }
+    Ok(())
+}
+
+/// syscap finds inline frames as it records, so what that adds to the run counts too.
+pub fn inline(lab: &Lab) -> Result<()> {
+    let [.., (_, rustc)] = workloads(lab)?;
+    let figures = repeat(|| {
+        let time = |record, report| {
+            let [run] = together(lab, [record], &rustc)?;
+            anyhow::Ok([run.outer_seconds - run.wall_seconds, lab.seconds(report)?])
+        };
+        let ([a, b], [c, d]) =
+            (time(SYSCAP, SYSCAP_REPORT)?, time(PERF, "perf report --inline --stdio")?);
+        Ok([a, c, b, d].map(|seconds| 1e3 * seconds))
+    })?;
+    titles(&["Milliseconds on rustc", "syscap", "perf"]);
+    for (name, pair) in
+        ["Added by record", "Report with inline frames"].iter().zip(figures.chunks(2))
+    {
+        row(name, pair.iter().map(|figure| figure.with_range(0)));
+    }
+    Ok(())
 }
 
 /// The shortest run, and the largest fork.

@@ -8,26 +8,20 @@ use crate::lab::Lab;
 const TRIPS: u32 = 200_000;
 
 pub fn cost(lab: &Lab) -> Result<()> {
-    lab.output("gcc -O2 $CRATES/bench/programs/ping_pong.c -o ping_pong; cp $(command -v syscap) .; chmod 777 .")?;
+    lab.output("gcc -O2 $CRATES/bench/programs/ping_pong.c -o ping_pong")?;
     let workload = format!("taskset -c 0 ./ping_pong {TRIPS}");
-    let nobody = "setpriv --reuid 65534 --regid 65534 --clear-groups";
     titles(&["Recording", "Round trip, µs", "Capture, KB"]);
-    let recorders = [
-        ("None", String::new()),
-        ("CPU alone", "./syscap record -q".into()),
-        ("`--waits`, ordinary user", format!("{nobody} ./syscap record -q --waits")),
-        ("`--waits`, root", "./syscap record -q --waits".into()),
-    ];
-    for (name, recorder) in recorders
-        .into_iter()
-        .filter(|(_, it)| !it.starts_with(nobody) || rustix::process::geteuid().is_root())
-    {
+    let plain = [("None", ""), ("CPU alone", "syscap record -q")];
+    let with_waits = lab.users()?.into_iter().map(|(name, user)| {
+        (format!("`--waits`, {name}"), format!("{user} ./syscap record -q --waits"))
+    });
+    for (name, recorder) in plain.map(|(a, b)| (a.into(), b.into())).into_iter().chain(with_waits) {
         let [time, size] = repeat(|| {
             lab.output("rm -f capture.syscap")?;
             let seconds = lab.seconds(&format!("{recorder} {workload}"))?;
             Ok([1e6 * seconds / f64::from(TRIPS), lab.size("capture.syscap").unwrap_or(0.0) / 1e3])
         })?;
-        row(name, [time.with_range(1), format!("{:.0}", size.median())]);
+        row(&name, [time.with_range(1), format!("{:.0}", size.median())]);
     }
     Ok(())
 }

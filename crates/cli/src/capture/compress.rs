@@ -4,6 +4,8 @@ use std::fs::File;
 use std::io::{self, BufRead, Read, Write};
 use std::path::Path;
 
+use anyhow::{Result, ensure};
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Compression {
     Gzip,
@@ -63,6 +65,9 @@ impl Read for Decoder<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         self.0.read(buffer).map_err(|error| match error.raw_os_error() {
             Some(_) => error,
+            None if error.to_string().contains("too much memory") => io::Error::other(
+                "its zstd window is larger than 128 MiB; unpack it with `zstd -d --long=31`",
+            ),
             None => {
                 let cause = format!("its compressed data is cut short or corrupt ({error})");
                 io::Error::new(io::ErrorKind::InvalidData, cause)
@@ -87,4 +92,21 @@ impl Write for Compressor {
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
     }
+}
+
+/// The most that is held in memory of one file, once it is decompressed.
+pub const LARGEST_WHOLE: u64 = 1 << 30;
+
+/// All of `source`, and the damage that ended it early.
+pub fn read_whole(source: impl Read) -> Result<(Vec<u8>, Option<io::Error>)> {
+    let (mut source, mut bytes) = (source.take(LARGEST_WHOLE + 1), Vec::new());
+    let damage = source.read_to_end(&mut bytes).err();
+    let lacks_memory = damage.as_ref().is_some_and(|it| it.kind() == io::ErrorKind::OutOfMemory);
+    if lacks_memory {
+        // Only to learn whether more memory would help.
+        let _ = io::copy(&mut source, &mut io::sink());
+    }
+    ensure!(source.limit() > 0, "it is larger than 1 GiB");
+    ensure!(!lacks_memory, "there is not enough memory for it");
+    Ok((bytes, damage))
 }

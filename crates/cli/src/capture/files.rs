@@ -1,14 +1,10 @@
 //! Embedded files, which a capture holds in chunks.
 
-use std::io::Read;
-
+use anyhow::Result;
 use foldhash::HashMap;
 use syscap_format::{Stamp, Writer};
 
-use super::compress::Compression;
-
-/// The most that one embedded file may hold, also once it is decompressed.
-const MAX_SIZE: usize = 1 << 30;
+use super::compress::{Compression, LARGEST_WHOLE, read_whole};
 
 #[derive(Default)]
 pub struct EmbeddedFiles {
@@ -25,7 +21,7 @@ impl EmbeddedFiles {
         data: &[u8],
     ) -> Option<Result<Vec<u8>, String>> {
         let mut bytes = self.unfinished.remove(path).unwrap_or_default();
-        if bytes.len() <= MAX_SIZE {
+        if bytes.len() as u64 <= LARGEST_WHOLE {
             bytes.extend_from_slice(data);
         }
         if !is_last {
@@ -39,18 +35,13 @@ impl EmbeddedFiles {
     }
 }
 
-fn unpack(stored: Vec<u8>, may_be_compressed: bool) -> Result<Vec<u8>, String> {
-    let bytes = match Compression::of_content(&stored).filter(|_| may_be_compressed) {
-        None => stored,
-        Some(compression) => {
-            let mut bytes = Vec::new();
-            let decoder = compression.decoder(&stored[..]);
-            let read = decoder.and_then(|it| it.take(MAX_SIZE as u64 + 1).read_to_end(&mut bytes));
-            read.map_err(|error| error.to_string())?;
-            bytes
-        }
+fn unpack(stored: Vec<u8>, may_be_compressed: bool) -> Result<Vec<u8>> {
+    let (bytes, damage) = match Compression::of_content(&stored).filter(|_| may_be_compressed) {
+        None if stored.len() as u64 <= LARGEST_WHOLE => return Ok(stored),
+        None => read_whole(&stored[..])?,
+        Some(compression) => read_whole(compression.decoder(&stored[..])?)?,
     };
-    if bytes.len() > MAX_SIZE { Err("it is larger than 1 GiB".into()) } else { Ok(bytes) }
+    damage.map_or(Ok(bytes), |error| Err(error.into()))
 }
 
 /// Sysprof 3.46, looking for one file, passes over the frame after each chunk of another. A

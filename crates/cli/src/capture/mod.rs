@@ -16,7 +16,7 @@ pub mod totals;
 pub mod varint;
 pub mod waits;
 
-pub use compress::Compression;
+pub use compress::{Compression, read_whole};
 pub use files::{EmbeddedFiles, embed};
 pub use input::{Input, warnings};
 pub use merge::merge;

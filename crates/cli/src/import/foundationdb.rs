@@ -1,23 +1,21 @@
 //! FoundationDB's `profile.bin`: the loaded objects with their program headers, then raw stacks.
 
 use std::ffi::OsStr;
-use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use syscap_format::{Nanos, Pid, Stamp, Writer};
 
 use crate::address_map::{AddressMap, Mapping};
 use crate::capture::extension::{Loss, Program, Recording};
-use crate::capture::{TRUNCATED, instruction};
+use crate::capture::{Input, TRUNCATED, instruction};
 use crate::symbols::{Binary, library_name, open_regular};
 use crate::text::counted;
 
 pub const MAGIC: [u8; 8] = 0x101u64.to_le_bytes();
 
-const LARGEST_FILE: u64 = 4 << 30;
 const END_OF_SAMPLE: u64 = u64::MAX;
 /// The profiler keeps 256; more than this is no stack.
 const DEEPEST_STACK: usize = 4096;
@@ -44,10 +42,8 @@ struct Sample<'a> {
 }
 
 /// `executable` is the program that was profiled, which the file does not name.
-pub fn convert(source: impl Read, executable: Option<&Path>, writer: &mut Writer) -> Result<()> {
-    let mut bytes = Vec::new();
-    let damage = source.take(LARGEST_FILE + 1).read_to_end(&mut bytes).err();
-    ensure!(bytes.len() as u64 <= LARGEST_FILE, "it is larger than 4 GiB");
+pub fn convert(input: &Input, executable: Option<&Path>, writer: &mut Writer) -> Result<()> {
+    let (bytes, mut warnings) = super::read_whole(input)?;
     let mut rest = bytes.get(MAGIC.len()..).unwrap_or_default();
     let cut = "it ends inside its list of loaded objects";
     let period = word(&mut rest).context(cut)?;
@@ -70,8 +66,6 @@ pub fn convert(source: impl Read, executable: Option<&Path>, writer: &mut Writer
     .write(writer, stamp)?;
     Program { name: library_name(&name).into(), exec: false, parent: None }.write(writer, stamp)?;
     writer.process(stamp, &*name)?;
-    let mut warnings: Vec<String> =
-        damage.map(|error| format!("{error}; all before it was read")).into_iter().collect();
     let binaries = write_maps(&objects, executable, writer, &mut warnings)?;
 
     let is_signal_frame = |address: u64| {

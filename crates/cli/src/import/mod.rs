@@ -5,7 +5,7 @@ mod foundationdb;
 mod perf;
 mod pprof;
 
-use std::io::{Read, Seek};
+use std::io::Seek;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
@@ -14,8 +14,6 @@ use syscap_format::{Header, Nanos, Pid, Stamp, Writer};
 use crate::capture::Input;
 use crate::capture::extension::{End, Recording, Warning};
 
-/// The most that a file of a format that is read whole may hold, once it is decompressed.
-const LARGEST_FILE: u64 = 1 << 30;
 /// The most frames in one stack, and the most that all distinct stacks have between them.
 const DEEPEST_STACK: usize = 100_000;
 const MOST_FRAMES: usize = 20_000_000;
@@ -42,7 +40,7 @@ pub fn as_capture(input: Input, options: &Options<'_>) -> Result<Input> {
         _ if start.starts_with(&Header::MAGIC) => return Ok(input),
         _ if is_perf => &|writer| perf::convert(&input, options.event, writer),
         _ if start.starts_with(&foundationdb::MAGIC) => {
-            &|writer| foundationdb::convert(input.contents()?, options.executable, writer)
+            &|writer| foundationdb::convert(&input, options.executable, writer)
         }
         _ if pprof::is_start(&start) => &|writer| pprof::convert(&input, writer),
         _ if folded::is_start(&start) => &|writer| folded::convert(&input, writer),
@@ -63,9 +61,7 @@ pub fn as_capture(input: Input, options: &Options<'_>) -> Result<Input> {
 
 /// With a warning if the bytes end early.
 fn read_whole(input: &Input) -> Result<(Vec<u8>, Vec<String>)> {
-    let mut bytes = Vec::new();
-    let damage = input.contents()?.take(LARGEST_FILE + 1).read_to_end(&mut bytes).err();
-    ensure!(bytes.len() as u64 <= LARGEST_FILE, "it is larger than 1 GiB");
+    let (bytes, damage) = crate::capture::read_whole(input.contents()?)?;
     Ok((
         bytes,
         damage.map(|error| format!("{error}; all before it was read")).into_iter().collect(),

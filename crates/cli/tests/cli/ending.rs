@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use rustix::process::Signal;
+use proptest::strategy::{Strategy, ValueTree};
+use proptest::test_runner::TestRunner;
+use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 
 use crate::sandbox::{Job, Sandbox, assert_has, eventually};
 
@@ -166,4 +168,41 @@ fn a_terminal_gets_a_status_line_and_ctrl_c_gets_a_summary() {
     assert_has(status, " samples, ");
     assert_has(summary, "heavy");
     assert_has(summary, "next, run: syscap report");
+}
+
+/// The moments are spread over the start, the first flush and the end.
+#[test]
+fn a_capture_opens_whenever_either_side_is_killed() {
+    let sandbox = Sandbox::new();
+    sandbox.build("split");
+    let ways = ["", "--waits", "--heap=all", "--sampler signal", "--unwind fp"];
+    let mut moments = TestRunner::deterministic();
+    for round in 0..200 {
+        let (way, kills_recorder) = (ways[round % ways.len()], round % 2 == 0);
+        let name = if round % 3 == 0 { "capture.zst" } else { "capture" };
+        let longest = [5_000, 30_000, 30_000, 120_000, 120_000, 120_000, 700_000][round % 7];
+        let moment = (0..longest).new_tree(&mut moments).unwrap().current();
+        let mut job = sandbox.start(&format!(
+            "rm -f {name}; echo; exec syscap record -q {way} -o {name} sh -c 'echo $$; ./split {} >/dev/null & exec ./split {0} >/dev/null'",
+            longest * 2 / 3000
+        ));
+        if kills_recorder {
+            std::thread::sleep(Duration::from_micros(moment));
+            job.signal(Signal::KILL);
+        } else {
+            let target = Pid::from_raw(job.line().trim().parse().unwrap()).unwrap();
+            // By a descriptor, since it may end first and its id be used again.
+            let target = pidfd_open(target, PidfdFlags::empty());
+            std::thread::sleep(Duration::from_micros(moment));
+            let _ = target.and_then(|it| pidfd_send_signal(it, Signal::KILL));
+        }
+        let what = format!("round {round}: {way} {name} at {moment} µs");
+        assert!([0, 137].contains(&job.wait()), "{what}");
+        // A recorder that is killed before its command starts has no capture yet.
+        if !kills_recorder || sandbox.path(name).exists() {
+            let outcome = sandbox.try_run(&format!("syscap report {name}"));
+            assert_eq!(outcome.status, 0, "{what}\n{}", outcome.stderr);
+            assert!(kills_recorder || !outcome.stdout.contains("did not end in order"), "{what}");
+        }
+    }
 }

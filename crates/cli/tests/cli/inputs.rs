@@ -155,3 +155,59 @@ fn a_merge_keeps_one_pid_on_two_machines_apart() {
     let merged = sandbox.folded("both");
     assert_eq!((merged.under("app"), merged.under("server;serve")), (80_000.0, 7_000.0));
 }
+
+#[test]
+fn input_past_a_limit_is_refused_with_little_memory() {
+    let sandbox = example();
+    sandbox.run(
+        r"for i in $(seq 17); do echo piece; done >pieces
+          large() { (printf $1 | zstd -q; xargs cat <pieces) >$2; }
+          yes 'a;b 1' | head -c 64M | zstd -q >piece; large 'a\t1\n' folded
+          head -c 64M /dev/zero | zstd -q >piece; large '\1\1\0\0\0\0\0\0' profile.bin; large x embedded
+          (yes 'a;' | head -100001 | tr -d '\n'; echo 'z 1') >deep
+          gzip <capture.syscap | gzip | zstd -q | gzip >nested
+          zstd -q --long=31 < <(cat capture.syscap) >window",
+    );
+    let mut capture = MadeUp::recorded(&sandbox, "holder", "one");
+    let embedded = fs::read(sandbox.path("embedded")).unwrap();
+    capture.writer.file(capture.stamp(-1), "syscap.names/1.zst", &embedded).unwrap();
+    drop(capture);
+    for (name, status, cause) in [
+        ("folded", 2, "larger than 1 GiB"),
+        ("profile.bin", 2, "larger than 1 GiB"),
+        ("deep", 2, "more than 100000 frames"),
+        ("nested", 2, "compressed more than 3 times"),
+        ("window", 2, "zstd -d --long=31"),
+        ("holder", 0, "passed over: it is larger than 1 GiB"),
+    ] {
+        let outcome = sandbox.try_run(&format!("ulimit -v 200000; syscap export {name}"));
+        assert_eq!(outcome.status, status, "{name}: {outcome:?}");
+        assert_has(&outcome.stderr, cause);
+    }
+    let below = "ulimit -v 200000; head -c 300M < <(zstd -dc folded) | syscap export -";
+    assert_has(&sandbox.try_run(below).stderr, "not enough memory");
+}
+
+/// Enough samples that they are summed, with a change of program that is told in time or late.
+#[test]
+fn summed_samples_give_the_figures_of_single_ones() {
+    for is_late in [false, true] {
+        let sandbox = Sandbox::new();
+        let mut capture = MadeUp::recorded(&sandbox, "capture.syscap", "one");
+        capture.program(10, "old").samples((10, 10), &["main", "a"], 100_000);
+        let exec = (capture.stamp(10), r#"{"name":"new","exec":true}"#);
+        if !is_late {
+            capture.writer.metadata(exec.0, "syscap.program/1", exec.1).unwrap();
+        }
+        capture.samples((10, 10), &["main", "a"], 150_000).samples((10, 11), &["b"], 70_000);
+        if is_late {
+            capture.writer.metadata(exec.0, "syscap.program/1", exec.1).unwrap();
+        }
+        drop(capture);
+        for way in ["", "--from 0s", "<(cat capture.syscap)"] {
+            let stacks = sandbox.folded(&format!("--metric samples {way}"));
+            let sums = ["old;main;a", "new;main;a", "new;b"].map(|it| stacks.under(it));
+            assert_eq!(sums, [100_000.0, 150_000.0, 70_000.0], "{is_late} {way}");
+        }
+    }
+}

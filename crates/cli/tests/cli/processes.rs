@@ -131,3 +131,17 @@ fn a_command_may_follow_a_list_of_pids_and_times_the_recording() {
     sandbox.run(&format!("syscap record -q -p {} {} sleep 0.1", jobs[0].pid(), jobs[1].pid()));
     assert_eq!(sandbox.json("info")["frames"]["process"], 2);
 }
+
+#[test]
+fn programs_that_are_too_brief_to_sample_still_have_their_cpu_time() {
+    let sandbox = Sandbox::new();
+    // `times` prints the shell's own CPU time, then its children's.
+    let script = "for i in $(seq 1000); do /bin/true; done; times";
+    let times = sandbox.run(&format!("LC_ALL=C syscap record -q -F 100 bash -c '{script}'"));
+    let seconds = |time: &str| time[2..time.len() - 1].parse::<f64>().unwrap();
+    let kernels: f64 = times.split_whitespace().map(seconds).sum();
+    let stacks = sandbox.folded("");
+    assert_near(stacks.total(), 1e6 * kernels, 0.15);
+    assert!(stacks.under("true;[not sampled]") > 0.4 * stacks.total(), "{stacks:#?}");
+    assert_eq!(sandbox.folded("--metric samples").under("[not sampled]"), 0.0);
+}

@@ -1,0 +1,93 @@
+#!/usr/bin/env python3
+"""Prints all that programs may rely on. CI compares it with .ci/surface.txt, where lines may only be added."""
+
+import html
+import json
+import os
+import re
+import subprocess
+import tempfile
+from pathlib import Path
+
+os.chdir(Path(__file__).parent.parent)
+BUILT = Path(os.environ.get("CARGO_TARGET_DIR", "target"))
+SYSCAP = BUILT / "debug/syscap"
+# The recorder's word to the libraries that it embeds.
+PRIVATE_VARIABLES = {"SYSCAP_AGENT_PERIOD", "SYSCAP_HEAP_INTERVAL"}
+
+
+def run(*command):
+    return subprocess.check_output(command, text=True)
+
+
+def rust():
+    run("cargo", "doc", "-q", "--locked", "--workspace", "--all-features", "--no-deps")
+    for crate in ["syscap", "syscap_format"]:
+        folder = BUILT / "doc" / crate
+        for page in re.findall(r'<li><a href="([^"#]+)"', (folder / "all.html").read_text()):
+            text = (folder / page).read_text().split('id="blanket-implementations"')[0]
+            text = re.sub(r'(?s)<h2 id="deref-methods.*?(?=<h2)', "", text)
+            own = text.split('id="trait-implementations"')[0].split('id="synthetic-implementations"')[0]
+            parts = re.findall(r'(?s)item-decl">(.*?)</pre>', own) + re.findall(r'(?s)<h4 class="code-header">(.*?)</h4>', own)
+            for part in parts + re.findall(r'(?s)<h3 class="code-header">(.*?)</h3>', text):
+                part = re.sub(r"(?s)<summary.*?</summary>|<[^>]*>", "", part.replace("<div", " <div"))
+                part = " ".join(html.unescape(part).split())
+                # Which of these the documentation lists depends on the compiler.
+                if not re.search(r"Freeze|Unpin|UnwindSafe|Structural|impl.* !", part):
+                    yield f"{crate}::{page.split('.')[1]}: {part}"
+
+
+def c():
+    header = run("gcc", "-w", "-fpreprocessed", "-dD", "-E", "-P", "crates/capi/include/syscap.h")
+    yield from re.findall(r"(?m)^#define (SYSCAP_\w+ \d+)$", header)
+    yield from (" ".join(it.split()) for it in re.findall(r"(?m)^(?:typedef|enum)[^{;]*\{[^}]*\}.*;|^\w[^;{#]*\([^;{#]*\)(?=[^{;]*[;{])", header))
+    symbols = run("nm", "-D", "--defined-only", BUILT / "debug/libsyscap_capi.so")
+    yield from (f"symbol {line.split()[-1]}" for line in symbols.splitlines())
+
+
+def flags():
+    for line in re.split(r"\n(?=complete )", run(SYSCAP, "completions", "fish")):
+        if found := re.match(r'complete -c syscap -n "\w+ (\w+)"(?: (-s \w))? -l ([\w-]+)', line):
+            command, short, long = found.groups()
+            yield f"{command} --{long}" + (f" -{short[-1]}" if short else "")
+            yield from (f"{command} --{long} {value}" for value in re.findall(r'(?m)(?:-a "|^)([\w-]+)\\t', line))
+        elif found := re.search(r'needs_command" -f -a "(\w+)"', line):
+            yield found[1]
+
+
+def variables():
+    for source in Path("crates").glob("*/src/**/*.rs"):
+        names = re.findall(r'"((?:SYSCAP|SYSPROF|DEBUGINFOD)_[A-Z_]+)"', source.read_text())
+        yield from set(names) - PRIVATE_VARIABLES
+
+
+def keys(path, value):
+    if isinstance(value, dict):
+        for key, inner in value.items():
+            yield f"{path}.{key}"
+            yield from keys(f"{path}.{key}", None if key in ("files", "labels") else inner)
+    elif isinstance(value, list):
+        for inner in value:
+            yield from keys(f"{path}[]", inner)
+
+
+def json_keys():
+    text = Path("crates/cli/tests/fixtures/first-release.hex").read_text()
+    with tempfile.NamedTemporaryFile() as capture:
+        capture.write(bytes.fromhex(re.sub("#.*", "", text)))
+        capture.flush()
+        views = [it.split()[-1] for it in flags() if it.startswith("report --view ")]
+        questions = [["report", "--view", view] for view in views] + [["report", "--metric", "peak"]]
+        for question in questions + [["info"], ["diff", capture.name]]:
+            yield from keys(question[0] + " ", json.loads(run(SYSCAP, *question, capture.name, "--json")))
+        for frame in map(json.loads, run(SYSCAP, "dump", capture.name).splitlines()):
+            yield from keys(f"dump {frame['type']} ", frame)
+
+
+def main():
+    run("cargo", "build", "-q", "--locked", "--workspace", "--all-features", "--all-targets")
+    for title, lines in [("Rust", rust), ("C", c), ("Flag", flags), ("Variable", variables), ("JSON", json_keys)]:
+        print(*(f"{title}: {line}" for line in sorted(set(lines()))), sep="\n")
+
+
+main()
