@@ -180,7 +180,7 @@ fn a_capture_opens_whenever_either_side_is_killed() {
     for round in 0..200 {
         let (way, kills_recorder) = (ways[round % ways.len()], round % 2 == 0);
         let name = if round % 3 == 0 { "capture.zst" } else { "capture" };
-        let longest = [5_000, 30_000, 30_000, 120_000, 120_000, 120_000, 700_000][round % 7];
+        let longest: u64 = [5_000, 30_000, 30_000, 120_000, 120_000, 120_000, 700_000][round % 7];
         let moment = (0..longest).new_tree(&mut moments).unwrap().current();
         let mut job = sandbox.start(&format!(
             "rm -f {name}; echo; exec syscap record -q {way} -o {name} sh -c 'echo $$; ./split {} >/dev/null & exec ./split {0} >/dev/null'",

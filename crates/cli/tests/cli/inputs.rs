@@ -170,7 +170,7 @@ fn input_past_a_limit_is_refused_with_little_memory() {
     );
     let mut capture = MadeUp::recorded(&sandbox, "holder", "one");
     let embedded = fs::read(sandbox.path("embedded")).unwrap();
-    capture.writer.file(capture.stamp(-1), "syscap.names/1.zst", &embedded).unwrap();
+    capture.writer.file(capture.stamp(-1), "syscap.names/1.zst", &*embedded).unwrap();
     drop(capture);
     for (name, status, cause) in [
         ("folded", 2, "larger than 1 GiB"),

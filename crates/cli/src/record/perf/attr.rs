@@ -152,11 +152,21 @@ impl Plan {
     }
 }
 
-/// An event that counts a thread's writes to the word at `address`.
-pub fn watchpoint_attr(address: u64) -> perf_event_attr {
+/// What a watchpoint counts.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Watch {
+    /// Writes to the word at this address.
+    Writes(u64),
+    /// Runs of the instruction that starts here.
+    Runs(u64),
+}
+
+pub fn watchpoint_attr(watch: Watch) -> perf_event_attr {
     let mut attr = perf_event_attr { type_: sys::PERF_TYPE_BREAKPOINT, ..Default::default() };
-    attr.bp_type = sys::HW_BREAKPOINT_W;
-    attr.bp_addr = address;
+    (attr.bp_type, attr.bp_addr) = match watch {
+        Watch::Writes(address) => (sys::HW_BREAKPOINT_W, address),
+        Watch::Runs(address) => (sys::HW_BREAKPOINT_X, address),
+    };
     attr.bp_len = sys::HW_BREAKPOINT_LEN_8.into();
     attr.sample_period = 1;
     attr.set_disabled(1);

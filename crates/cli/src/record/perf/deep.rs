@@ -9,6 +9,10 @@
 //! Two things escape the watchpoint. The kernel writes a signal frame unseen, so the slot's value is
 //! checked too. And a tail call saves registers anew below the slot, so nothing there is taken from
 //! the copy.
+//!
+//! A watchpoint on memory makes some processors copy blocks ten times more slowly. One on the call
+//! that left the slot's value costs nothing and proves as much, since only that call can leave the
+//! value again. It fires too soon if the call also runs further in, so it is only the first choice.
 
 use std::cell::{Cell, RefCell};
 use std::time::Duration;
@@ -17,7 +21,7 @@ use foldhash::HashMap;
 use syscap_format::{Nanos, Pid, Tid};
 use syscap_rt::unwind::{End, Memory, Walk};
 
-use super::attr::watchpoint_attr;
+use super::attr::{Watch, watchpoint_attr};
 use super::sys::{Counter, read_memory};
 use crate::record::now;
 use crate::symbols::Copied;
@@ -30,6 +34,10 @@ const LONGEST_TAIL: usize = 8 << 20;
 const UNKNOWN_REGISTER: u64 = 1 << 63;
 /// Anchors that die unused are set ever more rarely, down to this often.
 const LONGEST_PAUSE: i64 = 128_000_000;
+/// How many of the outermost slots are tried for a call to watch.
+const CALLS_TRIED: usize = 4;
+/// Once the pause has grown past this, calls are given up for memory.
+const PAUSE_FOR_CALLS: i64 = 1_000_000;
 /// Samples between an anchor's need and its setting stay cut, and so do those just before it dies.
 /// While stacks are deep, the recorder therefore looks this often.
 const PROMPT: Duration = Duration::from_millis(2);
@@ -40,6 +48,8 @@ pub trait Sample {
     /// Unwinds it over `stack`, and stores the addresses.
     fn walk(&mut self, stack: &dyn Memory) -> Walk;
     fn follows_call(&self, address: u64) -> bool;
+    /// The call that returns to `address`, if that is sure and the last walk shows no recursion in it.
+    fn lone_call(&self, address: u64) -> Option<u64>;
 }
 
 struct Anchor {
@@ -232,8 +242,17 @@ impl Thread {
         }
         // The outermost fails where its caller needs a saved register, or is the kernel.
         let is_free = |slot: &u64| self.anchors.iter().all(|anchor| anchor.slot != *slot);
-        let mut candidates = slots.into_iter().rev().take(2).take_while(is_free);
-        let anchor = candidates.find_map(|slot| set_anchor(pid, tid, slot, copy, sample));
+        let free = slots.into_iter().rev().take_while(is_free);
+        let calls = free.clone().take(if self.pause <= PAUSE_FOR_CALLS { CALLS_TRIED } else { 0 });
+        let calls = calls.filter_map(|slot| {
+            let mut value = Vec::new();
+            read_memory(pid, slot, 8, &mut value);
+            let call = sample.lone_call(u64::from_ne_bytes(value.try_into().ok()?))?;
+            Some((slot, Watch::Runs(call)))
+        });
+        let writes = free.take(2).map(|slot| (slot, Watch::Writes(slot)));
+        let candidates: Vec<_> = calls.take(2).chain(writes).collect();
+        let anchor = candidates.into_iter().find_map(|it| set_anchor(pid, tid, it, copy, sample));
         self.anchors.extend(anchor);
         self.next_try = Nanos(now().0 + self.pause);
         self.pause = (2 * self.pause).clamp(250_000, LONGEST_PAUSE);
@@ -243,14 +262,18 @@ impl Thread {
 fn set_anchor(
     pid: Pid,
     tid: Tid,
-    slot: u64,
+    (slot, watch): (u64, Watch),
     copy: Copied<'_>,
     sample: &mut impl Sample,
 ) -> Option<Anchor> {
-    let watchpoint = Counter::open_once(watchpoint_attr(slot), tid).ok()?;
+    let watchpoint = Counter::open_once(watchpoint_attr(watch), tid).ok()?;
     // A trial walk finds how much to copy, and whether the frame is even there any more.
     let live = Live { copy, pid, slot, tail: RefCell::default() };
-    let is_usable = is_complete(sample.walk(&live)) && sample.follows_call(live.word(slot)?);
+    let is_usable = is_complete(sample.walk(&live))
+        && match watch {
+            Watch::Writes(_) => sample.follows_call(live.word(slot)?),
+            Watch::Runs(call) => sample.lone_call(live.word(slot)?) == Some(call),
+        };
     let (tail, copied) = (live.tail.into_inner(), now());
     is_usable.then_some(Anchor { slot, watchpoint, tail, proven: copied..copied, last_use: None })
 }

@@ -1,7 +1,7 @@
 //! Makes a whole stack of what the kernel gives for a sample.
 
 use syscap_format::{Context, Nanos, Pid, Tid};
-use syscap_rt::unwind::{End, Memory, Registers, Unwinder, Walk, follows_call};
+use syscap_rt::unwind::{End, Memory, Registers, Unwinder, Walk, call_before, follows_call};
 
 use super::deep::{self, DeepStacks};
 use super::records::{Sample, UserState};
@@ -90,7 +90,7 @@ impl StackBuilder {
         let mut walk = self.unwinder.walk(registers, &process.space(), &copy, &mut self.user);
         if let Some(origin) = origin.filter(|_| walk.end == End::OutOfStack) {
             let (unwinder, addresses) = (&mut *self.unwinder, &mut *self.user);
-            let mut sample = DeepSample { unwinder, registers, process, addresses };
+            let mut sample = DeepSample { unwinder, registers, process, addresses, len: 0 };
             walk = self.deep.complete(origin, copy, &mut sample);
         }
         let cut = match walk.end {
@@ -121,11 +121,19 @@ struct DeepSample<'a> {
     registers: Registers,
     process: &'a Process,
     addresses: &'a mut [u64],
+    len: usize,
 }
 
 impl deep::Sample for DeepSample<'_> {
     fn walk(&mut self, stack: &dyn Memory) -> Walk {
-        self.unwinder.walk(self.registers, &self.process.space(), stack, self.addresses)
+        let walk = self.unwinder.walk(self.registers, &self.process.space(), stack, self.addresses);
+        self.len = walk.len;
+        walk
+    }
+
+    fn lone_call(&self, address: u64) -> Option<u64> {
+        let is_lone = self.addresses[..self.len].iter().filter(|&&it| it == address).count() < 2;
+        call_before(&self.process.space(), address).filter(|_| is_lone)
     }
 
     fn follows_call(&self, address: u64) -> bool {
