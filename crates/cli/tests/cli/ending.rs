@@ -159,7 +159,7 @@ fn a_terminal_gets_a_status_line_and_ctrl_c_gets_a_summary() {
     let sandbox = Sandbox::new();
     // `script` gives the recorder a terminal, and passes the typed key on to it.
     let screen = sandbox.build("split").try_run(
-        r"(until grep -qs ' samples, ' screen; do sleep 0.1; done; printf '\003') |
+        r"(for _ in $(seq 300); do grep -qs ' samples, ' screen && break; sleep 0.1; done; printf '\003') |
           TERM=xterm script -qefc 'stty rows 24 cols 100; exec syscap record ./split 60000' screen",
     );
     assert_eq!(screen.status, 130);

@@ -14,31 +14,52 @@ use crate::record::Recording;
 /// A thread is brief if it ran for fewer periods than this, for itself and for each child.
 const FEW_PERIODS: u64 = 4;
 
-#[derive(Default)]
 pub struct BriefThreads {
-    /// For each thread, its samples and its children.
-    threads: HashMap<Tid, (u64, u64)>,
+    /// The kernel tells a thread's time on each of so many CPUs.
+    cpus: usize,
+    threads: HashMap<Tid, Thread>,
     /// By program, the nanoseconds by which samples have overstated its brief threads.
     excess: HashMap<String, u64>,
 }
 
+#[derive(Clone, Copy, Default)]
+struct Thread {
+    samples: u64,
+    children: u64,
+    nanos: u64,
+    counted_cpus: usize,
+}
+
 impl BriefThreads {
+    pub fn new(cpus: usize) -> Option<Self> {
+        (cpus > 0).then(|| Self { cpus, threads: HashMap::default(), excess: HashMap::default() })
+    }
+
     pub fn sampled(&mut self, tid: Tid) {
-        self.threads.entry(tid).or_default().0 += 1;
+        self.threads.entry(tid).or_default().samples += 1;
     }
 
-    pub fn forked(&mut self, tid: Tid) {
-        self.threads.entry(tid).or_default().1 += 1;
+    pub fn forked(&mut self, parent: Tid, child: Tid) {
+        self.threads.entry(parent).or_default().children += 1;
+        // An earlier thread of this id may have lost a count.
+        self.threads.remove(&child);
     }
 
-    pub fn ended(
+    pub fn counted(
         &mut self,
         stamp: Stamp,
         tid: Tid,
         nanos: u64,
         recording: &mut Recording,
     ) -> Result<()> {
-        let (samples, children) = self.threads.remove(&tid).unwrap_or_default();
+        let thread = self.threads.entry(tid).or_default();
+        thread.nanos += nanos;
+        thread.counted_cpus += 1;
+        let Thread { samples, children, nanos, counted_cpus } = *thread;
+        if counted_cpus < self.cpus {
+            return Ok(());
+        }
+        self.threads.remove(&tid);
         let is_brief = (1..FEW_PERIODS * recording.period * (1 + children)).contains(&nanos);
         let Some(process) = recording.processes.known(stamp.pid).filter(|_| is_brief) else {
             return Ok(());

@@ -95,7 +95,7 @@ impl Perf {
             plan: streams.plan.clone(),
             stacks: StackBuilder::new(),
             switches: waits.then(|| Switches::new(if how.is_cpu_time { how.period } else { 0 })),
-            brief: streams.counts_threads().then(BriefThreads::default),
+            brief: BriefThreads::new(streams.counts_per_thread()),
             started: now(),
             clock_offset: None,
             owners: matches!(target, Target::Processes(_)).then(HashMap::default),
@@ -208,9 +208,9 @@ impl Handler {
         }
         match (&mut self.brief, &record.body) {
             (Some(brief), Body::Sample(_)) => brief.sampled(record.tid),
-            (Some(brief), Body::Fork { .. }) => brief.forked(record.tid),
+            (Some(brief), &Body::Fork { tid, .. }) => brief.forked(record.tid, tid),
             (Some(brief), &Body::Count(nanos)) => {
-                brief.ended(stamp, record.tid, nanos, recording)?
+                brief.counted(stamp, record.tid, nanos, recording)?
             }
             _ => {}
         }

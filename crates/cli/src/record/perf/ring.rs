@@ -19,7 +19,7 @@ pub enum Content {
     Processes,
     /// Threads that leave a CPU, are woken and come back.
     Switches,
-    /// The CPU time of each thread that ends, on any CPU.
+    /// The time that each thread has spent on this CPU, as it ends.
     Counts,
 }
 

@@ -15,7 +15,7 @@ use syscap_format::Pid;
 
 use super::attr::Features;
 use super::ring::{Content, Ring};
-use super::sys::{ANY_CPU, Counter, Task, online_cpus};
+use super::sys::{Counter, Task, online_cpus};
 use super::waking::Waking;
 use super::{Access, Sampling, Unwind};
 use crate::capture::extension;
@@ -163,14 +163,16 @@ impl Streams {
         }
         let mut streams =
             Self { plan, rings, samplers: Vec::new(), trackers: Vec::new(), switchers: Vec::new() };
-        // Its ring has a writer on each CPU. Kernels that can read losses let one write at a time.
+        // Any CPU may write to each of these rings. Kernels that can read losses let one at a time.
         let is_timed = sampling.is_some_and(|it| it.event.is_cpu_time());
         if *target == Target::Command && is_timed && !waits && access.features.read_lost {
-            const SIZE: usize = 128 << 10;
-            let owner = Counter::open(streams.plan.ring_attr(SIZE / 2), Task::Recorder, ANY_CPU);
-            streams
-                .rings
-                .extend(owner.and_then(|it| Ring::map(it, SIZE, ANY_CPU, Content::Counts)));
+            let size = (streams.plan.ring_size / 64).max(rustix::param::page_size());
+            let map = |&cpu: &u32| {
+                let owner = Counter::open(streams.plan.ring_attr(size / 2), Task::Recorder, cpu)?;
+                Ring::map(owner, size, cpu, Content::Counts)
+            };
+            let counts: io::Result<Vec<Ring>> = cpus.iter().map(map).collect();
+            streams.rings.extend(counts.unwrap_or_default());
         }
         match target {
             // The command inherits the recorder's own events, and its exec switches them on.
@@ -184,8 +186,9 @@ impl Streams {
         Ok(streams)
     }
 
-    pub fn counts_threads(&self) -> bool {
-        self.rings.iter().any(|ring| ring.content == Content::Counts)
+    /// In how many parts the CPU time of a thread comes, at its end.
+    pub fn counts_per_thread(&self) -> usize {
+        self.rings.iter().filter(|ring| ring.content == Content::Counts).count()
     }
 
     fn watch(&mut self, task: Task) -> io::Result<()> {

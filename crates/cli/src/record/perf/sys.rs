@@ -22,9 +22,6 @@ pub enum Task {
     AllByHelper,
 }
 
-/// In place of a CPU, for an event that follows its task to all of them.
-pub const ANY_CPU: u32 = u32::MAX;
-
 /// One open event.
 pub struct Counter(File);
 
