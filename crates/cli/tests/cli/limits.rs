@@ -36,7 +36,7 @@ fn a_run_that_is_too_short_says_so() {
     assert_eq!((outcome.status, &*outcome.stdout), (0, ""));
     assert_has(&outcome.stderr, "too short to sample");
     assert_eq!(sandbox.json("info")["damaged"], false);
-    assert_eq!(sandbox.json("report")["total"], 0);
+    assert_eq!(sandbox.json("report --metric samples")["total"], 0);
 }
 
 /// One test, because the locked memory of all of a user's recorders counts together.

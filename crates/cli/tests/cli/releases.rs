@@ -15,7 +15,7 @@ fn the_first_releases_capture_gives_every_frame_and_figure() {
     assert_eq!((&info["lost"]["samples"], &info["lost"]["events"]), (&json!(1), &json!(5)));
     assert_eq!(info["recordings"][0]["labels"], json!({ "release": "1.0" }));
 
-    let (step, hot) = ("app;main;spin;step", "app;main;hot (a.js:3)");
+    let (step, hot) = ("app;main;spin;step", "app;main;hot");
     let cpu = [
         ("app;[not sampled]", 300),
         ("app;[not sampled];[exit]", 50),
