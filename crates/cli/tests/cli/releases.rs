@@ -39,7 +39,8 @@ fn the_first_releases_capture_gives_every_frame_and_figure() {
         assert_eq!(read, lines, "{metric}");
     }
 
-    let view = |name: &str| sandbox.json(&format!("report --view {name}"))[name].take();
+    let view =
+        |name: &str| sandbox.json(&format!("report --metric cpu --view {name}"))[name].take();
     assert_eq!(row(&view("lines"), "step")["line"], 5);
     assert_eq!(row(&view("marks"), "frame")["total"], 18_000.0);
     assert_eq!(row(&view("counters"), "queue")["last"], 40);
