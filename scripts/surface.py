@@ -12,8 +12,8 @@ from pathlib import Path
 os.chdir(Path(__file__).parent.parent)
 BUILT = Path(os.environ.get("CARGO_TARGET_DIR", "target"))
 SYSCAP = BUILT / "debug/syscap"
-# The recorder's word to the libraries that it embeds.
-PRIVATE_VARIABLES = {"SYSCAP_AGENT_PERIOD", "SYSCAP_HEAP_INTERVAL"}
+# Only for building and for steering the libraries that the recorder embeds.
+PRIVATE_VARIABLES = {"SYSCAP_PRELOADED", "SYSCAP_AGENT_PERIOD", "SYSCAP_HEAP_INTERVAL"}
 
 
 def run(*command):

@@ -1,7 +1,7 @@
 //! The library that the recorder preloads to follow allocations.
 //!
-//! [`hooks`] stand in front of the allocator. Each takes its [`thread`]'s turn, asks [`picking`]
-//! whether the block is recorded, and tells a [`stream`].
+//! `hooks` stand in front of the allocator. Each takes its `thread`'s turn, asks `picking`
+//! whether the block is recorded, and tells a `stream`.
 //!
 //! It is an internal crate: any release may change any of it.
 

@@ -19,7 +19,7 @@ pub mod tag {
     pub const STACK: u32 = 2;
     /// Stacks and maps start anew.
     pub const RESET: u32 = 3;
-    /// A map or a [note](crate::agent::note) of `size` bytes follows.
+    /// A map or a [note](mod@crate::agent::note) of `size` bytes follows.
     pub const FRAME: u32 = 4;
     /// The stack `number` allocated a block.
     pub const ALLOCATED: u32 = 5;

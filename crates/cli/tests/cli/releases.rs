@@ -40,8 +40,9 @@ fn the_first_releases_capture_gives_every_frame_and_figure() {
     }
 
     let view =
-        |name: &str| sandbox.json(&format!("report --metric cpu --view {name}"))[name].take();
-    assert_eq!(row(&view("lines"), "step")["line"], 5);
+        |name: &str| sandbox.json(&format!("report --view {name}"))[name].take();
+    let lines = sandbox.json("report --metric cpu --view lines");
+    assert_eq!(row(&lines["lines"], "step")["line"], 5);
     assert_eq!(row(&view("marks"), "frame")["total"], 18_000.0);
     assert_eq!(row(&view("counters"), "queue")["last"], 40);
     assert_eq!(
