@@ -68,8 +68,8 @@ pub fn processes(lab: &Lab) -> Result<()> {
 
 pub fn samples(lab: &Lab) -> Result<()> {
     titles(&["Samples", "Distinct stacks", "Report, ms", "Million samples a second", "Memory, MB"]);
-    for millions in [1, 10] {
-        crate::viewer::made_up(lab, "large", millions * 1_000_000)?;
+    for (millions, stride) in [(1, 8), (10, 8), (1, 4), (10, 4)] {
+        crate::viewer::made_up(lab, "large", millions * 1_000_000, stride)?;
         let stacks = lab.output("sync large; syscap export large | wc -l")?;
         let [time, speed, memory] = repeat(|| {
             let (seconds, usage) = lab.usage("syscap report large")?;

@@ -9,8 +9,9 @@ use crate::lab::Lab;
 const FUNCTIONS: u64 = 20_000;
 const THREADS: u64 = 16;
 
-/// Each sample is a random walk down a call graph in which a function calls three others, most often the first.
-pub fn made_up(lab: &Lab, name: &str, samples: u64) -> Result<()> {
+/// Each sample is a random walk down a call graph in which the function at each `stride` calls
+/// three others, most often the first.
+pub fn made_up(lab: &Lab, name: &str, samples: u64, stride: u64) -> Result<()> {
     let (mut writer, mut state) = (Writer::create(lab.path(name))?, 1u64);
     let mut random = || {
         state =
@@ -24,8 +25,11 @@ pub fn made_up(lab: &Lab, name: &str, samples: u64) -> Result<()> {
     for sample in 0..samples {
         let mut function = 0;
         let calls = (0..20 + random() % 20).map(|depth| {
-            let callee =
-                if depth % 4 == 0 { [0, 0, 0, 0, 0, 1, 1, 2][random() as usize % 8] } else { 0 };
+            let callee = if depth % stride == 0 {
+                [0, 0, 0, 0, 0, 1, 1, 2][random() as usize % 8]
+            } else {
+                0
+            };
             function = (function * 7919 + 13 + callee * 4001) % FUNCTIONS;
             names[function as usize]
         });
@@ -37,7 +41,7 @@ pub fn made_up(lab: &Lab, name: &str, samples: u64) -> Result<()> {
 }
 
 pub fn speed(lab: &Lab) -> Result<()> {
-    made_up(lab, "large", 1_000_000)?;
+    made_up(lab, "large", 1_000_000, 4)?;
     let figures = repeat(|| {
         let export = 1e3 * lab.seconds("syscap export large -o large.html")?;
         let output = lab.output("node $CRATES/../browser/measure.js large.html")?;

@@ -11,6 +11,8 @@ mod filter;
 mod heap;
 mod local;
 mod metric;
+mod numbering;
+mod raw_stacks;
 mod resolve;
 mod samples;
 mod scan;

@@ -4,11 +4,13 @@
 //! their process between them. A frame that tells of that may come a little after the samples that
 //! it affects, so the newest ones wait.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
 use foldhash::HashMap;
 use syscap_format::{Nanos, Pid, Tid};
+
+use super::numbering::{BATCH, Key, Numbering};
 
 /// So many samples wait at least, and twice as many at most.
 const WAITING: usize = 1 << 16;
@@ -32,14 +34,17 @@ pub struct RawSamples {
     pub is_spoilt: bool,
     /// The first so many are sums.
     summed: usize,
-    /// Where those are, by stack, thread, and the time of the process's last change before them.
-    places: HashMap<(u32, Tid, Nanos), u32>,
+    /// Where those are, by stack, thread and epoch.
+    places: Numbering,
+    /// Sums whose count is full.
+    full: Vec<RawSample>,
     processes: HashMap<Pid, Process>,
 }
 
 #[derive(Default)]
 struct Process {
-    changes: BTreeSet<Nanos>,
+    /// Each starts an epoch, and has its number. Before the first is epoch 0.
+    changes: BTreeMap<Nanos, u32>,
     summed: Option<RangeInclusive<Nanos>>,
 }
 
@@ -52,7 +57,8 @@ impl RawSamples {
         }
     }
 
-    pub fn into_all(self) -> Vec<RawSample> {
+    pub fn into_all(mut self) -> Vec<RawSample> {
+        self.all.append(&mut self.full);
         self.all
     }
 
@@ -60,33 +66,40 @@ impl RawSamples {
     pub fn note_change(&mut self, pid: Pid, time: Nanos) {
         if self.sums {
             let Process { changes, summed } = self.processes.entry(pid).or_default();
-            self.is_spoilt |= changes.insert(time)
+            let next = changes.len() as u32 + 1;
+            self.is_spoilt |= *changes.entry(time).or_insert(next) == next
                 && summed.as_ref().is_some_and(|it| *it.start() < time && time <= *it.end());
         }
     }
 
     fn sum_oldest(&mut self) {
         let oldest = self.summed..self.summed + WAITING;
-        // Apart from the lookups below, so that the processor can overlap those.
-        let epoch = |&RawSample { pid, time, .. }: &RawSample| {
-            let Process { changes, summed } = self.processes.entry(pid).or_default();
-            let (first, last) = summed.take().map_or((time, time), RangeInclusive::into_inner);
-            *summed = Some(first.min(time)..=last.max(time));
-            let latest = changes.last().filter(|&&it| it <= time);
-            *latest.or_else(|| changes.range(..=time).next_back()).unwrap_or(&Nanos(i64::MIN))
-        };
-        let epochs: Vec<_> = self.all[oldest.clone()].iter().map(epoch).collect();
-        for (index, epoch) in oldest.clone().zip(epochs) {
-            let (sample, next) = (self.all[index], self.summed as u32);
-            let place = self.places.entry((sample.stack, sample.tid, epoch)).or_insert(next);
-            match self.all[*place as usize].count.checked_add(1).filter(|_| *place != next) {
-                Some(count) => self.all[*place as usize].count = count,
-                None => {
-                    (*place, self.all[self.summed]) = (next, sample);
+        for start in oldest.clone().step_by(BATCH) {
+            let batch: [RawSample; BATCH] = std::array::from_fn(|index| self.all[start + index]);
+            let keys = batch.map(|sample| self.key_of(sample));
+            self.places.fetch(keys.into_iter());
+            let places = keys.map(|key| self.places.number(key) as usize);
+            for (place, sample) in places.into_iter().zip(batch) {
+                if place == self.summed {
+                    self.all[place] = sample;
                     self.summed += 1;
+                } else if self.all[place].count < u32::MAX {
+                    self.all[place].count += 1;
+                } else {
+                    self.full.push(std::mem::replace(&mut self.all[place], sample));
                 }
             }
         }
         self.all.drain(self.summed..oldest.end);
+    }
+
+    #[inline]
+    fn key_of(&mut self, RawSample { pid, time, tid, stack, .. }: RawSample) -> Key {
+        let Process { changes, summed } = self.processes.entry(pid).or_default();
+        let (first, last) = summed.take().map_or((time, time), RangeInclusive::into_inner);
+        *summed = Some(first.min(time)..=last.max(time));
+        let latest = changes.last_key_value().filter(|(start, _)| **start <= time);
+        let epoch = latest.or_else(|| changes.range(..=time).next_back());
+        [stack, tid.0 as u32, epoch.map_or(0, |(_, number)| *number)]
     }
 }

@@ -1,16 +1,16 @@
 //! The one pass over a capture. Frames come in any order, so nothing is interpreted yet.
 
-use std::hash::BuildHasher;
 use std::io::Read;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use foldhash::HashMap;
-use hashbrown::HashTable;
 use syscap_format::{Body, Frame, Nanos, Pid, Reader, Stamp, Tid};
 
 use super::events::{Events, Gatherer, Sender};
 use super::facts::{Facts, Part};
+use super::numbering::BATCH;
+use super::raw_stacks::RawStacks;
 use super::resolve::{Module, Names};
 use super::samples::{RawSample, RawSamples};
 use super::{heap, totals, waits};
@@ -52,54 +52,6 @@ pub enum What {
     Exit,
 }
 
-/// Addresses mean something only within a process and a part, so those belong to a stack's identity.
-pub struct RawStack {
-    pub pid: Pid,
-    pub part: usize,
-    /// Whether the program took it of itself, while syscap recorded.
-    pub is_own: bool,
-    addresses: std::ops::Range<usize>,
-}
-
-#[derive(Default)]
-pub struct RawStacks {
-    pub all: Vec<RawStack>,
-    addresses: Vec<u64>,
-    index: HashTable<(u64, u32)>,
-    hasher: foldhash::fast::RandomState,
-}
-
-impl RawStacks {
-    pub fn addresses(&self, stack: &RawStack) -> &[u64] {
-        &self.addresses[stack.addresses.clone()]
-    }
-
-    pub fn intern(
-        &mut self,
-        pid: Pid,
-        part: usize,
-        is_own: bool,
-        stack: impl Iterator<Item = u64>,
-    ) -> u32 {
-        let start = self.addresses.len();
-        self.addresses.extend(stack);
-        let new = &self.addresses[start..];
-        let hash = self.hasher.hash_one((pid, new));
-        let is_same = |&(_, id): &(u64, u32)| {
-            let old = &self.all[id as usize];
-            (old.pid, old.part, old.is_own) == (pid, part, is_own) && self.addresses(old) == new
-        };
-        if let Some(&(_, id)) = self.index.find(hash, is_same) {
-            self.addresses.truncate(start);
-            return id;
-        }
-        let id = self.all.len() as u32;
-        self.all.push(RawStack { pid, part, is_own, addresses: start..self.addresses.len() });
-        self.index.insert_unique(hash, (hash, id), |entry| entry.0);
-        id
-    }
-}
-
 const NO_SPOOL: &str = "cannot keep its allocations in a temporary file";
 
 pub fn scan(reader: &mut Reader<impl Read>, sums: bool) -> Result<Scan> {
@@ -112,6 +64,7 @@ pub fn scan(reader: &mut Reader<impl Read>, sums: bool) -> Result<Scan> {
             return Err(error).context(NO_SPOOL);
         }
     }
+    scanner.settle_samples();
     scanner.scan.last_part = scanner.scan.facts.parts.len();
     scanner.end_part();
     let mut scan = Scan { events: scanner.events.finish(), ..scanner.scan };
@@ -132,6 +85,8 @@ struct Scanner {
     scan: Scan,
     /// It will have the next index in the facts.
     part: Part,
+    /// The samples whose stacks are queued.
+    queued: Vec<(Stamp, Tid)>,
     files: EmbeddedFiles,
     events: Gatherer,
     /// The first and last time that a recorder stamped itself.
@@ -147,14 +102,11 @@ impl Scanner {
             Body::Sample { tid, stack, .. } => {
                 let tid = tid.filter(|tid| tid.0 > 0).unwrap_or(stamp.pid.into());
                 let is_own = stamp.cpu < 0 && self.part.recording.is_some();
-                let stack = self.scan.stacks.intern(stamp.pid, part, is_own, stack.iter());
-                self.scan.samples.push(RawSample {
-                    time: stamp.time,
-                    pid: stamp.pid,
-                    tid,
-                    stack,
-                    count: 1,
-                });
+                self.scan.stacks.queue(stamp.pid, part, is_own, stack.iter());
+                self.queued.push((stamp, tid));
+                if self.queued.len() == BATCH {
+                    self.settle_samples();
+                }
                 if is_own {
                     self.scan.facts.own_samples += 1;
                 } else {
@@ -213,6 +165,15 @@ impl Scanner {
         if let Some(what) = what {
             self.change(stamp, what);
         }
+    }
+
+    fn settle_samples(&mut self) {
+        let mut queued = self.queued.drain(..);
+        self.scan.stacks.settle(|stack| {
+            if let Some((Stamp { time, pid, .. }, tid)) = queued.next() {
+                self.scan.samples.push(RawSample { time, pid, tid, stack, count: 1 });
+            }
+        });
     }
 
     fn note_time(&mut self, time: Nanos) {

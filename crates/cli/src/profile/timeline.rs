@@ -7,8 +7,9 @@ use foldhash::HashMap;
 use syscap_format::{Context, Nanos, Pid, Stamp, Tid};
 
 use super::heap::Leaf;
+use super::raw_stacks::RawStack;
 use super::resolve::{Address, Found, Frames, Module, Resolver};
-use super::scan::{Change, RawStack, Scan, What};
+use super::scan::{Change, Scan, What};
 use super::{
     Code, LocationId, NodeId, Process, ProcessId, Profile, Sample, SampleKind, Stacks, Thread,
     ThreadId,

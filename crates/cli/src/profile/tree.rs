@@ -22,6 +22,7 @@ impl NodeId {
 #[derive(Clone)]
 pub struct Tree<K> {
     nodes: Vec<(NodeId, K)>,
+    /// All but those that come right after their parent, as most do.
     children: HashMap<(NodeId, K), NodeId>,
 }
 
@@ -34,6 +35,12 @@ impl<K> Default for Tree<K> {
 impl<K: Copy + Eq + Hash> Tree<K> {
     /// Adds it if it is new.
     pub fn child(&mut self, parent: NodeId, key: K) -> NodeId {
+        if parent.slot() == self.nodes.len() {
+            self.nodes.push((parent, key));
+        }
+        if self.nodes.get(parent.slot()) == Some(&(parent, key)) {
+            return NodeId(parent.0 + 1);
+        }
         *self.children.entry((parent, key)).or_insert_with(|| {
             self.nodes.push((parent, key));
             NodeId(self.nodes.len() as u32)

@@ -7,8 +7,8 @@ use foldhash::HashMap;
 use indexmap::IndexSet;
 use syscap_format::{Nanos, Pid, Stamp, Tid};
 
+use super::raw_stacks::RawStacks;
 use super::resolve::Resolver;
-use super::scan::RawStacks;
 use super::{NodeId, Profile, Stacks, ThreadId};
 use crate::capture::waits::{self, Cause};
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result};
 use foldhash::HashMap;
@@ -50,6 +50,8 @@ pub type LastFiles = Receiver<Result<Embedded>>;
 
 pub struct Naming {
     queued: Vec<Request>,
+    started: Instant,
+    next_send: Instant,
     messages: Option<Sender<Message>>,
     files: Receiver<Result<Embedded>>,
 }
@@ -62,7 +64,14 @@ impl Naming {
         thread
             .spawn(move || Namer::default().run(inbox, outbox))
             .context("cannot start a thread")?;
-        Ok(Self { queued: Vec::new(), messages: Some(messages), files })
+        let started = Instant::now();
+        Ok(Self {
+            queued: Vec::new(),
+            started,
+            next_send: started,
+            messages: Some(messages),
+            files,
+        })
     }
 
     /// Asks for the addresses of one context of a stack that are new to `process`.
@@ -124,8 +133,16 @@ impl Naming {
         }
     }
 
-    /// Sends the requests so far on their way.
-    pub fn send(&mut self) {
+    /// Waking the thread costs more than a few names do, but a short run must not end with a backlog.
+    pub fn send_if_due(&mut self) {
+        let now = Instant::now();
+        if now >= self.next_send && !self.queued.is_empty() {
+            self.next_send = now + (now - self.started) / 32;
+            self.send();
+        }
+    }
+
+    fn send(&mut self) {
         if !self.queued.is_empty() {
             let requests = std::mem::take(&mut self.queued);
             self.post(Message::Name(requests));

@@ -279,7 +279,7 @@ impl Recording {
 
     /// Does what waits on the sources, once they have all been drained.
     pub fn settle(&mut self) -> Result<()> {
-        self.naming.send();
+        self.naming.send_if_due();
         self.processes.settle_execs(&mut self.writer, false)
     }
 

@@ -86,3 +86,14 @@ fn the_whole_system_is_refused_with_the_remedy_that_the_doctor_gives() {
         }
     }
 }
+
+/// How many are lost depends on the machine, so the benchmark has that.
+#[test]
+fn samples_of_a_thousand_busy_threads_are_whole_or_counted_as_lost() {
+    let sandbox = Sandbox::unprivileged();
+    let stacks = sandbox.build("spinners").record("./spinners 5 1000");
+    let lost = 1000.0 * number(&sandbox.json("info")["lost"]["samples"]);
+    let spun = stacks.under("worker;spin");
+    assert!(spun > 0.0 && spun >= 0.98 * stacks.under("spin"), "{stacks:#?}");
+    assert!(spun + lost > 3_500_000.0 && spun < 6_000_000.0, "{spun} and {lost} lost");
+}

@@ -39,8 +39,7 @@ fn the_first_releases_capture_gives_every_frame_and_figure() {
         assert_eq!(read, lines, "{metric}");
     }
 
-    let view =
-        |name: &str| sandbox.json(&format!("report --view {name}"))[name].take();
+    let view = |name: &str| sandbox.json(&format!("report --view {name}"))[name].take();
     let lines = sandbox.json("report --metric cpu --view lines");
     assert_eq!(row(&lines["lines"], "step")["line"], 5);
     assert_eq!(row(&view("marks"), "frame")["total"], 18_000.0);

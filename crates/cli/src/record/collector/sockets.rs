@@ -9,6 +9,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 use std::process::Command;
 
+use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
     SendAncillaryMessage, SendFlags,
@@ -70,6 +71,13 @@ impl Sockets {
     /// Answers and accepts what is ready.
     pub fn serve(&mut self, open_rings: usize) -> Vec<Arrival> {
         let mut arrivals = Vec::new();
+        // Even an `accept` that fails builds a socket.
+        let descriptors = self.descriptors();
+        let mut polled: Vec<_> =
+            descriptors.iter().map(|fd| PollFd::new(fd, PollFlags::IN)).collect();
+        if rustix::event::poll(&mut polled, Some(&Timespec::default())) == Ok(0) {
+            return arrivals;
+        }
         for _ in 0..self.take_requests() {
             arrivals.extend(
                 self.control.as_ref().map(|control| answer(control, open_rings + arrivals.len())),

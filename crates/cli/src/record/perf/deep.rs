@@ -21,8 +21,9 @@ use foldhash::HashMap;
 use syscap_format::{Nanos, Pid, Tid};
 use syscap_rt::unwind::{End, Memory, Walk};
 
-use super::attr::{Watch, watchpoint_attr};
-use super::sys::{Counter, read_memory};
+use super::attr::Watch;
+use super::sys::read_memory;
+use super::watchpoint::Watchpoint;
 use crate::record::now;
 use crate::symbols::Copied;
 
@@ -54,7 +55,7 @@ pub trait Sample {
 
 struct Anchor {
     slot: u64,
-    watchpoint: Counter,
+    watchpoint: Watchpoint,
     /// The stack from the slot on.
     tail: Vec<u8>,
     /// The tail is that of any frame that uses the slot between these times.
@@ -67,8 +68,7 @@ impl Anchor {
         if time >= self.proven.end {
             let (asked, mut value) = (now(), Vec::new());
             read_memory(pid, self.slot, 8, &mut value);
-            let is_unwritten = self.watchpoint.read().is_ok_and(|(writes, _)| writes == 0);
-            if is_unwritten && self.tail.get(..8) == Some(&value) {
+            if !self.watchpoint.has_fired() && self.tail.get(..8) == Some(&value) {
                 self.proven.end = asked;
             }
         }
@@ -266,7 +266,7 @@ fn set_anchor(
     copy: Copied<'_>,
     sample: &mut impl Sample,
 ) -> Option<Anchor> {
-    let watchpoint = Counter::open_once(watchpoint_attr(watch), tid).ok()?;
+    let watchpoint = Watchpoint::set(watch, tid).ok()?;
     // A trial walk finds how much to copy, and whether the frame is even there any more.
     let live = Live { copy, pid, slot, tail: RefCell::default() };
     let is_usable = is_complete(sample.walk(&live))

@@ -4,6 +4,7 @@
 mod access;
 mod attr;
 mod brief;
+mod crowd;
 mod deep;
 mod event;
 mod order;
@@ -13,6 +14,7 @@ mod stack;
 mod streams;
 mod sys;
 mod waking;
+mod watchpoint;
 
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
@@ -59,6 +61,7 @@ pub struct Perf {
     target: Target,
     streams: Streams,
     handler: Handler,
+    helpers: crowd::Helpers,
     /// The part of the kernel's count that earlier pieces have.
     counted: u64,
 }
@@ -69,6 +72,8 @@ struct Handler {
     stacks: StackBuilder,
     switches: Option<Switches>,
     brief: Option<BriefThreads>,
+    /// About how many the target has.
+    threads: usize,
     started: Nanos,
     /// What to add to the kernel's times. Known after the first record.
     clock_offset: Option<i64>,
@@ -96,6 +101,10 @@ impl Perf {
             stacks: StackBuilder::new(),
             switches: waits.then(|| Switches::new(if how.is_cpu_time { how.period } else { 0 })),
             brief: BriefThreads::new(streams.counts_per_thread()),
+            threads: match target {
+                Target::Processes(pids) => pids.iter().map(|&pid| procfs::threads(pid).len()).sum(),
+                _ => 0,
+            },
             started: now(),
             clock_offset: None,
             owners: matches!(target, Target::Processes(_)).then(HashMap::default),
@@ -103,7 +112,13 @@ impl Perf {
             reported_loss: Loss::default(),
             is_behind: false,
         };
-        Ok(Self { target: target.clone(), streams, handler, counted: 0 })
+        Ok(Self {
+            target: target.clone(),
+            streams,
+            handler,
+            helpers: crowd::Helpers::new(),
+            counted: 0,
+        })
     }
 
     fn note_count(&mut self, count: u64, recording: &mut Recording) {
@@ -133,6 +148,8 @@ impl Source for Perf {
         for &pid in &running {
             recording.processes.adopt(&mut recording.writer, Stamp::new(time, pid))?;
         }
+        let Handler { threads, plan, .. } = &self.handler;
+        self.helpers.keep_up_with(*threads, &mut self.streams.rings, plan);
         let time = now();
         self.streams.start_sampling()?;
         if let Some(switches) = &mut self.handler.switches {
@@ -159,6 +176,7 @@ impl Source for Perf {
     fn drain(&mut self, recording: &mut Recording) -> Result<()> {
         let (handler, horizon) = (&mut self.handler, now());
         order::drain(&mut self.streams.rings, |at, bytes| handler.handle(at, bytes, recording))?;
+        self.helpers.keep_up_with(handler.threads, &mut self.streams.rings, &handler.plan);
         if std::mem::take(&mut handler.is_behind) {
             recording.processes.catch_up(&mut recording.writer, now())?;
         }
@@ -238,7 +256,8 @@ impl Handler {
                 recording.lose(Loss { outside: 1, ..Loss::default() });
             }
             Body::Sample(sample) => {
-                let may_watch = syscap_rt::unwind::CALL_WRITES_STACK && self.plan.sampling.is_some_and(|it| it.watchpoints);
+                let may_watch = syscap_rt::unwind::CALL_WRITES_STACK
+                    && self.plan.sampling.is_some_and(|it| it.watchpoints);
                 let origin = (may_watch && self.clock_offset == Some(0))
                     .then_some((stamp.pid, record.tid, stamp.time));
                 let stack = self.stacks.build(&sample, processes.get(writer, stamp)?, origin);
@@ -251,13 +270,18 @@ impl Handler {
                 processes.exec(writer, stamp, name)?;
             }
             Body::Name { name, .. } => processes.rename(writer, stamp, record.tid, name)?,
-            Body::Fork { pid, tid } => processes.fork(writer, stamp, record.tid, pid, tid)?,
+            Body::Fork { pid, tid } => {
+                self.threads += 1;
+                processes.fork(writer, stamp, record.tid, pid, tid)?;
+            }
             Body::Exit => {
+                self.threads = self.threads.saturating_sub(1);
                 self.stacks.deep.forget(record.tid);
                 self.owners.as_mut().map(|owners| owners.remove(&record.tid));
                 processes.thread_exit(writer, stamp, record.tid)?;
             }
-            Body::SwitchIn | Body::SwitchOut { .. } | Body::Waking { .. } | Body::Count(_) | Body::Other => {}
+            Body::SwitchIn | Body::SwitchOut { .. } | Body::Waking { .. } => {}
+            Body::Count(_) | Body::Other => {}
         }
         Ok(())
     }

@@ -1,5 +1,7 @@
 //! The kernel's records, in the one layout that `attr` asks for.
 
+use std::ops::Range;
+
 use perf_event_open_sys::bindings as sys;
 use syscap_format::{Pid, Tid};
 use syscap_rt::unwind::Registers;
@@ -149,6 +151,33 @@ fn sample(mut fields: Fields<'_>, has_copy: bool) -> Option<Sample<'_>> {
     let stack = fields.bytes(room)?;
     let copied = if room > 0 { fields.u64()? as usize } else { 0 };
     Some(Sample { chain, user: UserState::Copied(registers, stack.get(..copied)?) })
+}
+
+/// Appends the record that `word` gives by index, less the room that its copy of the stack left
+/// unused. Returns its length in the ring.
+pub fn compact(word: impl Fn(usize) -> u64, has_copy: bool, out: &mut Vec<u8>) -> Option<usize> {
+    let mut header = word(0).to_ne_bytes();
+    let (len, _) = len_and_time_offset(header)?;
+    let (start, words) = (out.len(), len / 8);
+    let mut add = |range: Range<usize>| out.extend(range.flat_map(|at| word(at).to_ne_bytes()));
+    let find_room = || {
+        let chain = (HEADER + IDENTITY) / 8;
+        let abi = chain + 1 + (word(chain) as usize).min(words);
+        let room = abi + 1 + Registers::KERNELS_ORDER.len();
+        (word(abi) == u64::from(sys::PERF_SAMPLE_REGS_ABI_64) && room + 2 < words).then_some(room)
+    };
+    let is_sample = header[..4] == sys::PERF_RECORD_SAMPLE.to_ne_bytes();
+    let Some(room) = (has_copy && is_sample).then(find_room).flatten() else {
+        add(0..words);
+        return Some(len);
+    };
+    let used = (word(words - 1) as usize).div_ceil(8).min(words - room - 2);
+    add(0..room + 1 + used);
+    add(words - 1..words);
+    header[6..].copy_from_slice(&(8 * (room + used + 2) as u16).to_ne_bytes());
+    out[start..][..8].copy_from_slice(&header);
+    out[start + 8 * room..][..8].copy_from_slice(&(8 * used as u64).to_ne_bytes());
+    Some(len)
 }
 
 fn map(mut fields: Fields<'_>, kind: u32, misc: u32) -> Option<MapRecord> {

@@ -4,10 +4,12 @@ use std::io;
 use std::mem::offset_of;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Weak};
 
 use memmap2::{MmapOptions, MmapRaw};
 use perf_event_open_sys::bindings::perf_event_mmap_page;
 
+use super::crowd::Overflow;
 use super::records;
 use super::sys::Counter;
 
@@ -23,12 +25,50 @@ pub enum Content {
     Counts,
 }
 
-/// A page of control fields, then `size` bytes of records. Positions count bytes since the start,
-/// and the records between `tail` and `head` are the reader's until it moves `tail`.
-pub struct Ring {
+/// A page of control fields, then `size` bytes of records. Positions count bytes since the start.
+/// The kernel moves the head, and writes nothing between the tail and the head.
+pub struct Mapping {
     map: MmapRaw,
+    pub size: usize,
+}
+
+impl Mapping {
+    /// `size` is a power of two, and at least a page.
+    pub fn new(owner: &Counter, size: usize) -> io::Result<Self> {
+        let len = rustix::param::page_size() + size;
+        Ok(Self { map: MmapOptions::new().len(len).map_raw(owner.as_fd().as_raw_fd())?, size })
+    }
+
+    pub fn head(&self) -> u64 {
+        self.cell(offset_of!(perf_event_mmap_page, data_head)).load(Ordering::Acquire)
+    }
+
+    pub fn tail(&self) -> &AtomicU64 {
+        self.cell(offset_of!(perf_event_mmap_page, data_tail))
+    }
+
+    /// The word at `position`, which the kernel may be overwriting.
+    pub fn word(&self, position: u64) -> u64 {
+        self.cell(self.offset_of(position)).load(Ordering::Relaxed)
+    }
+
+    fn offset_of(&self, position: u64) -> usize {
+        self.map.len() - self.size + (position as usize & (self.size - 1))
+    }
+
+    fn cell(&self, offset: usize) -> &AtomicU64 {
+        assert!(offset < self.map.len());
+        // SAFETY: the word is aligned and lies in the mapping, which lives as long as `self`.
+        unsafe { AtomicU64::from_ptr(self.map.as_mut_ptr().add(offset & !7).cast()) }
+    }
+}
+
+/// The records between `tail` and `head` are the reader's until it moves `tail`.
+pub struct Ring {
+    mapping: Arc<Mapping>,
     owner: Counter,
-    size: usize,
+    /// Once other threads may empty the ring, positions count in this copy of its records.
+    copy: Option<(Arc<Overflow>, Vec<u8>)>,
     tail: u64,
     head: u64,
     pub cpu: u32,
@@ -36,21 +76,35 @@ pub struct Ring {
 }
 
 impl Ring {
-    /// `size` is a power of two, and at least a page.
     pub fn map(owner: Counter, size: usize, cpu: u32, content: Content) -> io::Result<Self> {
-        let len = rustix::param::page_size() + size;
-        let map = MmapOptions::new().len(len).map_raw(owner.as_fd().as_raw_fd())?;
-        Ok(Self { map, owner, size, tail: 0, head: 0, cpu, content })
+        let mapping = Arc::new(Mapping::new(&owner, size)?);
+        Ok(Self { mapping, owner, copy: None, tail: 0, head: 0, cpu, content })
     }
 
     pub fn descriptor(&self) -> BorrowedFd<'_> {
         self.owner.as_fd()
     }
 
+    /// Lets other threads empty it from now on.
+    pub fn share(&mut self, has_copies: bool) -> Weak<Overflow> {
+        let (overflow, _) = self.copy.get_or_insert_with(|| {
+            (self.tail, self.head) = (0, 0);
+            let has_copies = has_copies && self.content == Content::Samples;
+            (Arc::new(Overflow::new(self.mapping.clone(), has_copies)), Vec::new())
+        });
+        Arc::downgrade(overflow)
+    }
+
     /// Takes in the records that the kernel has finished since the last call.
     pub fn refresh(&mut self) {
-        self.head =
-            self.control(offset_of!(perf_event_mmap_page, data_head)).load(Ordering::Acquire);
+        match &mut self.copy {
+            None => self.head = self.mapping.head(),
+            Some((overflow, copy)) => {
+                *copy = copy.split_off(self.tail as usize);
+                overflow.take_all(copy);
+                (self.tail, self.head) = (0, copy.len() as u64);
+            }
+        }
     }
 
     /// The time of each record that is in view, oldest first.
@@ -79,8 +133,9 @@ impl Ring {
             read(scratch)
         };
         self.tail += len as u64;
-        self.control(offset_of!(perf_event_mmap_page, data_tail))
-            .store(self.tail, Ordering::Release);
+        if self.copy.is_none() {
+            self.mapping.tail().store(self.tail, Ordering::Release);
+        }
         Some(result)
     }
 
@@ -98,21 +153,14 @@ impl Ring {
         if position < self.tail || position + len as u64 > self.head {
             return None;
         }
-        let start = position as usize % self.size;
-        let data = self.map.len() - self.size;
+        if let Some((_, copy)) = &self.copy {
+            return copy.get(position as usize..)?.get(..len);
+        }
+        let (map, start) = (&self.mapping.map, self.mapping.offset_of(position));
         // SAFETY: the range lies inside the mapping, and between `tail` and `head`, where the kernel
-        // does not write. `tail` cannot move while the slice borrows `self`.
+        // does not write. The ring is not shared, so `tail` cannot move while the slice borrows `self`.
         Some(unsafe {
-            std::slice::from_raw_parts(
-                self.map.as_ptr().add(data + start),
-                len.min(self.size - start),
-            )
+            std::slice::from_raw_parts(map.as_ptr().add(start), len.min(map.len() - start))
         })
-    }
-
-    fn control(&self, offset: usize) -> &AtomicU64 {
-        // SAFETY: both callers name an aligned 64-bit field of the control page, which lives as long
-        // as `self`, and which the kernel accesses only as whole words.
-        unsafe { AtomicU64::from_ptr(self.map.as_mut_ptr().add(offset).cast()) }
     }
 }

@@ -30,12 +30,15 @@ impl Counter {
         Self::open_on(attr, task, cpu as i32)
     }
 
-    /// Follows `tid` to every CPU, and switches itself off after it first fires.
-    pub fn open_once(attr: perf_event_attr, tid: Tid) -> io::Result<Self> {
-        let counter = Self::open_on(attr, Task::Thread(tid), -1)?;
+    /// Follows `tid` to every CPU.
+    pub fn open_everywhere(attr: perf_event_attr, tid: Tid) -> io::Result<Self> {
+        Self::open_on(attr, Task::Thread(tid), -1)
+    }
+
+    /// Switches it on until it first fires.
+    pub fn arm_once(&self) -> io::Result<()> {
         // SAFETY: the request takes a count, not a pointer.
-        check(unsafe { ioctls::REFRESH(counter.0.as_raw_fd(), 1) })?;
-        Ok(counter)
+        check(unsafe { ioctls::REFRESH(self.0.as_raw_fd(), 1) })
     }
 
     fn open_on(mut attr: perf_event_attr, task: Task, cpu: i32) -> io::Result<Self> {
@@ -105,6 +108,21 @@ pub fn read_memory(pid: Pid, address: u64, len: usize, bytes: &mut Vec<u8>) {
     // SAFETY: `here` is `len` bytes of the vector, and `there` is never used in this process.
     let read = unsafe { libc::process_vm_readv(pid.0, &here, 1, &there, 1, 0) };
     bytes.truncate(before + usize::try_from(read).unwrap_or(0));
+}
+
+/// From Linux 6.12 on, a thread with a shorter time slice runs sooner when it wakes, and no more in all.
+pub fn ask_for_short_slices() {
+    const SIZE: usize = size_of::<libc::sched_attr>();
+    // SAFETY: the structure is plain numbers, and is as long as both calls are told.
+    unsafe {
+        let mut attr: libc::sched_attr = std::mem::zeroed();
+        if libc::syscall(libc::SYS_sched_getattr, 0, &raw mut attr, SIZE, 0) == 0
+            && attr.sched_policy == libc::SCHED_OTHER as u32
+        {
+            attr.sched_runtime = 500_000;
+            libc::syscall(libc::SYS_sched_setattr, 0, &raw const attr, 0);
+        }
+    }
 }
 
 pub fn online_cpus() -> Vec<u32> {
