@@ -121,6 +121,17 @@ impl Perf {
         })
     }
 
+    /// It looks ahead, since a crowd that has begun to run leaves no time to read of its start.
+    fn call_for_help(&mut self) {
+        let (rings, Handler { threads, plan, .. }) = (&mut self.streams.rings, &self.handler);
+        let tracking = rings.iter_mut().filter(|ring| ring.content == Content::Processes);
+        let new = tracking.map(|ring| {
+            ring.refresh();
+            ring.new_threads()
+        });
+        self.helpers.keep_up_with(threads.saturating_add_signed(new.sum()), rings, plan);
+    }
+
     fn note_count(&mut self, count: u64, recording: &mut Recording) {
         let counts_cpu_time = self.streams.plan.sampling.is_some_and(|it| it.event.is_cpu_time());
         if counts_cpu_time && self.target != Target::System && !self.handler.saw_duplicates {
@@ -148,8 +159,7 @@ impl Source for Perf {
         for &pid in &running {
             recording.processes.adopt(&mut recording.writer, Stamp::new(time, pid))?;
         }
-        let Handler { threads, plan, .. } = &self.handler;
-        self.helpers.keep_up_with(*threads, &mut self.streams.rings, plan);
+        self.call_for_help();
         let time = now();
         self.streams.start_sampling()?;
         if let Some(switches) = &mut self.handler.switches {
@@ -174,9 +184,9 @@ impl Source for Perf {
     }
 
     fn drain(&mut self, recording: &mut Recording) -> Result<()> {
+        self.call_for_help();
         let (handler, horizon) = (&mut self.handler, now());
         order::drain(&mut self.streams.rings, |at, bytes| handler.handle(at, bytes, recording))?;
-        self.helpers.keep_up_with(handler.threads, &mut self.streams.rings, &handler.plan);
         if std::mem::take(&mut handler.is_behind) {
             recording.processes.catch_up(&mut recording.writer, now())?;
         }

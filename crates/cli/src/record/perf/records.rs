@@ -77,6 +77,15 @@ pub fn len_and_time_offset(header: [u8; HEADER]) -> Option<(usize, usize)> {
     (len >= HEADER + IDENTITY).then_some((len, identity + 8))
 }
 
+/// From a record's first word: 1 if a thread starts, and -1 if one ends.
+pub fn new_threads(header: [u8; HEADER]) -> isize {
+    match Fields(&header).u32() {
+        Some(sys::PERF_RECORD_FORK) => 1,
+        Some(sys::PERF_RECORD_EXIT) => -1,
+        _ => 0,
+    }
+}
+
 pub fn parse<'a>(bytes: &'a [u8], content: Content, plan: &Plan) -> Option<Record<'a>> {
     let mut fields = Fields(bytes);
     let (kind, misc, _) = (fields.u32()?, u32::from(fields.u16()?), fields.u16()?);

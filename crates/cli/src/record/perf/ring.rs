@@ -109,12 +109,22 @@ impl Ring {
 
     /// The time of each record that is in view, oldest first.
     pub fn times(&self) -> impl Iterator<Item = u64> {
-        let mut position = self.tail;
+        self.records().map_while(|(position, time_at)| self.word(position + time_at as u64))
+    }
+
+    /// How many more threads there will be after the records that are in view.
+    pub fn new_threads(&self) -> isize {
+        let headers = self.records().filter_map(|(position, _)| self.word(position));
+        headers.map(|header| records::new_threads(header.to_ne_bytes())).sum()
+    }
+
+    /// Where each is, and where in it its time is.
+    fn records(&self) -> impl Iterator<Item = (u64, usize)> {
+        let mut next = self.tail;
         std::iter::from_fn(move || {
-            let (len, time_at) = self.header(position)?;
-            let time = self.word(position + time_at as u64);
-            position += len as u64;
-            time
+            let (position, (len, time_at)) = (next, self.header(next)?);
+            next += len as u64;
+            Some((position, time_at))
         })
     }
 
