@@ -32,6 +32,11 @@ def rust():
             for part in parts + re.findall(r'(?s)<h3 class="code-header">(.*?)</h3>', text):
                 part = re.sub(r"(?s)<summary.*?</summary>|<[^>]*>", "", part.replace("<div", " <div"))
                 part = " ".join(html.unescape(part).split())
+                # Variants and fields have lines of their own, so that one more changes no line.
+                if found := re.match(r"(#\[non_exhaustive\]pub (?:enum|struct) [^{(]+) \{(.*)\}$", part):
+                    part = found[1]
+                    for member in re.findall(r"pub \w+: [^,]+|\w+ \{[^}]*\}", found[2]):
+                        yield f"{crate}::{page.split('.')[1]}: {member}"
                 # Which of these the documentation lists depends on the compiler.
                 if not re.search(r"Freeze|Unpin|UnwindSafe|Structural|impl.* !", part):
                     yield f"{crate}::{page.split('.')[1]}: {part}"
@@ -40,12 +45,17 @@ def rust():
 def c():
     header = run("gcc", "-w", "-fpreprocessed", "-dD", "-E", "-P", "crates/capi/include/syscap.h")
     yield from re.findall(r"(?m)^#define (SYSCAP_\w+ \d+)$", header)
-    yield from (" ".join(it.split()) for it in re.findall(r"(?m)^(?:typedef|enum)[^{;]*\{[^}]*\}.*;|^\w[^;{#]*\([^;{#]*\)(?=[^{;]*[;{])", header))
+    yield from (f"macro {name}" for name in re.findall(r"(?m)^#define (SYSCAP_\w*[A-Z])\(", header))
+    yield from re.findall(r"SYSCAP_\w+ = \d+", header)
+    declarations = re.findall(r"(?m)^typedef[^{;]*\{[^}]*\}.*;|^\w[^;{#]*\([^;{#]*\)(?=[^{;]*[;{])", header)
+    # Names that end in an underscore are the header's own.
+    yield from (" ".join(it.split()) for it in declarations if not re.search(r"syscap_\w+_\(", it))
     symbols = run("nm", "-D", "--defined-only", BUILT / "debug/libsyscap_capi.so")
     yield from (f"symbol {line.split()[-1]}" for line in symbols.splitlines())
 
 
 def flags():
+    yield run(SYSCAP, "--version").split()[0] + " --version"
     for line in re.split(r"\n(?=complete )", run(SYSCAP, "completions", "fish")):
         if found := re.match(r'complete -c syscap -n "\w+ (\w+)"(?: (-s \w))? -l ([\w-]+)', line):
             command, short, long = found.groups()

@@ -84,6 +84,7 @@ unsafe extern "C" fn trampoline(_: *mut c_void) -> *mut c_void {
     #[cfg(target_arch = "aarch64")]
     std::arch::naked_asm!(
         ".cfi_startproc",
+        "hint #34" /* bti c */,
         "str x30, [sp, #-16]!",
         ".cfi_adjust_cfa_offset 16",
         ".cfi_offset x30, -16",

@@ -167,7 +167,7 @@ void syscap_label_pop(void);
 
 /* For longjmp: note the depth, and unwind to it before the jump ends the labels' lives. */
 uint32_t syscap_label_depth(void);
-void syscap_label_unwind(uint32_t depth);
+void syscap_label_pop_to(uint32_t depth);
 
 #if defined __GNUC__ && (defined __x86_64__ || defined __aarch64__)
 struct syscap_labels_ {

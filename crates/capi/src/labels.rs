@@ -27,7 +27,7 @@ pub unsafe extern "C" fn syscap_label_push(label: *const u8) {
 #[unsafe(no_mangle)]
 #[unsafe(naked)]
 pub unsafe extern "C" fn syscap_label_push(label: *const u8) {
-    std::arch::naked_asm!(".cfi_startproc", "mov x1, sp", "b {push}", ".cfi_endproc", push = sym push)
+    std::arch::naked_asm!(".cfi_startproc", "hint #34" /* bti c */, "mov x1, sp", "b {push}", ".cfi_endproc", push = sym push)
 }
 
 #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
@@ -48,7 +48,7 @@ pub extern "C" fn syscap_label_depth() -> u32 {
 }
 
 #[unsafe(no_mangle)]
-pub extern "C" fn syscap_label_unwind(depth: u32) {
+pub extern "C" fn syscap_label_pop_to(depth: u32) {
     with_labels(|stack| stack.unwind(depth));
 }
 

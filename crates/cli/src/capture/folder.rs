@@ -21,7 +21,7 @@ pub fn expand(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
     Ok(found)
 }
 
-/// Links to folders are not followed, and hidden names are passed over.
+/// Links to folders are not followed, and hidden names and empty files are passed over.
 fn search(folder: &Path, found: &mut Vec<PathBuf>) -> Result<()> {
     let cannot = || format!("cannot read the folder {}", folder.display());
     for entry in fs::read_dir(folder).with_context(cannot)? {
@@ -33,7 +33,7 @@ fn search(folder: &Path, found: &mut Vec<PathBuf>) -> Result<()> {
         if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
             search(&entry.path(), found)?;
         } else if [".syscap", ".syscap.zst", ".syscap.gz"].iter().any(|it| name.ends_with(it))
-            && entry.path().is_file()
+            && entry.path().metadata().is_ok_and(|it| it.is_file() && it.len() > 0)
         {
             found.push(entry.path());
         }

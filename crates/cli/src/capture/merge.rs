@@ -7,19 +7,18 @@ use anyhow::{Context, Result};
 use syscap_format::{Body, Nanos, Pid, Reader, Stamp, Writer};
 
 use super::extension::{Extension, Part};
+use super::overlap::{Extent, Overlaps, System};
 use super::{EmbeddedFiles, Input, embed, sysprof_symbols, warnings};
 
 /// Above every id that Linux gives out.
 const FIRST_SPARE_PID: i32 = (1 << 22) + 1;
-
-/// A boot and a PID namespace, within which an id means one process at a time.
-type System = (String, u64);
 
 /// What must be known of a capture before its frames are copied.
 #[derive(Default)]
 struct Survey {
     system: Option<System>,
     pids: BTreeSet<Pid>,
+    sampled: Extent,
     symbols: Vec<sysprof_symbols::Range>,
 }
 
@@ -31,6 +30,7 @@ pub fn merge(
     let mut notes = Vec::new();
     let mut owners = BTreeMap::<Pid, Option<System>>::new();
     let (mut symbols, mut merged) = (Vec::new(), BTreeSet::new());
+    let mut overlaps = Overlaps::default();
     for input in inputs {
         let input = input?;
         let (mut reader, damage) = input.rewindable_reader()?;
@@ -43,6 +43,8 @@ pub fn merge(
                 "{} repeats an earlier capture, so its figures count twice",
                 input.name
             ));
+        } else if let Some(system) = survey.system.clone() {
+            notes.extend(overlaps.add(&input.name, system, survey.sampled));
         }
 
         // Without a word on its system, a capture is taken to come from the same as the others.
@@ -95,6 +97,7 @@ fn survey(reader: &mut Reader<File>) -> Result<Survey> {
     while let Some(frame) = reader.next_frame()? {
         survey.pids.insert(frame.stamp.pid);
         match frame.body {
+            Body::Sample { .. } => survey.sampled.add(frame.stamp.pid, frame.stamp.time),
             Body::Fork { child, .. } => drop(survey.pids.insert(child)),
             Body::Metadata { id, value, .. } => {
                 if let Some(Ok(Extension::Recording(it))) =

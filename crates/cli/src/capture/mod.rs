@@ -11,6 +11,7 @@ mod merge;
 mod named;
 pub mod names;
 mod output;
+pub mod overlap;
 pub mod sysprof_symbols;
 pub mod totals;
 pub mod varint;

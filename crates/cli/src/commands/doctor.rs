@@ -61,7 +61,7 @@ fn whole_stacks() -> Result<String, Refusal> {
     let reason = match plan {
         Ok(plan) if plan.notes.is_empty() => {
             let (copy, ring) = (bytes(plan.stack_copy as u64), bytes(plan.ring_size as u64));
-            return Ok(format!("up to {copy} deep, through a ring of {ring} on each CPU"));
+            return Ok(format!("from copies of {copy}, through a ring of {ring} on each CPU"));
         }
         Ok(plan) => plan.notes.join("; "),
         Err(error) => format!("{error:#}"),

@@ -9,6 +9,7 @@ use anyhow::{Context, Result, ensure};
 use syscap_format::Writer;
 
 use super::selection::SelectionArgs;
+use crate::capture::overlap::Overlaps;
 use crate::capture::{Compression, Output, heap};
 use crate::export::{Format, parquet};
 use crate::profile::{Metric, Profile, Selection};
@@ -131,8 +132,13 @@ fn for_sql(arguments: &SelectionArgs, output: &Path) -> Result<()> {
     // One file is put together in memory, so that a bad input leaves an earlier one alone.
     let mut bytes = Vec::new();
     let mut table = parquet::Table::new(&mut bytes)?;
+    let mut overlaps = Overlaps::default();
     for path in input.paths()? {
         let profile = Profile::load(&input.import.open(&path)?, &dirs)?;
+        if let Some(it) = profile.facts.recordings().next() {
+            let (system, name) = ((it.boot_id.clone(), it.pid_namespace), path.to_string_lossy());
+            overlaps.add(&name, system, profile.extent()).inspect(|warning| say!("{warning}"));
+        }
         let mut add = || {
             let selection = Selection::new(&profile, question.metric, &filter)?;
             report::warnings(&selection)

@@ -32,8 +32,15 @@ impl Completions {
 
 impl Man {
     pub fn run(self) -> Result<()> {
+        let write = |command| {
+            let page = clap_mangen::Man::new(command);
+            page.source(concat!("syscap ", env!("CARGO_PKG_VERSION"))).generate_to(&self.folder)
+        };
+        let mut all = Cli::command().disable_help_subcommand(true);
+        all.build();
+        let mut commands = all.get_subcommands().chain([&all]).cloned();
         std::fs::create_dir_all(&self.folder)
-            .and_then(|()| clap_mangen::generate_to(Cli::command(), &self.folder))
+            .and_then(|()| commands.try_for_each(|command| write(command).map(drop)))
             .with_context(|| format!("cannot write to {}", self.folder.display()))
     }
 }

@@ -41,6 +41,7 @@ pub use tree::{NodeId, Tree};
 pub use trust::Trust;
 pub use waits::{NOT_CAUGHT, ThreadTime, Wait};
 
+use crate::capture::overlap::Extent;
 use crate::capture::Input;
 use crate::symbols::SymbolDirs;
 
@@ -128,6 +129,15 @@ impl Sample {
 }
 
 impl Profile {
+    pub fn extent(&self) -> Extent {
+        let mut extent = Extent::default();
+        for sample in &self.samples {
+            let process = self.threads[sample.thread.0 as usize].process;
+            extent.add(self.processes[process.0 as usize].pid, sample.time);
+        }
+        extent
+    }
+
     pub fn load(input: &Input, dirs: &SymbolDirs) -> Result<Self> {
         Ok(timeline::replay(scan_input(input, false)?, dirs, None).with_heap_summed())
     }

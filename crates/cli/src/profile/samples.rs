@@ -30,7 +30,7 @@ pub struct RawSamples {
     all: Vec<RawSample>,
     /// Whether equal ones are summed, under the time of one of them.
     pub sums: bool,
-    /// Whether a change came after samples on both its sides were summed.
+    /// Whether a change came after samples that it affects were summed.
     pub is_spoilt: bool,
     /// The first so many are sums.
     summed: usize,
@@ -68,7 +68,7 @@ impl RawSamples {
             let Process { changes, summed } = self.processes.entry(pid).or_default();
             let next = changes.len() as u32 + 1;
             self.is_spoilt |= *changes.entry(time).or_insert(next) == next
-                && summed.as_ref().is_some_and(|it| *it.start() < time && time <= *it.end());
+                && summed.as_ref().is_some_and(|it| time <= *it.end());
         }
     }
 

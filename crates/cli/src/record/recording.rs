@@ -43,7 +43,7 @@ pub struct Recording {
     /// Whether runtimes write maps only because the recorder asked.
     pub removes_maps: bool,
     /// In seconds since 1970.
-    wall_start: i64,
+    pub wall_start: i64,
     /// The ends of processes that were too brief to sample, if they are to share the time of exits.
     pub brief_processes: Option<Vec<Stamp>>,
     /// Since it was last taken.

@@ -41,6 +41,8 @@ pub struct Session<'a> {
     given_up: Option<i32>,
     /// Whether SIGUSR1 has come, and was kept from the command.
     is_asked_to_save: bool,
+    /// For a command that outlasts the recording.
+    removes_map_since: Option<i64>,
 }
 
 impl<'a> Session<'a> {
@@ -55,6 +57,7 @@ impl<'a> Session<'a> {
             is_interrupted: false,
             given_up: None,
             is_asked_to_save: false,
+            removes_map_since: None,
         })
     }
 
@@ -73,7 +76,10 @@ impl<'a> Session<'a> {
             self.take_signals();
             let Some(child) = &mut self.child else { return 0 };
             match (child.exit(), self.given_up) {
-                (Some(exit), _) => return exit.status,
+                (Some(exit), _) => {
+                    self.removes_map_since.inspect(|&it| launch::remove_maps([child.pid], it));
+                    return exit.status;
+                }
                 (None, Some(signal)) => {
                     say!("the command is left running, as process {}", child.pid);
                     return 128 + signal as u8;
@@ -179,7 +185,9 @@ impl<'a> Session<'a> {
             && is_followed
             && self.options.heap_interval.is_none();
         let (mut command, leaves_maps) = launch::command(&self.options.command, switches_on);
-        recording.removes_maps = leaves_maps;
+        let is_users = self.options.environment.iter().any(|it| it.0 == launch::PYTHON_VARIABLE);
+        recording.removes_maps = leaves_maps && !is_users;
+        self.removes_map_since = recording.removes_maps.then_some(recording.wall_start);
         command.envs(self.options.environment.iter().cloned());
         sources.iter_mut().try_for_each(|source| source.prepare(&mut command))?;
         let before = now();

@@ -67,7 +67,7 @@ pub fn nothing_selected(selection: &Selection<'_>) -> Option<String> {
     }
     let (is_empty, is_narrowed) = (selection.rows.is_empty(), selection.filter.narrows());
     match selection.metric.source() {
-        Source::Samples => (is_empty && !selection.profile.samples.is_empty())
+        Source::Samples => (is_empty && is_narrowed && !selection.profile.samples.is_empty())
             .then(|| "no sample passes the filters".into()),
         _ => (is_empty && is_narrowed).then(|| "nothing passes the filters".into()),
     }
@@ -145,6 +145,8 @@ fn of_waits(selection: &Selection<'_>, trust: &Trust) -> (Vec<String>, Vec<Strin
 fn stack_figures(facts: &Facts, trust: &Trust) -> [String; 2] {
     let cut = if facts.is_accounted() {
         percent(trust.truncated, trust.samples)
+    } else if trust.truncated > 0 {
+        format!("at least {}", percent(trust.truncated, trust.samples))
     } else {
         "unknown".into()
     };

@@ -36,6 +36,17 @@ fn node_names_its_functions_in_every_tier() {
 }
 
 #[test]
+fn node_keeps_its_output_and_leaves_no_file_even_if_it_outlasts_the_recording() {
+    let sandbox = Sandbox::new();
+    let output = sandbox.run(
+        "echo 'setTimeout(() => console.log(process.pid), 300)' >late.js
+         syscap record -q -d 50ms node late.js --log-level=debug",
+    );
+    let pid: u32 = output.trim().parse().expect(&output);
+    assert_eq!(sandbox.run(&format!("test ! -e /tmp/perf-{pid}.map; find . -name '*.log'")), "");
+}
+
+#[test]
 fn a_jitdump_names_functions_too() {
     let flags = "--perf-prof --interpreted-frames-native-stack";
     assert_hot_under_caller(

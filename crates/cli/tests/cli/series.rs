@@ -90,3 +90,15 @@ fn it_saves_on_a_signal_and_after_a_slow_mark() {
     assert_eq!(number(&row(&marks["marks"], "request")["max"]), 2e6);
     assert_eq!(job.close_input().wait(), 0);
 }
+
+#[test]
+fn captures_that_overlap_are_said_to_count_twice() {
+    let sandbox = Sandbox::new();
+    sandbox.build("split").run(
+        "syscap record -q --last 9s -o a.b.syscap sh -c './split 400; kill -USR1 $PPID; ./split 400'
+         ls a.b-*Z.syscap",
+    );
+    for command in ["report", "export -o all.parquet"] {
+        assert_has(&sandbox.try_run(&format!("syscap {command} .")).stderr, "counts twice");
+    }
+}

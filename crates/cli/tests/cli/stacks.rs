@@ -59,6 +59,21 @@ fn a_stack_past_the_copy_is_whole_or_marked_and_never_credits_the_wrong_caller()
 }
 
 #[test]
+fn coroutines_that_share_a_deep_stack_never_get_each_others_callers() {
+    let sandbox = Sandbox::new();
+    sandbox.build_as("swapped", "swapped.c", "-U_FORTIFY_SOURCE");
+    sandbox.run("GOCACHE=$PWD/cache go build -o goroutines $FIXTURES/deep.go");
+    for command in ["./swapped 12 50", "./swapped 200 2", "./goroutines"] {
+        sandbox.record(command);
+        for (leaf, other) in [("irst", "second"), ("econd", "first")] {
+            let stacks = sandbox.folded(&format!("--focus 'spin.*{leaf}'"));
+            assert!(stacks.total() > 0.0, "{command}");
+            assert_eq!(stacks.containing(&format!("{other};")), 0.0, "{command}");
+        }
+    }
+}
+
+#[test]
 fn without_watchpoints_every_stack_past_the_copy_is_marked() {
     let sandbox = Sandbox::new();
     let stacks = sandbox

@@ -10,9 +10,13 @@
 //! checked too. And a tail call saves registers anew below the slot, so nothing there is taken from
 //! the copy.
 //!
-//! A watchpoint on memory makes some processors copy blocks ten times more slowly. One on the call
-//! that left the slot's value costs nothing and proves as much, since only that call can leave the
-//! value again. It fires too soon if the call also runs further in, so it is only the first choice.
+//! The watchpoint sees one thread, and a coroutine may run on another. So only a stack that starts
+//! where a thread does is completed.
+//!
+//! A watchpoint on memory makes some processors copy blocks ten times more slowly. So an anchor that
+//! has lasted moves its watchpoint to the call that left the slot's value, since only that call can
+//! leave it again. A runtime that swaps stacks by copying can too. That shows when the tail's words
+//! change, and the thread's watchpoints then stay on memory.
 
 use std::cell::{Cell, RefCell};
 use std::time::Duration;
@@ -37,8 +41,10 @@ const UNKNOWN_REGISTER: u64 = 1 << 63;
 const LONGEST_PAUSE: i64 = 128_000_000;
 /// How many of the outermost slots are tried for a call to watch.
 const CALLS_TRIED: usize = 4;
-/// Once the pause has grown past this, calls are given up for memory.
-const PAUSE_FOR_CALLS: i64 = 1_000_000;
+/// How long a slot must have stayed unwritten before its call is watched instead.
+const TRIAL: i64 = 10_000_000;
+/// The longest tail that is compared at each look.
+const LONGEST_COMPARED: usize = 256 << 10;
 /// Samples between an anchor's need and its setting stay cut, and so do those just before it dies.
 /// While stacks are deep, the recorder therefore looks this often.
 const PROMPT: Duration = Duration::from_millis(2);
@@ -51,28 +57,49 @@ pub trait Sample {
     fn follows_call(&self, address: u64) -> bool;
     /// The call that returns to `address`, if that is sure and the last walk shows no recursion in it.
     fn lone_call(&self, address: u64) -> Option<u64>;
+    /// Whether the last walk ended where a thread starts.
+    fn is_threads_own(&self) -> bool;
 }
 
 struct Anchor {
     slot: u64,
     watchpoint: Watchpoint,
-    /// The stack from the slot on.
+    /// The call that it may move to.
+    call: Option<u64>,
+    is_on_call: bool,
+    /// The stack from the slot on, and where in it the words are that a walk needs.
     tail: Vec<u8>,
+    needed: Vec<usize>,
     /// The tail is that of any frame that uses the slot between these times.
     proven: std::ops::Range<Nanos>,
     last_use: Option<Nanos>,
 }
 
 impl Anchor {
-    fn holds_at(&mut self, pid: Pid, time: Nanos) -> bool {
-        if time >= self.proven.end {
-            let (asked, mut value) = (now(), Vec::new());
-            read_memory(pid, self.slot, 8, &mut value);
-            if !self.watchpoint.has_fired() && self.tail.get(..8) == Some(&value) {
-                self.proven.end = asked;
-            }
+    /// Proves it until now, if it can. Returns whether the stack has changed unseen.
+    fn look(&mut self, pid: Pid) -> bool {
+        let (asked, mut live) = (now(), Vec::new());
+        let needed = if self.is_on_call { &self.needed[..] } else { &[0] };
+        read_memory(pid, self.slot, needed.iter().max().map_or(0, |last| last + 8), &mut live);
+        let is_same = |at: usize| live.get(at..at + 8) == self.tail.get(at..at + 8);
+        if self.watchpoint.has_fired() || !is_same(0) {
+            return false;
         }
-        self.proven.contains(&time)
+        let is_whole = needed.iter().all(|&at| is_same(at));
+        if is_whole {
+            self.proven.end = asked;
+        }
+        !is_whole
+    }
+
+    fn move_to_call(&mut self, tid: Tid) {
+        if self.proven.end.0 - self.proven.start.0 >= TRIAL
+            && let Some(call) = self.call.take()
+            && let Ok(watchpoint) = Watchpoint::set(Watch::Runs(call), tid)
+            && !self.watchpoint.has_fired()
+        {
+            (self.watchpoint, self.is_on_call) = (watchpoint, true);
+        }
     }
 }
 
@@ -130,6 +157,7 @@ struct Live<'a> {
     pid: Pid,
     slot: u64,
     tail: RefCell<Vec<u8>>,
+    needed: RefCell<Vec<usize>>,
 }
 
 impl Memory for Live<'_> {
@@ -143,7 +171,7 @@ impl Memory for Live<'_> {
             let more = (needed - tail.len()).next_multiple_of(STEP);
             read_memory(self.pid, self.slot + tail.len() as u64, more, &mut tail);
         }
-        beyond(self.slot, &tail, address)
+        beyond(self.slot, &tail, address).inspect(|_| self.needed.borrow_mut().push(needed - 8))
     }
 }
 
@@ -153,6 +181,7 @@ struct Thread {
     /// No sample before this time leads to a new anchor.
     next_try: Nanos,
     pause: i64,
+    swaps_stacks: bool,
 }
 
 #[derive(Default)]
@@ -174,7 +203,7 @@ impl DeepStacks {
         }
         if self.threads.len() < MOST_THREADS || self.threads.contains_key(&tid) {
             let thread = self.threads.entry(tid).or_default();
-            let joined = thread.join(pid, time, copy, sample);
+            let joined = thread.join((pid, tid, time), copy, sample);
             if joined.is_none() && time >= thread.next_try {
                 thread.anchor(pid, tid, copy, sample);
             }
@@ -207,8 +236,7 @@ impl Thread {
 
     fn join(
         &mut self,
-        pid: Pid,
-        time: Nanos,
+        (pid, tid, time): (Pid, Tid, Nanos),
         copy: Copied<'_>,
         sample: &mut impl Sample,
     ) -> Option<Walk> {
@@ -217,8 +245,16 @@ impl Thread {
             let joined = Joined { copy, anchors: &self.anchors, time, passed, used };
             let walk = sample.walk(&joined);
             let index = joined.used.get()?;
-            if is_complete(walk) && self.anchors[index].holds_at(pid, time) {
-                (self.anchors[index].last_use, self.pause) = (Some(time), 0);
+            let anchor = &mut self.anchors[index];
+            if time >= anchor.proven.end {
+                self.swaps_stacks |= anchor.look(pid);
+            }
+            let is_sure = anchor.proven.contains(&time) && !(self.swaps_stacks && anchor.is_on_call);
+            if matches!(walk.end, End::Root | End::OutOfRoom) && is_sure {
+                (anchor.last_use, self.pause) = (Some(time), 0);
+                if !self.swaps_stacks {
+                    anchor.move_to_call(tid);
+                }
                 return Some(walk);
             }
             self.anchors.swap_remove(index);
@@ -243,15 +279,15 @@ impl Thread {
         // The outermost fails where its caller needs a saved register, or is the kernel.
         let is_free = |slot: &u64| self.anchors.iter().all(|anchor| anchor.slot != *slot);
         let free = slots.into_iter().rev().take_while(is_free);
-        let calls = free.clone().take(if self.pause <= PAUSE_FOR_CALLS { CALLS_TRIED } else { 0 });
-        let calls = calls.filter_map(|slot| {
+        let has_call = |&slot: &u64| {
             let mut value = Vec::new();
             read_memory(pid, slot, 8, &mut value);
-            let call = sample.lone_call(u64::from_ne_bytes(value.try_into().ok()?))?;
-            Some((slot, Watch::Runs(call)))
-        });
-        let writes = free.take(2).map(|slot| (slot, Watch::Writes(slot)));
-        let candidates: Vec<_> = calls.take(2).chain(writes).collect();
+            value.try_into().is_ok_and(|it| sample.lone_call(u64::from_ne_bytes(it)).is_some())
+        };
+        let mut candidates: Vec<_> = free.clone().take(CALLS_TRIED).filter(has_call).collect();
+        candidates.truncate(1);
+        candidates.extend(free.take(2));
+        candidates.dedup();
         let anchor = candidates.into_iter().find_map(|it| set_anchor(pid, tid, it, copy, sample));
         self.anchors.extend(anchor);
         self.next_try = Nanos(now().0 + self.pause);
@@ -262,22 +298,24 @@ impl Thread {
 fn set_anchor(
     pid: Pid,
     tid: Tid,
-    (slot, watch): (u64, Watch),
+    slot: u64,
     copy: Copied<'_>,
     sample: &mut impl Sample,
 ) -> Option<Anchor> {
-    let watchpoint = Watchpoint::set(watch, tid).ok()?;
+    let watchpoint = Watchpoint::set(Watch::Writes(slot), tid).ok()?;
     // A trial walk finds how much to copy, and whether the frame is even there any more.
-    let live = Live { copy, pid, slot, tail: RefCell::default() };
-    let is_usable = is_complete(sample.walk(&live))
-        && match watch {
-            Watch::Writes(_) => sample.follows_call(live.word(slot)?),
-            Watch::Runs(call) => sample.lone_call(live.word(slot)?) == Some(call),
-        };
+    let live = Live { copy, pid, slot, tail: RefCell::default(), needed: RefCell::default() };
+    let is_whole = sample.walk(&live).end == End::Root && sample.is_threads_own();
+    let value = live.word(slot).filter(|&value| is_whole && sample.follows_call(value))?;
     let (tail, copied) = (live.tail.into_inner(), now());
-    is_usable.then_some(Anchor { slot, watchpoint, tail, proven: copied..copied, last_use: None })
-}
-
-fn is_complete(walk: Walk) -> bool {
-    matches!(walk.end, End::Root | End::OutOfRoom)
+    Some(Anchor {
+        slot,
+        watchpoint,
+        call: sample.lone_call(value).filter(|_| tail.len() <= LONGEST_COMPARED),
+        is_on_call: false,
+        tail,
+        needed: live.needed.into_inner(),
+        proven: copied..copied,
+        last_use: None,
+    })
 }

@@ -136,6 +136,11 @@ impl deep::Sample for DeepSample<'_> {
         call_before(&self.process.space(), address).filter(|_| is_lone)
     }
 
+    fn is_threads_own(&self) -> bool {
+        let outermost = self.addresses[..self.len].last();
+        outermost.is_some_and(|&it| self.process.space().starts_threads(instruction(it, false)))
+    }
+
     fn follows_call(&self, address: u64) -> bool {
         follows_call(&self.process.space(), address)
     }

@@ -20,15 +20,15 @@ pub enum Runtime {
 }
 
 const NODE_FLAGS: [&str; 2] = ["--perf-basic-prof", "--interpreted-frames-native-stack"];
-/// Those would otherwise leave an empty log in the program's folder.
-const NODE_NO_LOG: [&str; 2] = ["--logfile=/dev/null", "--no-logfile-per-isolate"];
+/// Those would otherwise leave an empty log in the program's folder. `+` is a file without a name.
+const NODE_NO_LOG: [&str; 2] = ["--logfile=+", "--no-logfile-per-isolate"];
 const JAVA_FLAGS: [&str; 4] = [
     "-XX:+IgnoreUnrecognizedVMOptions",
     "-XX:+UnlockDiagnosticVMOptions",
     "-XX:+DumpPerfMapAtExit",
     "-XX:+PreserveFramePointer",
 ];
-const PYTHON_VARIABLE: &str = "PYTHONPERFSUPPORT";
+pub const PYTHON_VARIABLE: &str = "PYTHONPERFSUPPORT";
 
 impl Runtime {
     /// By the name of a program's file.
@@ -102,9 +102,10 @@ pub fn command(words: &[OsString], switches_on: bool) -> (Command, bool) {
     // The user's own come later, and so have the last word.
     let is_users = match runtime {
         Some(Runtime::Node) => {
-            command
-                .args(NODE_FLAGS)
-                .args(NODE_NO_LOG.iter().filter(|_| !has("--prof") && !has("--log")));
+            // What follows the script's name is the script's.
+            let mut own = given[1..words.len()].iter().take_while(|word| word.starts_with('-'));
+            let wants_log = own.any(|word| word.starts_with("--prof") || word.starts_with("--log"));
+            command.args(NODE_FLAGS).args(NODE_NO_LOG.iter().filter(|_| !wants_log));
             has("--perf-basic-prof")
         }
         Some(Runtime::Java) => {
@@ -122,8 +123,8 @@ pub fn command(words: &[OsString], switches_on: bool) -> (Command, bool) {
 }
 
 /// Removes the maps that processes which have ended wrote since `start`, in seconds since 1970.
-pub fn remove_maps(pids: impl Iterator<Item = Pid>, start: i64) {
-    for pid in pids.filter(|&pid| !procfs::is_running(pid)) {
+pub fn remove_maps(pids: impl IntoIterator<Item = Pid>, start: i64) {
+    for pid in pids.into_iter().filter(|&pid| !procfs::is_running(pid)) {
         let path = format!("/tmp/perf-{pid}.map");
         if fs::symlink_metadata(&path).is_ok_and(|it| it.is_file() && it.mtime() >= start - 1) {
             // One that cannot be removed is another user's.

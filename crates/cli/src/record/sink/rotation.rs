@@ -7,7 +7,7 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use syscap_format::{Nanos, Writer};
 
 use super::{Sink, TIME_IN_NAME, time_for_name};
@@ -32,6 +32,7 @@ pub struct Rotation {
 
 impl Rotation {
     pub fn start(folder: &Path, every: Duration, keep: Option<u64>) -> Result<(Self, Writer)> {
+        ensure!(folder != Path::new("-"), "--rotate writes to a folder, not to standard output");
         let list = || {
             fs::DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
             let entries = fs::read_dir(folder)?.collect::<Result<Vec<_>, _>>()?;
@@ -77,6 +78,8 @@ impl Sink for Rotation {
     }
 
     fn next_piece(&mut self) -> Result<Writer> {
+        // It may have been moved away. If it cannot be made, the next line says why.
+        let _ = fs::DirBuilder::new().mode(0o700).create(&self.folder);
         let (output, writer) = Output::create(&self.folder.join(time_for_name() + ENDING))?;
         self.open.push_back(output);
         (self.due, self.is_full) = (Instant::now() + self.every, false);
