@@ -165,7 +165,7 @@ typedef struct syscap_label {
 void syscap_label_push(const syscap_label *label);
 void syscap_label_pop(void);
 
-/* For longjmp: note the depth, and unwind to it before the jump ends the labels' lives. */
+/* For longjmp: note the depth, and pop to it before the jump ends the labels' lives. */
 uint32_t syscap_label_depth(void);
 void syscap_label_pop_to(uint32_t depth);
 

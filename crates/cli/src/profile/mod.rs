@@ -41,8 +41,8 @@ pub use tree::{NodeId, Tree};
 pub use trust::Trust;
 pub use waits::{NOT_CAUGHT, ThreadTime, Wait};
 
-use crate::capture::overlap::Extent;
 use crate::capture::Input;
+use crate::capture::overlap::Extent;
 use crate::symbols::SymbolDirs;
 
 /// Stacks, sharing their outer frames. A stack is the node of its leaf.

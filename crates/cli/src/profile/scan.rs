@@ -232,6 +232,7 @@ impl Scanner {
         } else if [capture::waits::FILE, capture::heap::FILE, capture::totals::FILE].contains(&path)
         {
             let (part, pid) = (facts.parts.len(), stamp.pid);
+            self.part.has_frames = true;
             let is_sound = match self.files.add(path, is_last, data) {
                 None => true,
                 Some(Err(_)) => false,

@@ -150,7 +150,8 @@ impl Book {
 
     /// Returns the site of an anonymous mapping that was in there.
     pub fn unmap(&mut self, time: Nanos, start: u64, size: u64) -> Option<u32> {
-        let end = start.saturating_add(size).checked_next_multiple_of(4096).unwrap_or(u64::MAX);
+        let page = rustix::param::page_size() as u64;
+        let end = start.saturating_add(size).checked_next_multiple_of(page).unwrap_or(u64::MAX);
         let touched =
             self.mappings.range(..end).rev().take_while(|&(at, block)| at + block.size > start);
         let touched: Vec<(u64, Block)> = touched.map(|(&at, &block)| (at, block)).collect();

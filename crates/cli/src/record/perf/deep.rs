@@ -249,7 +249,8 @@ impl Thread {
             if time >= anchor.proven.end {
                 self.swaps_stacks |= anchor.look(pid);
             }
-            let is_sure = anchor.proven.contains(&time) && !(self.swaps_stacks && anchor.is_on_call);
+            let is_sure =
+                anchor.proven.contains(&time) && !(self.swaps_stacks && anchor.is_on_call);
             if matches!(walk.end, End::Root | End::OutOfRoom) && is_sure {
                 (anchor.last_use, self.pause) = (Some(time), 0);
                 if !self.swaps_stacks {

@@ -105,7 +105,8 @@ fn join(
 /// `a.syscap.zst` becomes `a-TIME.syscap.zst`.
 fn dated(path: &Path) -> PathBuf {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
-    let (stem, ending) = name.split_at(name.rfind(".syscap").or(name.rfind('.')).unwrap_or(name.len()));
+    let (stem, ending) =
+        name.split_at(name.rfind(".syscap").or(name.rfind('.')).unwrap_or(name.len()));
     path.with_file_name(format!("{stem}-{}{ending}", time_for_name()))
 }
 
