@@ -49,6 +49,6 @@ fn the_first_releases_capture_gives_every_frame_and_figure() {
         (&json!("started"), &json!(11))
     );
     assert_eq!(view("waits")[0]["name"], "worker");
-    assert_eq!(view("waits")[0]["places"][0]["woken_by"], "holder (77)");
+    assert_eq!(view("waits")[0]["places"][0]["woken_by"], json!(["holder (77)"]));
     assert_eq!(row(&view("processes"), "app")["command"], "app --fast");
 }
