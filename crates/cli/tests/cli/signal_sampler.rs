@@ -60,7 +60,7 @@ fn deep_stacks_signal_frames_and_plug_ins_are_followed() {
 }
 
 #[test]
-fn threads_and_children_have_their_own_ids_and_names() {
+fn threads_have_their_own_ids_and_names() {
     let sandbox = Sandbox::new();
     let all = sandbox.build("spinners").record(&format!("{SIGNAL} ./spinners 400 4")).total();
     assert_near(all, 1.6e6, 0.05);
@@ -69,7 +69,11 @@ fn threads_and_children_have_their_own_ids_and_names() {
         all / 4.0,
         0.1,
     );
+}
 
+#[test]
+fn children_have_their_own_ids_and_names() {
+    let sandbox = Sandbox::new();
     // Python's children lose every inherited descriptor.
     let script = r#"/usr/bin/python3 -c 'import subprocess; subprocess.run(["./forks"]); subprocess.run(["./chain"])'"#;
     let stacks = sandbox.build("forks").build("chain").record(&format!("{SIGNAL} {script}"));
