@@ -71,6 +71,19 @@ fn asking_for_perf_where_it_is_denied_gets_a_clear_message_and_runs_nothing() {
     );
 }
 
+/// The refusal and the setting are both made up, so that the machine's own stays as it is.
+#[test]
+#[ignore = "needs root"]
+fn a_paranoid_kernel_gets_the_signal_sampler_and_the_reason() {
+    let sandbox = Sandbox::new();
+    sandbox.build("chain").build_as("deny_perf", "deny_perf.c", "-DREFUSAL=EACCES").run(
+        "echo 3 >level; unshare --mount sh -ec 'mount --bind level /proc/sys/kernel/perf_event_paranoid
+         ./deny_perf syscap record -q ./chain'",
+    );
+    sandbox.folded("").assert_mostly("main;a;b;spin");
+    assert_has(&sandbox.run("syscap report"), "perf_event_paranoid is 3");
+}
+
 #[test]
 fn the_whole_system_is_refused_with_the_remedy_that_the_doctor_gives() {
     let sandbox = Sandbox::unprivileged();
