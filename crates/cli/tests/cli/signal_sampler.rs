@@ -64,11 +64,9 @@ fn threads_have_their_own_ids_and_names() {
     let sandbox = Sandbox::new();
     let all = sandbox.build("spinners").record(&format!("{SIGNAL} ./spinners 400 4")).total();
     assert_near(all, 1.6e6, 0.05);
-    assert_near(
-        sandbox.folded("--thread worker-2").under("start_thread;worker;spin"),
-        all / 4.0,
-        0.1,
-    );
+    let second = sandbox.folded("--thread worker-2");
+    assert_near(second.under("worker;spin"), all / 4.0, 0.1);
+    assert!(second.whole_share() > 0.99, "{second:#?}");
 }
 
 #[test]

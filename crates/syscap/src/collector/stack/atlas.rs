@@ -58,11 +58,12 @@ fn locate(segment: &Segment<'_>, path: &mut [u8]) -> (usize, u64) {
     // SAFETY: each call writes at most `room` bytes, or the structure that it is given.
     unsafe {
         let (file, name, len) = match segment.name.to_bytes() {
-            b"" => (
-                c"/proc/thread-self/exe",
-                &b""[..],
-                libc::readlink(c"/proc/thread-self/exe".as_ptr(), place.cast(), room),
-            ),
+            // An emulator answers only the first, which fails once the main thread has ended.
+            b"" => [c"/proc/self/exe", c"/proc/thread-self/exe"]
+                .into_iter()
+                .map(|link| (link, &b""[..], libc::readlink(link.as_ptr(), place.cast(), room)))
+                .find(|(.., len)| *len > 0)
+                .unwrap_or((c"", b"", 0)),
             name if name.starts_with(b"linux-vdso.") => (c"", &b"[vdso]"[..], 0),
             name @ [b'/', ..] => (segment.name, name, 0),
             name => {
