@@ -35,7 +35,7 @@ fn stacks_of_real_programs_reach_their_root() {
 }
 
 #[test]
-fn deep_stacks_signal_frames_and_plug_ins_are_followed() {
+fn deep_stacks_and_plug_ins_are_followed() {
     let sandbox = Sandbox::new();
     let stacks = sandbox
         .build_as("deep", "deep.c", "-DLOCALS=1024")
@@ -44,8 +44,6 @@ fn deep_stacks_signal_frames_and_plug_ins_are_followed() {
     sandbox
         .record(&format!("{SIGNAL} ./deep 3000 1 200000"))
         .assert_mostly("deep;[truncated];recurse");
-    let stacks = sandbox.build("handler").record(&format!("{SIGNAL} ./handler"));
-    assert_near(stacks.under("main;interrupted;[signal frame];on_alarm;spin"), 150_000.0, 0.2);
 
     for name in ["a", "b"] {
         sandbox.build_as(
@@ -57,6 +55,13 @@ fn deep_stacks_signal_frames_and_plug_ins_are_followed() {
     let stacks = sandbox.build("host").record(&format!("{SIGNAL} ./host ./a.so 600 ./b.so 200"));
     assert_near(stacks.under("main;entry;a_middle;a_spin"), 600_000.0, 0.1);
     assert_near(stacks.under("main;entry;b_middle;b_spin"), 200_000.0, 0.2);
+}
+
+#[test]
+fn signal_frames_are_followed() {
+    let sandbox = Sandbox::new();
+    let stacks = sandbox.build("handler").record(&format!("{SIGNAL} ./handler"));
+    assert_near(stacks.under("main;interrupted;[signal frame];on_alarm;spin"), 150_000.0, 0.2);
 }
 
 #[test]
