@@ -122,7 +122,8 @@ pub fn steady(lab: &Lab) -> Result<()> {
     Ok(())
 }
 
-/// syscap finds inline frames as it records, so what that adds to the run counts too.
+/// syscap finds inline frames as it records, so what that adds to the run counts too. perf's report can
+/// take many minutes, and is stopped after ten seconds.
 pub fn inline(lab: &Lab) -> Result<()> {
     let [.., (_, rustc)] = workloads(lab)?;
     let figures = repeat(|| {
@@ -130,8 +131,10 @@ pub fn inline(lab: &Lab) -> Result<()> {
             let [run] = together(lab, [record], &rustc)?;
             anyhow::Ok([run.outer_seconds - run.wall_seconds, lab.seconds(report)?])
         };
-        let ([a, b], [c, d]) =
-            (time(SYSCAP, SYSCAP_REPORT)?, time(PERF, "perf report --inline --stdio")?);
+        let ([a, b], [c, d]) = (
+            time(SYSCAP, SYSCAP_REPORT)?,
+            time(PERF, "timeout 10 perf report --inline --stdio || [ $? = 124 ]")?,
+        );
         Ok([a, c, b, d].map(|seconds| 1e3 * seconds))
     })?;
     titles(&["Milliseconds on rustc", "syscap", "perf"]);

@@ -86,21 +86,25 @@ impl Helpers {
     pub fn keep_up_with(&mut self, threads: usize, rings: &mut [Ring], plan: &Plan) {
         let wanted = (threads / self.cpus / THREADS_PER_HELPER).min(*HELPERS.end());
         let Some(patience) = plan.patience().filter(|_| HELPERS.contains(&wanted)) else { return };
-        // The rest of a crowd comes faster than a recorder that is already short of time can follow.
-        let wanted = if wanted > self.started { (4 * wanted).min(*HELPERS.end()) } else { 0 };
-        while self.started < wanted {
-            self.started += 1;
-            let rings = rings.iter_mut().map(|ring| ring.share(plan.stack_copy > 0)).collect();
-            let last_turn = self.last_turn.clone();
-            let thread = std::thread::Builder::new().name("syscap-rings".into());
-            // Without it more samples are lost, and counted.
-            let _ = thread.spawn(move || help(rings, &last_turn, patience / 2));
+        if wanted <= self.started {
+            return;
         }
+        // The rest of a crowd comes faster than a recorder that is already short of time can follow.
+        let more = (4 * wanted).min(*HELPERS.end()) - self.started;
+        self.started += more;
+        let rings: Vec<_> = rings.iter_mut().map(|ring| ring.share(plan.stack_copy > 0)).collect();
+        sys::with_short_slices(|| {
+            for _ in 0..more {
+                let (rings, last_turn) = (rings.clone(), self.last_turn.clone());
+                let thread = std::thread::Builder::new().name("syscap-rings".into());
+                // Without it more samples are lost, and counted.
+                let _ = thread.spawn(move || help(rings, &last_turn, patience / 2));
+            }
+        });
     }
 }
 
 fn help(rings: Vec<Weak<Overflow>>, last_turn: &AtomicI64, every: Duration) -> Option<()> {
-    sys::ask_for_short_slices();
     let every = every.as_nanos() as i64;
     loop {
         last_turn.fetch_max(now().0, Ordering::Relaxed);

@@ -110,19 +110,25 @@ pub fn read_memory(pid: Pid, address: u64, len: usize, bytes: &mut Vec<u8>) {
     bytes.truncate(before + usize::try_from(read).unwrap_or(0));
 }
 
-/// From Linux 6.12 on, a thread with a shorter time slice runs sooner when it wakes, and no more in all.
-pub fn ask_for_short_slices() {
+/// Threads that `start` starts get a short time slice. From Linux 6.12 on, such a thread runs sooner
+/// when it wakes, and no more in all.
+pub fn with_short_slices(start: impl FnOnce()) {
     const SIZE: usize = size_of::<libc::sched_attr>();
-    // SAFETY: the structure is plain numbers, and is as long as both calls are told.
-    unsafe {
+    // SAFETY: the structure is plain numbers, and is as long as the call is told.
+    let (usual, is_known) = unsafe {
         let mut attr: libc::sched_attr = std::mem::zeroed();
-        if libc::syscall(libc::SYS_sched_getattr, 0, &raw mut attr, SIZE, 0) == 0
-            && attr.sched_policy == libc::SCHED_OTHER as u32
-        {
-            attr.sched_runtime = 500_000;
-            libc::syscall(libc::SYS_sched_setattr, 0, &raw const attr, 0);
+        let result = libc::syscall(libc::SYS_sched_getattr, 0, &raw mut attr, SIZE, 0);
+        (attr, result == 0)
+    };
+    let set = |attr: libc::sched_attr| {
+        if is_known && attr.sched_policy == libc::SCHED_OTHER as u32 {
+            // SAFETY: the structure has the size that the kernel wrote into it.
+            unsafe { libc::syscall(libc::SYS_sched_setattr, 0, &raw const attr, 0) };
         }
-    }
+    };
+    set(libc::sched_attr { sched_runtime: 500_000, ..usual });
+    start();
+    set(usual);
 }
 
 pub fn online_cpus() -> Vec<u32> {
