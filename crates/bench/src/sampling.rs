@@ -133,7 +133,7 @@ pub fn inline(lab: &Lab) -> Result<()> {
         };
         let ([a, b], [c, d]) = (
             time(SYSCAP, SYSCAP_REPORT)?,
-            time(PERF, "timeout 10 perf report --inline --stdio || [ $? = 124 ]")?,
+            time(PERF, "sh -c 'timeout -s KILL 10 perf report --inline --stdio || [ $? = 137 ]'")?,
         );
         Ok([a, c, b, d].map(|seconds| 1e3 * seconds))
     })?;
