@@ -10,6 +10,7 @@ use syscap_format::{Nanos, Pid, Stamp, Tid};
 
 use super::log::{Log, Wait};
 use super::sight::{Blocked, Looker, Sight};
+use super::stack::MAPS_PAUSE;
 use crate::capture::waits::Cause;
 use crate::record::{Recording, Source, now, procfs};
 
@@ -32,6 +33,7 @@ struct Totals {
     turns: i64,
 }
 
+#[derive(Default)]
 struct Thread {
     /// As of the last round, and when that was.
     totals: Totals,
@@ -40,6 +42,8 @@ struct Thread {
     owed: i64,
     /// Given if it was blocked then.
     sight: Option<Blocked>,
+    /// When to look once more, if its stack was cut. Its process's maps may not have been known yet.
+    second_look: Option<Nanos>,
 }
 
 impl Default for Polled {
@@ -77,11 +81,19 @@ impl Polled {
     ) -> Result<Option<Thread>> {
         let (Some(totals), time) = (Totals::read(pid, tid), now()) else { return Ok(None) };
         let born = Nanos(time.0 - totals.running - totals.runnable);
-        let last =
-            last.unwrap_or(Thread { totals: Totals::default(), time: born, owed: 0, sight: None });
+        let last = last.unwrap_or(Thread { time: born, ..Thread::default() });
         let is_same_wait = last.sight.is_some() && totals == last.totals;
-        let sight =
-            if is_same_wait { last.sight.clone() } else { self.look(pid, tid, totals, recording)? };
+        let (sight, second_look) = match last.second_look {
+            _ if !is_same_wait => {
+                let sight = self.look(pid, tid, totals, recording)?;
+                let is_cut = sight.iter().flat_map(|it| &it.stack).any(|stack| stack.is_cut);
+                (sight, is_cut.then(|| Nanos(now().0 + MAPS_PAUSE)))
+            }
+            Some(due) if due < time => {
+                (self.look(pid, tid, totals, recording)?.or(last.sight.clone()), None)
+            }
+            later => (last.sight.clone(), later),
+        };
 
         let mut add = |from: i64, len: i64, count, cause, sight: Option<&Blocked>| {
             self.log.add(Wait {
@@ -111,7 +123,7 @@ impl Polled {
             add(time.0 - owed, owed - share, 0, Cause::Unknown, None);
             owed = owed.min(0);
         }
-        Ok(Some(Thread { totals, time, owed, sight }))
+        Ok(Some(Thread { totals, time, owed, sight, second_look }))
     }
 
     fn look(

@@ -24,7 +24,7 @@ const UNKNOWN: u64 = 0x5555 << 48;
 const LARGEST_STACK: u64 = 8 << 20;
 /// The most that a function is taken to allocate on its stack at run time.
 const LARGEST_ALLOCA: u64 = 64 << 10;
-const MAPS_PAUSE: i64 = 100_000_000;
+pub const MAPS_PAUSE: i64 = 100_000_000;
 
 pub struct Stacks {
     unwinder: Box<Unwinder<4096>>,
