@@ -2,7 +2,7 @@
 //!
 //! Each CPU has two rings. Samples are large and may be lost under load; records about processes
 //! are small and have a ring of their own, because one lost map would misname many samples.
-//! Waits take a third. One more serves all CPUs, for the counts of threads that end.
+//! Waits take a third, and without them the counts of threads that end do.
 
 use std::fs::File;
 use std::io;
