@@ -96,6 +96,20 @@ fn children_have_their_own_ids_and_names() {
 }
 
 #[test]
+fn a_process_ends_once_and_only_when_its_last_program_does() {
+    let sandbox = Sandbox::new();
+    // bash forks, so each child has a ring before its exec. The static one has none after it.
+    let script = "for i in $(seq 50); do /bin/true; done; ./static 400; :";
+    sandbox.build_as("static", "chain.c", "-static");
+    sandbox.run(&format!("syscap record -q {SIGNAL} bash -c '{script}'"));
+    let report = sandbox.json("report --view processes --limit 100");
+    let processes = report["processes"].as_array().unwrap();
+    assert!(processes.iter().all(|it| it["exited"] == true), "{report:#}");
+    assert_eq!(processes.len(), 53, "{report:#}");
+    assert!(number(&processes[52]["wall"]) > 350_000.0, "{report:#}");
+}
+
+#[test]
 fn many_short_programs_each_have_a_pid_and_named_stacks() {
     let sandbox = Sandbox::new();
     sandbox

@@ -1,6 +1,7 @@
 //! The source that needs no perf events: a library, preloaded into each program, that samples it by
 //! signals. Its rings come through the collector, and [`stream`] reads them.
 
+pub mod endings;
 pub mod stream;
 
 use std::ffi::OsStr;

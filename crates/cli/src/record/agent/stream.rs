@@ -2,18 +2,19 @@
 
 use anyhow::Result;
 use foldhash::HashMap;
-use syscap_format::{Body, Frame, Nanos, Pid, Stamp, Tid};
+use syscap_format::{Body, Frame, Pid, Stamp, Tid};
 use syscap_rt::agent::{self, DEEPEST, note};
 use syscap_rt::event;
 
+use super::endings::Endings;
 use crate::capture::extension::Flaw;
 use crate::record::modules::MapRecord;
 use crate::record::recording::{MAX_DEPTH, Stack};
-use crate::record::{Recording, now, procfs};
+use crate::record::{Recording, now};
 use crate::symbols::UNKNOWN;
 
 pub struct Stream {
-    pid: Pid,
+    pub pid: Pid,
     tid: Tid,
     /// Whether it told of its process's start, and so lasts as long as that runs one program.
     pub is_first: bool,
@@ -162,17 +163,12 @@ impl Stream {
         Ok(true)
     }
 
-    /// Its thread has ended, by `time` at the latest, or its process has run another program.
-    pub fn close(&self, time: Nanos, recording: &mut Recording) -> Result<()> {
-        let stamp = Stamp::new(time, self.pid);
-        if self.is_first && !procfs::is_running(self.pid) {
-            return recording.processes.exit(&mut recording.writer, stamp);
-        }
-        if let Some(process) =
-            recording.processes.known(self.pid).filter(|_| !self.is_first && !self.is_own)
-        {
+    /// Its thread has ended, or its process has run another program.
+    pub fn close(&self, endings: &mut Endings, recording: &mut Recording) {
+        if self.is_first {
+            endings.watch(self.pid);
+        } else if let Some(process) = recording.processes.known(self.pid).filter(|_| !self.is_own) {
             process.threads.remove(&self.tid);
         }
-        Ok(())
     }
 }

@@ -24,7 +24,7 @@ pub const OVERWRITTEN: &str = "a program overwrote its ring, so some of its even
 /// The thread that writes to a ring.
 pub struct Client {
     /// Known for syscap's own clients. Frames are then taken as this process's, whatever they say.
-    pid: Option<Pid>,
+    pub pid: Option<Pid>,
     tid: Option<Tid>,
     /// Within which its counter ids mean something.
     scope: Scope,

@@ -15,6 +15,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use foldhash::HashSet;
 use frames::{Client, Transcriber};
 use heap::Heap;
 pub use ring::Ring;
@@ -22,6 +23,7 @@ use sockets::Sockets;
 use syscap_format::Pid;
 use syscap_rt::ring::Header;
 
+use super::agent::endings::Endings;
 use super::{Recording, Source, now};
 use crate::capture::extension::Loss;
 
@@ -38,6 +40,7 @@ pub struct Collector {
     sockets: Sockets,
     rings: Vec<(Ring, Client)>,
     heap: Option<Heap>,
+    endings: Endings,
     transcriber: Transcriber,
     /// A ring's bytes are copied here first, so that the client cannot change what was checked.
     batch: Vec<u8>,
@@ -52,6 +55,7 @@ impl Collector {
             sockets: Sockets::open().context("cannot open the sockets for programs' marks")?,
             rings: Vec::new(),
             heap: heap_interval.map(Heap::install).transpose()?,
+            endings: Endings::default(),
             transcriber: Transcriber::default(),
             batch: Vec::new(),
             has_backlog: false,
@@ -85,16 +89,30 @@ impl Collector {
         Ok(any)
     }
 
-    fn heap_round(&mut self, recording: &mut Recording) -> Result<()> {
-        let Some(heap) = &mut self.heap else { return Ok(()) };
-        heap.note_endings();
-        let horizon = now();
+    fn admit_all(&mut self, recording: &mut Recording) -> Result<()> {
         for _ in 0..sockets::ROUNDS_TO_EMPTY {
             if !self.admit(recording)? {
                 break;
             }
         }
+        Ok(())
+    }
+
+    fn heap_round(&mut self, recording: &mut Recording) -> Result<()> {
+        let Some(heap) = &mut self.heap else { return Ok(()) };
+        heap.note_endings();
+        let horizon = now();
+        self.admit_all(recording)?;
         self.heap.iter_mut().try_for_each(|heap| heap.round(horizon, recording))
+    }
+
+    fn write_exits(&mut self, with_all: bool, recording: &mut Recording) -> Result<()> {
+        if !self.endings.look(with_all) {
+            return Ok(());
+        }
+        self.admit_all(recording)?;
+        let with_rings: HashSet<_> = self.rings.iter().filter_map(|(_, it)| it.pid).collect();
+        self.endings.write(|pid| with_rings.contains(&pid), recording)
     }
 
     /// Takes one batch from each ring, or at the end all that each has. Drops those that are done.
@@ -107,8 +125,9 @@ impl Collector {
         let mut index = 0;
         while let Some((ring, client)) = self.rings.get_mut(index) {
             // Asked first, so that what it wrote before it went is in view.
-            let times_process = client.sampled.as_ref().is_some_and(|stream| stream.is_first);
-            let is_closing = is_last || ((checks || times_process) && ring.is_abandoned());
+            let first = client.sampled.as_ref().filter(|stream| stream.is_first);
+            first.inspect(|stream| self.endings.forget(stream.pid));
+            let is_closing = is_last || ((checks || first.is_some()) && ring.is_abandoned());
             let mut left = ring.unread();
             client.identify(ring);
             if left > 0 && client.sampled.is_none() {
@@ -139,14 +158,14 @@ impl Collector {
             };
             recording.lose(Loss { samples, dropped, ..Loss::default() });
             if is_closing || client.has_ended {
-                client.sampled.iter().try_for_each(|stream| stream.close(now(), recording))?;
+                client.sampled.iter().for_each(|stream| stream.close(&mut self.endings, recording));
                 // The order stays, so a process's ring before an exec is read before the one after.
                 self.rings.remove(index);
             } else {
                 index += 1;
             }
         }
-        Ok(())
+        self.write_exits(checks, recording)
     }
 }
 
@@ -195,6 +214,6 @@ impl Source for Collector {
             }
             self.round(recording, true)?;
         }
-        Ok(())
+        self.write_exits(true, recording)
     }
 }
