@@ -41,6 +41,7 @@ use anyhow::Result;
 pub use child::LaunchError;
 pub use procfs::process_of;
 use recording::Recording;
+use rustix::event::{PollFd, PollFlags, Timespec};
 pub use session::Session;
 pub use sink::Series;
 use syscap_format::{Nanos, Pid};
@@ -153,4 +154,10 @@ fn now() -> Nanos {
 /// What to add to [`now`] for nanoseconds since 1970.
 fn clock_offset() -> i64 {
     jiff::Timestamp::now().as_nanosecond() as i64 - now().0
+}
+
+/// Waits until a descriptor is readable. Returns false only if none was in that time.
+fn wait_for(descriptors: &[BorrowedFd<'_>], patience: Duration) -> bool {
+    let mut polled: Vec<_> = descriptors.iter().map(|fd| PollFd::new(fd, PollFlags::IN)).collect();
+    rustix::event::poll(&mut polled, Timespec::try_from(patience).ok().as_ref()) != Ok(0)
 }

@@ -1,11 +1,10 @@
 //! One recording, from its first event to its command's end.
 
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::AsFd;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use rustix::event::{PollFd, PollFlags, Timespec};
 use syscap_format::{Pid, Stamp};
 
 use super::child::Child;
@@ -16,7 +15,7 @@ use super::sink::{self, Sink};
 use super::sources::{self, Sources};
 use super::status::StatusLine;
 use super::words::{announcement, command_words, describe, progress};
-use super::{Options, Recording, Series, Source, Target, now, procfs};
+use super::{Options, Recording, Series, Source, Target, now, procfs, wait_for};
 use crate::capture::{Output, extension};
 use crate::text::say;
 
@@ -87,7 +86,7 @@ impl<'a> Session<'a> {
                 (None, None) if !std::mem::replace(&mut has_said, true) => {
                     say!("the recording is over; waiting for the command to end");
                 }
-                (None, None) => wait_for(&[self.signals.as_fd()], FLUSH_EVERY),
+                (None, None) => _ = wait_for(&[self.signals.as_fd()], FLUSH_EVERY),
             }
         }
     }
@@ -184,11 +183,10 @@ impl<'a> Session<'a> {
             && self.options.sampling.is_some()
             && is_followed
             && self.options.heap_interval.is_none();
-        let (mut command, leaves_maps) = launch::command(&self.options.command, switches_on);
-        let is_users = self.options.environment.iter().any(|it| it.0 == launch::PYTHON_VARIABLE);
-        recording.removes_maps = leaves_maps && !is_users;
-        self.removes_map_since = recording.removes_maps.then_some(recording.wall_start);
-        command.envs(self.options.environment.iter().cloned());
+        let (mut command, leaves_maps) =
+            launch::command(&self.options.command, &self.options.environment, switches_on);
+        recording.removes_maps = leaves_maps;
+        self.removes_map_since = leaves_maps.then_some(recording.wall_start);
         sources.iter_mut().try_for_each(|source| source.prepare(&mut command))?;
         let before = now();
         if self.options.runs > 1 {
@@ -321,10 +319,4 @@ impl<'a> Session<'a> {
         }
         Ok(())
     }
-}
-
-/// Returns early when a descriptor is readable. Failing is no different from waking early.
-fn wait_for(descriptors: &[BorrowedFd<'_>], patience: Duration) {
-    let mut polled: Vec<_> = descriptors.iter().map(|fd| PollFd::new(fd, PollFlags::IN)).collect();
-    let _ = rustix::event::poll(&mut polled, Timespec::try_from(patience).ok().as_ref());
 }

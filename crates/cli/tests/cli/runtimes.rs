@@ -47,6 +47,18 @@ fn node_keeps_its_output_and_leaves_no_file_even_if_it_outlasts_the_recording() 
 }
 
 #[test]
+fn a_map_stays_only_if_the_user_asked_for_it() {
+    let sandbox = Sandbox::new();
+    for (variable, stays) in
+        [("NODE_OPTIONS=--perf-basic-prof", true), ("PYTHONPERFSUPPORT=1", false)]
+    {
+        let pid = sandbox.run(&format!("syscap record -q -e {variable} node -p process.pid"));
+        let was_there = std::fs::remove_file(format!("/tmp/perf-{}.map", pid.trim())).is_ok();
+        assert_eq!(was_there, stays, "{variable}");
+    }
+}
+
+#[test]
 fn a_jitdump_names_functions_too() {
     let flags = "--perf-prof --interpreted-frames-native-stack";
     assert_hot_under_caller(

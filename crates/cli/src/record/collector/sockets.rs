@@ -8,8 +8,8 @@ use std::os::linux::net::SocketAddrExt;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 use std::process::Command;
+use std::time::Duration;
 
-use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
     SendAncillaryMessage, SendFlags,
@@ -19,6 +19,7 @@ use syscap_rt::ring::{CONTROL_FD, RECORDER, REQUEST};
 
 use super::ring::Ring;
 use crate::record::child::inherit;
+use crate::record::wait_for;
 use crate::symbols::hex;
 
 /// The most clients that one round takes from each socket.
@@ -72,10 +73,7 @@ impl Sockets {
     pub fn serve(&mut self, open_rings: usize) -> Vec<Arrival> {
         let mut arrivals = Vec::new();
         // Even an `accept` that fails builds a socket.
-        let descriptors = self.descriptors();
-        let mut polled: Vec<_> =
-            descriptors.iter().map(|fd| PollFd::new(fd, PollFlags::IN)).collect();
-        if rustix::event::poll(&mut polled, Some(&Timespec::default())) == Ok(0) {
+        if !wait_for(&self.descriptors(), Duration::ZERO) {
             return arrivals;
         }
         for _ in 0..self.take_requests() {

@@ -28,7 +28,7 @@ const JAVA_FLAGS: [&str; 4] = [
     "-XX:+DumpPerfMapAtExit",
     "-XX:+PreserveFramePointer",
 ];
-pub const PYTHON_VARIABLE: &str = "PYTHONPERFSUPPORT";
+const PYTHON_VARIABLE: &str = "PYTHONPERFSUPPORT";
 
 impl Runtime {
     /// By the name of a program's file.
@@ -62,21 +62,28 @@ fn interpreter(script: &Path) -> Option<Vec<String>> {
     Some(words.map(str::to_owned).collect())
 }
 
-fn locate(program: &OsStr) -> Option<PathBuf> {
+fn locate(program: &OsStr, path: Option<OsString>) -> Option<PathBuf> {
     let is_program =
         |path: &PathBuf| fs::metadata(path).is_ok_and(|it| it.is_file() && it.mode() & 0o111 != 0);
     if program.as_encoded_bytes().contains(&b'/') {
         return Some(program.into()).filter(is_program);
     }
-    std::env::split_paths(&std::env::var_os("PATH")?)
-        .map(|folder| folder.join(program))
-        .find(is_program)
+    std::env::split_paths(&path?).map(|folder| folder.join(program)).find(is_program)
 }
 
-/// The command that runs `words`, and whether that leaves maps that the user did not ask for.
-pub fn command(words: &[OsString], switches_on: bool) -> (Command, bool) {
+/// The command that runs `words` with `added` in its environment, and whether that leaves maps that
+/// the user did not ask for.
+pub fn command(
+    words: &[OsString],
+    added: &[(OsString, OsString)],
+    switches_on: bool,
+) -> (Command, bool) {
+    let variable = |name: &str| {
+        let given = added.iter().rfind(|(key, _)| key == name);
+        given.map(|(_, value)| value.clone()).or_else(|| std::env::var_os(name))
+    };
     let mut words = words.to_vec();
-    let script = locate(&words[0])
+    let script = locate(&words[0], variable("PATH"))
         .filter(|_| switches_on)
         .and_then(|path| Some((interpreter(&path)?, path)));
     let first = script.as_ref().and_then(|(interpreter, _)| interpreter.first().cloned());
@@ -88,9 +95,8 @@ pub fn command(words: &[OsString], switches_on: bool) -> (Command, bool) {
         words.splice(..1, interpreter.into_iter().map(OsString::from).chain([path.into()]));
     }
 
-    let variables = ["NODE_OPTIONS", "JAVA_TOOL_OPTIONS", "JDK_JAVA_OPTIONS"]
-        .into_iter()
-        .filter_map(std::env::var_os);
+    let variables =
+        ["NODE_OPTIONS", "JAVA_TOOL_OPTIONS", "JDK_JAVA_OPTIONS"].into_iter().filter_map(variable);
     let given: Vec<String> = words
         .iter()
         .cloned()
@@ -112,13 +118,13 @@ pub fn command(words: &[OsString], switches_on: bool) -> (Command, bool) {
             command.args(JAVA_FLAGS);
             has("DumpPerfMapAtExit")
         }
-        Some(Runtime::Python) if std::env::var_os(PYTHON_VARIABLE).is_none() => {
+        Some(Runtime::Python) if variable(PYTHON_VARIABLE).is_none() => {
             command.env(PYTHON_VARIABLE, "1");
             given.windows(2).any(|pair| pair == ["-X", "perf"]) || has("-Xperf")
         }
         _ => true,
     };
-    command.args(&words[1..]);
+    command.args(&words[1..]).envs(added.iter().cloned());
     (command, !is_users)
 }
 
