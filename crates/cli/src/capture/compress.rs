@@ -96,6 +96,7 @@ impl Write for Compressor {
 
 /// The most that is held in memory of one file, once it is decompressed.
 pub const LARGEST_WHOLE: u64 = 1 << 30;
+pub const TOO_LARGE: &str = "it is larger than 1 GiB";
 
 /// All of `source`, and the damage that ended it early.
 pub fn read_whole(source: impl Read) -> Result<(Vec<u8>, Option<io::Error>)> {
@@ -106,7 +107,7 @@ pub fn read_whole(source: impl Read) -> Result<(Vec<u8>, Option<io::Error>)> {
         // Only to learn whether more memory would help.
         let _ = io::copy(&mut source, &mut io::sink());
     }
-    ensure!(source.limit() > 0, "it is larger than 1 GiB");
+    ensure!(source.limit() > 0, TOO_LARGE);
     ensure!(!lacks_memory, "there is not enough memory for it");
     Ok((bytes, damage))
 }

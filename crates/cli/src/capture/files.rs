@@ -1,10 +1,10 @@
 //! Embedded files, which a capture holds in chunks.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use foldhash::HashMap;
 use syscap_format::{Stamp, Writer};
 
-use super::compress::{Compression, LARGEST_WHOLE, read_whole};
+use super::compress::{Compression, LARGEST_WHOLE, TOO_LARGE, read_whole};
 
 #[derive(Default)]
 pub struct EmbeddedFiles {
@@ -36,11 +36,11 @@ impl EmbeddedFiles {
 }
 
 fn unpack(stored: Vec<u8>, may_be_compressed: bool) -> Result<Vec<u8>> {
-    let (bytes, damage) = match Compression::of_content(&stored).filter(|_| may_be_compressed) {
-        None if stored.len() as u64 <= LARGEST_WHOLE => return Ok(stored),
-        None => read_whole(&stored[..])?,
-        Some(compression) => read_whole(compression.decoder(&stored[..])?)?,
+    ensure!(stored.len() as u64 <= LARGEST_WHOLE, TOO_LARGE);
+    let Some(compression) = Compression::of_content(&stored).filter(|_| may_be_compressed) else {
+        return Ok(stored);
     };
+    let (bytes, damage) = read_whole(compression.decoder(&stored[..])?)?;
     damage.map_or(Ok(bytes), |error| Err(error.into()))
 }
 

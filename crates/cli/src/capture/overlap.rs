@@ -11,7 +11,7 @@ const SEAM: i64 = 100_000_000;
 pub type System = (String, u64);
 
 /// Whose samples a capture has, and from when to when.
-#[derive(Default, PartialEq)]
+#[derive(Default)]
 pub struct Extent {
     pids: BTreeSet<Pid>,
     times: Option<(Nanos, Nanos)>,

@@ -5,7 +5,6 @@
 //! it affects, so the newest ones wait.
 
 use std::collections::BTreeMap;
-use std::ops::RangeInclusive;
 
 use foldhash::HashMap;
 use syscap_format::{Nanos, Pid, Tid};
@@ -45,7 +44,7 @@ pub struct RawSamples {
 struct Process {
     /// Each starts an epoch, and has its number. Before the first is epoch 0.
     changes: BTreeMap<Nanos, u32>,
-    summed: Option<RangeInclusive<Nanos>>,
+    last_summed: Option<Nanos>,
 }
 
 impl RawSamples {
@@ -65,10 +64,10 @@ impl RawSamples {
     /// From `time` on, the addresses of `pid` may mean something else.
     pub fn note_change(&mut self, pid: Pid, time: Nanos) {
         if self.sums {
-            let Process { changes, summed } = self.processes.entry(pid).or_default();
+            let Process { changes, last_summed } = self.processes.entry(pid).or_default();
             let next = changes.len() as u32 + 1;
-            self.is_spoilt |= *changes.entry(time).or_insert(next) == next
-                && summed.as_ref().is_some_and(|it| time <= *it.end());
+            self.is_spoilt |=
+                *changes.entry(time).or_insert(next) == next && Some(time) <= *last_summed;
         }
     }
 
@@ -95,9 +94,8 @@ impl RawSamples {
 
     #[inline]
     fn key_of(&mut self, RawSample { pid, time, tid, stack, .. }: RawSample) -> Key {
-        let Process { changes, summed } = self.processes.entry(pid).or_default();
-        let (first, last) = summed.take().map_or((time, time), RangeInclusive::into_inner);
-        *summed = Some(first.min(time)..=last.max(time));
+        let Process { changes, last_summed } = self.processes.entry(pid).or_default();
+        *last_summed = Some(time).max(*last_summed);
         let latest = changes.last_key_value().filter(|(start, _)| **start <= time);
         let epoch = latest.or_else(|| changes.range(..=time).next_back());
         [stack, tid.0 as u32, epoch.map_or(0, |(_, number)| *number)]
