@@ -26,10 +26,14 @@ impl Sink {
 
     /// Empties `file`. One that cannot be rewritten in place is used as a stream.
     pub(crate) fn file(mut file: File, header: &[u8]) -> io::Result<Self> {
-        if !file.metadata()?.is_file() {
+        let before = file.metadata()?;
+        if !before.is_file() {
             return Ok(Self::stream(file));
         }
-        file.set_len(0)?;
+        // ext4 writes a file out when it is closed if it was ever emptied, and closing waits for that.
+        if before.len() > 0 {
+            file.set_len(0)?;
+        }
         // Only writing twice tells whether a descriptor is in append mode.
         for _ in 0..2 {
             file.rewind()?;
