@@ -166,20 +166,22 @@ fn put_field<const SIZE: usize>(room: &mut [u8], at: usize, text: &[u8]) {
 /// of a fixed size that overlap.
 #[inline(always)]
 pub fn put_text(room: &mut [u8], at: usize, text: &[u8]) {
+    // The pieces are values, or the optimiser would join these copies into one call to `memcpy`.
     #[inline(always)]
-    fn ends<const SIZE: usize>(room: &mut [u8], at: usize, text: &[u8]) {
-        if let Some((first, last)) = text.first_chunk::<SIZE>().zip(text.last_chunk::<SIZE>()) {
-            put(room, at, first);
-            put(room, at + text.len() - SIZE, last);
-        }
+    fn ends<const SIZE: usize>(place: &mut [u8], text: &[u8]) -> Option<()> {
+        let (first, last) = (*text.first_chunk::<SIZE>()?, *text.last_chunk::<SIZE>()?);
+        *place.first_chunk_mut()? = first;
+        *place.last_chunk_mut()? = last;
+        Some(())
     }
+    let Some(place) = room.get_mut(at..at + text.len()) else { return };
     match text.len() {
-        0..2 => ends::<1>(room, at, text),
-        2..4 => ends::<2>(room, at, text),
-        4..8 => ends::<4>(room, at, text),
-        8..16 => ends::<8>(room, at, text),
-        16..=32 => ends::<16>(room, at, text),
-        _ => put(room, at, text),
+        0..2 => _ = ends::<1>(place, text),
+        2..4 => _ = ends::<2>(place, text),
+        4..8 => _ = ends::<4>(place, text),
+        8..16 => _ = ends::<8>(place, text),
+        16..=32 => _ = ends::<16>(place, text),
+        _ => put(place, 0, text),
     }
 }
 
