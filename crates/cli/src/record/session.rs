@@ -9,7 +9,7 @@ use syscap_format::{Pid, Stamp};
 
 use super::child::Child;
 use super::inherited::Inherited;
-use super::runtimes::launch::{self, Runtime};
+use super::runtimes::launch;
 use super::signals::Signals;
 use super::sink::{self, Sink};
 use super::sources::{self, Sources};
@@ -17,6 +17,7 @@ use super::status::StatusLine;
 use super::words::{announcement, command_words, describe, progress};
 use super::{Options, Recording, Series, Source, Target, now, procfs, wait_for};
 use crate::capture::{Output, extension};
+use crate::symbols::runtime::Runtime;
 use crate::text::say;
 
 const FLUSH_EVERY: Duration = Duration::from_millis(500);

@@ -2,6 +2,7 @@
 
 use crate::capture::extension::Flaw;
 use crate::profile::{Facts, Metric, Profile, Source, Trust};
+use crate::symbols::runtime::Runtime;
 use crate::symbols::{ANONYMOUS, KERNEL, UNKNOWN};
 use crate::text::{count, counted, micros, percent, share};
 
@@ -51,6 +52,7 @@ pub fn all(profile: &Profile, trust: &Trust, shown: Option<Metric>) -> Vec<Cavea
             shown.source() == Source::Heap && facts.allocation_frames > 0 && !facts.is_accounted();
         serious.extend(may_have_dropped.then(|| "Sysprof drops allocations and frees under load without counting them, so these figures may be far off".into()));
         detail.extend(names(trust));
+        detail.extend(runtimes(profile, trust).filter(|advice| !facts.warnings.contains(advice)));
         detail.extend(facts.recordings().flat_map(|it| it.notes.iter().cloned()));
         detail.dedup();
     }
@@ -230,4 +232,18 @@ fn names(trust: &Trust) -> Option<String> {
         _ => "symbols are stripped or the file is gone; debug files would name them",
     };
     Some(format!("names are missing in {}: {why}", libraries.join(", ")))
+}
+
+/// What would name the generated code of a runtime that, say, a shell script started.
+fn runtimes(profile: &Profile, trust: &Trust) -> impl Iterator<Item = String> {
+    let anonymous = trust.unnamed.iter().find(|(library, _)| &**library == ANONYMOUS);
+    // A runtime that lists its code still has a little that it leaves out.
+    let would_help = anonymous.is_some_and(|&(_, count)| share(count, trust.samples) >= 0.2)
+        && profile.facts.recordings().any(|it| it.sampler == "perf");
+    let ran =
+        |runtime| profile.processes.iter().any(|it| Runtime::named(&it.name) == Some(runtime));
+    [Runtime::Node, Runtime::Java]
+        .into_iter()
+        .filter(move |&it| would_help && ran(it))
+        .map(Runtime::advice)
 }

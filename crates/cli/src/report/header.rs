@@ -207,9 +207,13 @@ fn extent(facts: &Facts, trust: &Trust) -> String {
         }
         None => format!("{samples} in {}", micros(facts.duration())),
     };
-    if let ([_], Some(recording)) = (&facts.parts[..], facts.recordings().find(|it| it.period > 0))
+    let mut methods = facts.parts.iter().map(|part| {
+        part.recording.as_ref().filter(|it| it.period > 0).map(|recording| recording.method())
+    });
+    if let Some(Some(first)) = methods.next()
+        && methods.all(|other| other.as_ref() == Some(&first))
     {
-        line += &format!(" {}", recording.method());
+        line += &format!(" {first}");
     }
     line
 }

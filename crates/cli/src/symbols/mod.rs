@@ -14,6 +14,7 @@ mod image;
 mod kernel;
 mod mapped;
 mod plt;
+pub mod runtime;
 mod scopes;
 mod space;
 mod symbol_table;

@@ -79,6 +79,17 @@ fn attaching_says_which_flag_is_needed() {
 }
 
 #[test]
+fn a_report_says_what_a_runtime_under_a_shell_needs() {
+    let sandbox = Sandbox::new();
+    let advises = |command| {
+        sandbox.record(command);
+        sandbox.json("report")["trust"]["warnings"].to_string().contains("--perf-basic-prof")
+    };
+    assert!(advises("sh -c \"node $FIXTURES/hot.js; true\""));
+    assert!(!advises("node $FIXTURES/hot.js"));
+}
+
+#[test]
 fn java_names_its_methods_and_keeps_the_users_options() {
     let sandbox = Sandbox::new();
     sandbox.run("javac -Xlint:all -Werror -d . $FIXTURES/Hot.java");

@@ -11,15 +11,8 @@ use syscap_format::Pid;
 
 use crate::record::procfs;
 use crate::symbols::library_name;
+use crate::symbols::runtime::{NODE_FLAGS, Runtime};
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Runtime {
-    Node,
-    Java,
-    Python,
-}
-
-const NODE_FLAGS: [&str; 2] = ["--perf-basic-prof", "--interpreted-frames-native-stack"];
 /// Those would otherwise leave an empty log in the program's folder. `+` is a file without a name.
 const NODE_NO_LOG: [&str; 2] = ["--logfile=+", "--no-logfile-per-isolate"];
 const JAVA_FLAGS: [&str; 4] = [
@@ -29,27 +22,6 @@ const JAVA_FLAGS: [&str; 4] = [
     "-XX:+PreserveFramePointer",
 ];
 const PYTHON_VARIABLE: &str = "PYTHONPERFSUPPORT";
-
-impl Runtime {
-    /// By the name of a program's file.
-    pub fn named(name: &str) -> Option<Self> {
-        match name.trim_end_matches(|it: char| it.is_ascii_digit() || it == '.') {
-            "node" | "nodejs" => Some(Self::Node),
-            "java" => Some(Self::Java),
-            "python" => Some(Self::Python),
-            _ => None,
-        }
-    }
-
-    /// What one that syscap did not launch needs, to have its functions named.
-    pub fn advice(self) -> String {
-        match self {
-            Self::Node => format!("node names its functions only if it is started with {}", NODE_FLAGS.join(" ")),
-            Self::Java => "java names its methods after `jcmd PID Compiler.perfmap`, and needs -XX:+PreserveFramePointer for whole stacks".into(),
-            Self::Python => "python names its functions only from version 3.12 on, if it is started with -X perf".into(),
-        }
-    }
-}
 
 /// The words of a script's `#!` line, without `env`.
 fn interpreter(script: &Path) -> Option<Vec<String>> {
