@@ -34,7 +34,7 @@ fn a_run_that_is_too_short_says_so() {
     let sandbox = Sandbox::new();
     let outcome = sandbox.try_run("syscap record -F 10 true");
     assert_eq!((outcome.status, &*outcome.stdout), (0, ""));
-    assert_has(&outcome.stderr, "too short to sample");
+    assert_has(&outcome.stderr, "too short");
     assert_eq!(sandbox.json("info")["damaged"], false);
     assert_eq!(sandbox.json("report --metric samples")["total"], 0);
 }

@@ -121,7 +121,7 @@ fn the_vdso_and_the_plt_have_names_and_callers() {
         sandbox.build_as("calls", "calls.c", &format!("-fno-builtin -fuse-ld={linker}"));
         let stacks = sandbox.record("./calls");
         assert!(stacks.whole_share() > 0.99, "{linker}: {stacks:#?}");
-        let in_stub = stacks.containing("@plt;");
+        let in_stub = stacks.under("toascii@plt") + stacks.under("clock_gettime@plt");
         assert!(in_stub > 0.0, "{linker}: {stacks:#?}");
         let under_caller = [
             "call_library;toascii@plt",
