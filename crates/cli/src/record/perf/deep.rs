@@ -16,7 +16,8 @@
 //! A watchpoint on memory makes some processors copy blocks ten times more slowly. So an anchor that
 //! has lasted moves its watchpoint to the call that left the slot's value, since only that call can
 //! leave it again. A runtime that swaps stacks by copying can too. That shows when the tail's words
-//! change, and the thread's watchpoints then stay on memory.
+//! change, and the thread's watchpoints then stay on memory. So that no task comes and goes between
+//! two looks, such an anchor must first serve several samples, and dies if a look is late.
 
 use std::cell::{Cell, RefCell};
 use std::time::Duration;
@@ -43,6 +44,10 @@ const LONGEST_PAUSE: i64 = 128_000_000;
 const CALLS_TRIED: usize = 4;
 /// How long a slot must have stayed unwritten before its call is watched instead.
 const TRIAL: i64 = 10_000_000;
+/// How many samples it must have served meanwhile, since a thread that waits writes nothing.
+const TRIAL_USES: u32 = 8;
+/// An anchor that watches a call must be looked at this soon after a sample.
+const LATEST_LOOK: i64 = 25_000_000;
 /// The longest tail that is compared at each look.
 const LONGEST_COMPARED: usize = 256 << 10;
 /// Samples between an anchor's need and its setting stay cut, and so do those just before it dies.
@@ -73,11 +78,12 @@ struct Anchor {
     /// The tail is that of any frame that uses the slot between these times.
     proven: std::ops::Range<Nanos>,
     last_use: Option<Nanos>,
+    uses: u32,
 }
 
 impl Anchor {
-    /// Proves it until now, if it can. Returns whether the stack has changed unseen.
-    fn look(&mut self, pid: Pid) -> bool {
+    /// Proves it until now, for a sample at `time`. Returns whether the stack has changed unseen.
+    fn look(&mut self, pid: Pid, time: Nanos) -> bool {
         let (asked, mut live) = (now(), Vec::new());
         let needed = if self.is_on_call { &self.needed[..] } else { &[0] };
         read_memory(pid, self.slot, needed.iter().max().map_or(0, |last| last + 8), &mut live);
@@ -86,7 +92,7 @@ impl Anchor {
             return false;
         }
         let is_whole = needed.iter().all(|&at| is_same(at));
-        if is_whole {
+        if is_whole && !(self.is_on_call && now().0 - time.0 > LATEST_LOOK) {
             self.proven.end = asked;
         }
         !is_whole
@@ -94,6 +100,7 @@ impl Anchor {
 
     fn move_to_call(&mut self, tid: Tid) {
         if self.proven.end.0 - self.proven.start.0 >= TRIAL
+            && self.uses >= TRIAL_USES
             && let Some(call) = self.call.take()
             && let Ok(watchpoint) = Watchpoint::set(Watch::Runs(call), tid)
             && !self.watchpoint.has_fired()
@@ -247,12 +254,13 @@ impl Thread {
             let index = joined.used.get()?;
             let anchor = &mut self.anchors[index];
             if time >= anchor.proven.end {
-                self.swaps_stacks |= anchor.look(pid);
+                self.swaps_stacks |= anchor.look(pid, time);
             }
             let is_sure =
                 anchor.proven.contains(&time) && !(self.swaps_stacks && anchor.is_on_call);
             if matches!(walk.end, End::Root | End::OutOfRoom) && is_sure {
                 (anchor.last_use, self.pause) = (Some(time), 0);
+                anchor.uses = anchor.uses.saturating_add(1);
                 if !self.swaps_stacks {
                     anchor.move_to_call(tid);
                 }
@@ -318,5 +326,6 @@ fn set_anchor(
         needed: live.needed.into_inner(),
         proven: copied..copied,
         last_use: None,
+        uses: 0,
     })
 }
