@@ -36,7 +36,7 @@ static START: extern "C" fn() = {
             |file: &[u8]| [&b"libstdc++"[..], b"libc++"].iter().any(|it| file.starts_with(it));
         Stream::with(&turn, |stream| {
             match new {
-            _ if malloc != ours => stream.warn(malloc, "has its own malloc, which cannot be hooked, so its allocations are missing"),
+            _ if malloc != ours && !malloc.is_empty() => stream.warn(malloc, "has its own malloc, which cannot be hooked, so its allocations are missing"),
             // That of a program is most often the standard library's, linked in.
             [b'l', b'i', b'b', ..] if !is_standard(new) => stream.warn(new, "has its own C++ new, which cannot be hooked, so what goes through that may be missing"),
             _ => {}
@@ -65,11 +65,18 @@ fn file_with(function: &CStr) -> &'static [u8] {
     }
 }
 
+/// None for a stub, which stands for a function whose address a position-dependent program takes.
 fn file_at(address: *const c_void) -> &'static [u8] {
-    // SAFETY: the description is plain data, and its name is a C string if the call succeeds.
+    const RTLD_DL_SYMENT: i32 = 1;
+    const SHN_UNDEF: u16 = 0;
+    // SAFETY: the description is plain data. If the call succeeds, its name is a C string, and the
+    // symbol is null or the loader's.
     let path = unsafe {
-        let mut found: libc::Dl_info = std::mem::zeroed();
-        let is_found = libc::dladdr(address, &mut found) != 0 && !found.dli_fname.is_null();
+        let (mut found, mut symbol): (libc::Dl_info, _) =
+            (std::mem::zeroed(), std::ptr::null_mut());
+        let is_found = libc::dladdr1(address, &mut found, &mut symbol, RTLD_DL_SYMENT) != 0
+            && !found.dli_fname.is_null()
+            && symbol.cast::<libc::Elf64_Sym>().as_ref().is_none_or(|it| it.st_shndx != SHN_UNDEF);
         if is_found { CStr::from_ptr(found.dli_fname).to_bytes() } else { b"" }
     };
     path.rsplit(|&byte| byte == b'/').next().unwrap_or_default()

@@ -28,8 +28,8 @@ pub struct Processes {
     last_version: u32,
     /// The command and its name, until a preloaded agent speaks from inside it.
     unreached: Option<(Pid, String)>,
-    /// The last program that was run under each id.
-    pub programs: HashMap<Pid, String>,
+    /// The last program that was run under each id, and a time before it loaded any library.
+    pub programs: HashMap<Pid, (String, Nanos)>,
     /// Every id that had a map.
     mapped: HashSet<Pid>,
     /// Execs whose arguments have not been read, with their times and the programs' short names.
@@ -88,6 +88,8 @@ impl Processes {
 
     pub fn reach(&mut self, pid: Pid) {
         self.unreached.take_if(|(command, _)| *command == pid);
+        // The agent tells of an exec only when other libraries may have run already.
+        self.programs.entry(pid).and_modify(|(_, time)| *time = Nanos(0));
     }
 
     pub fn unreached_command(&self) -> Option<&str> {
@@ -154,7 +156,7 @@ impl Processes {
             stamp.pid,
             Process { parent, threads, version, has_execed: true, ..Process::default() },
         );
-        self.programs.insert(stamp.pid, name.clone());
+        self.programs.insert(stamp.pid, (name.clone(), stamp.time));
         self.fresh_execs.insert(stamp.pid, (stamp.time, name));
         match self.expected.take_if(|(pid, _)| *pid == stamp.pid) {
             Some((pid, arguments)) => self.write_exec(writer, pid, &arguments),

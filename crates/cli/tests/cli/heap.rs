@@ -164,6 +164,22 @@ fn another_allocator_gives_exact_totals_or_a_warning() {
     assert_has(&sandbox.run("syscap report --metric peak"), "heap has its own malloc");
     sandbox.build_as("heap", "heap.cpp", "-pthread -static").record("--heap=all ./heap maps");
     assert_has(&sandbox.run("syscap report --metric peak"), "no allocation was recorded");
+    sandbox.record("--heap=all bash -c 'exec ./heap maps'");
+    assert_has(&sandbox.run("syscap report --metric peak"), "no allocation was recorded in heap");
+}
+
+#[test]
+fn a_program_that_takes_the_address_of_malloc_gets_no_warning() {
+    let sandbox = Sandbox::new();
+    sandbox.run(
+        r"printf '#include <stdlib.h>\nint main(void) { void *(*volatile get)(size_t) = malloc; return !get(777); }' |
+          gcc -x c -fno-pie -no-pie -o takes -",
+    );
+    for sampler in ["perf", "signal"] {
+        sandbox.record(&format!("--heap=all --sampler {sampler} sh -c 'exec ./takes'"));
+        assert_eq!(sandbox.folded("--metric allocated").under("takes;_start"), 777.0);
+        assert_eq!(sandbox.json("info")["warnings"], serde_json::json!([]));
+    }
 }
 
 #[test]

@@ -11,7 +11,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use anyhow::Result;
-use foldhash::HashSet;
+use foldhash::HashMap;
 use life::Life;
 use syscap_format::{Nanos, Pid};
 use syscap_rt::heap::INTERVAL;
@@ -28,8 +28,8 @@ pub struct Heap {
     /// Oldest first.
     lives: Vec<Life>,
     count: u64,
-    /// Every process that brought a ring.
-    reached: HashSet<Pid>,
+    /// For each process that brought a ring, when its latest program did so.
+    reached: HashMap<Pid, Nanos>,
     next_check: Nanos,
     /// The bytes that the fullest ring had in the last round.
     backlog: usize,
@@ -43,7 +43,7 @@ impl Heap {
             interval,
             lives: Vec::new(),
             count: 0,
-            reached: HashSet::default(),
+            reached: HashMap::default(),
             next_check: Nanos(0),
             backlog: 0,
         })
@@ -60,8 +60,8 @@ impl Heap {
     }
 
     pub fn admit(&mut self, ring: Ring, pid: Pid) {
-        self.reached.insert(pid);
         let program = ring.header().program.load(Relaxed);
+        self.reached.insert(pid, Nanos(program as i64));
         match self.lives.iter_mut().rfind(|life| (life.pid, life.program) == (pid, program)) {
             Some(life) => life.add(ring),
             None => {
@@ -103,9 +103,9 @@ impl Heap {
     pub fn finish(&mut self, recording: &mut Recording) -> Result<()> {
         self.lives.iter_mut().for_each(|life| life.has_ended = true);
         self.round(now(), recording)?;
-        let missed =
-            recording.processes.programs.iter().filter(|(pid, _)| !self.reached.contains(pid));
-        let missed: BTreeSet<&str> = missed.map(|(_, name)| &**name).collect();
+        let programs = recording.processes.programs.iter();
+        let missed = programs.filter(|(pid, (_, start))| self.reached.get(pid) < Some(start));
+        let missed: BTreeSet<&str> = missed.map(|(_, (name, _))| &**name).collect();
         let Some(names) = Some(missed.into_iter().take(5).collect::<Vec<_>>().join(", "))
             .filter(|it| !it.is_empty())
         else {
@@ -113,7 +113,7 @@ impl Heap {
         };
         recording.warn(format!(
             "no allocation was recorded in {names}: a program that is static, setuid or not built on glibc, or that \
-             has lost LD_PRELOAD, cannot load the heap library"
+             has lost LD_PRELOAD or is in another network namespace, cannot use the heap library"
         ))
     }
 }
