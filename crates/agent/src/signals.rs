@@ -56,7 +56,12 @@ unsafe extern "C" fn sigaction(
                 .copied()
                 .filter(|_| sampler::is_running() && signal != sampler::OWN_SIGNAL);
             spared.iter_mut().for_each(|action| _ = libc::sigdelset(&mut action.sa_mask, SIGNAL));
-            return real_sigaction(signal, spared.as_ref().map_or(new, std::ptr::from_ref), old);
+            let result =
+                real_sigaction(signal, spared.as_ref().map_or(new, std::ptr::from_ref), old);
+            if signal == sampler::SIGN_OF_GO && !new.is_null() {
+                sampler::renew_action();
+            }
+            return result;
         };
         if !old.is_null() {
             old.write(libc::sigaction { sa_sigaction: before, ..std::mem::zeroed() });

@@ -82,15 +82,21 @@ impl Trust {
             ours.peek()?;
             ours.try_fold(0, |sum: u64, part| Some(sum.saturating_add(field(part.end?)? / 1_000)))
         };
+        let sampled_cpu = facts
+            .has_cpu_time()
+            .then(|| profile.samples.iter().map(Sample::cpu).fold(0, u64::saturating_add));
+        // Without perf events, the count lacks the children that no one waited for.
+        let is_complete = |counted: &u64| {
+            !facts.recordings().any(|it| it.sampler == "signal")
+                || sampled_cpu <= Some(counted.saturating_add(counted / 10 + 10_000))
+        };
         Self {
             samples: totals[NodeId::ROOT.slot()],
             truncated,
             frames,
             unnamed,
-            sampled_cpu: facts
-                .has_cpu_time()
-                .then(|| profile.samples.iter().map(Sample::cpu).fold(0, u64::saturating_add)),
-            counted_cpu: counted(|end| end.cpu_ns),
+            sampled_cpu,
+            counted_cpu: counted(|end| end.cpu_ns).filter(is_complete),
             system_cpu: counted(|end| end.system_ns),
         }
     }

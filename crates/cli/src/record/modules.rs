@@ -11,6 +11,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use syscap_format::{Body, Pid, Stamp, Writer};
 
+use super::procfs;
 use crate::capture::names::ModuleId;
 use crate::symbols::{self, Binary, open_regular};
 
@@ -188,15 +189,20 @@ impl Modules {
         let Range { start, end } = map.addresses;
         let by_name = [process.join("root").join(path.strip_prefix("/").ok()?), path.to_owned()];
         let by_handle = [process.join(format!("map_files/{start:x}-{end:x}")), process.join("exe")];
-        by_name.iter().chain(&by_handle).find_map(|candidate| {
-            let file = open_regular(candidate)?;
-            let is_named = !is_deleted && by_name.contains(candidate);
+        // A preloaded library gives a wrong path for what was loaded from an earlier working folder.
+        let as_mapped = std::iter::once_with(|| procfs::code_maps(pid))
+            .flatten()
+            .filter(|it| it.addresses.contains(&start))
+            .map(|it| PathBuf::from(OsStr::from_bytes(&it.path)));
+        by_name.iter().cloned().chain(by_handle).chain(as_mapped).find_map(|candidate| {
+            let file = open_regular(&candidate)?;
+            let is_named = !is_deleted && by_name.contains(&candidate);
             let may_be = match map.file {
                 FileId::BuildId(_) => true,
                 // An overlay may show another inode than the one that is mapped from under it.
                 FileId::Inode { inode, .. } => {
                     file.metadata().ok()?.ino() == inode
-                        || (is_named && *candidate == by_name[0] && is_on_overlay(&file))
+                        || (is_named && candidate == by_name[0] && is_on_overlay(&file))
                 }
                 FileId::Unknown => is_named,
             };

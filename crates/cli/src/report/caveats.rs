@@ -228,7 +228,7 @@ fn names(trust: &Trust) -> Option<String> {
         ANONYMOUS => {
             "it is code that the program generated, and did not list in a perf map or a jitdump"
         }
-        UNKNOWN => "nothing is known to have been mapped there",
+        UNKNOWN => "no file is known to have been mapped there, as with generated code",
         _ => "symbols are stripped or the file is gone; debug files would name them",
     };
     Some(format!("names are missing in {}: {why}", libraries.join(", ")))

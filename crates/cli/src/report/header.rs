@@ -96,10 +96,14 @@ fn untimed(selection: &Selection<'_>) -> String {
 }
 
 fn other_metrics(facts: &Facts, shown: Source) -> Option<String> {
+    let of_heap = match facts.heap_interval() {
+        0 => "allocated, allocations, short-lived, peak, leaked",
+        _ => "allocated, allocations, peak, leaked",
+    };
     let all = [
         (Source::Samples, facts.parts.iter().any(|part| part.samples > 0), "cpu"),
         (Source::Waits, facts.has_waits(), "wait, wall"),
-        (Source::Heap, facts.has_heap(), "allocated, allocations, peak, leaked"),
+        (Source::Heap, facts.has_heap(), of_heap),
     ];
     let others: Vec<_> = all
         .into_iter()
@@ -189,7 +193,7 @@ pub fn title(profile: &Profile) -> String {
                 part.recording.as_ref().is_some_and(|it| it.target == first.target)
             }) =>
         {
-            format!("({} merged) {}", counted(parts.len() as u64, "recording"), first.target)
+            format!("({} parts) {}", parts.len(), first.target)
         }
         (parts, _) => format!("{} merged", counted(parts.len() as u64, "recording")),
     }

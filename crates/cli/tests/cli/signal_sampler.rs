@@ -110,6 +110,44 @@ fn a_process_ends_once_and_only_when_its_last_program_does() {
 }
 
 #[test]
+fn a_daemon_keeps_its_parents_and_the_names_of_a_library_in_its_old_folder() {
+    let sandbox = Sandbox::new();
+    sandbox.build_as("liba.so", "library.c", "-shared -fPIC -DNAME=a");
+    let stacks = sandbox
+        .build_as("daemon", "daemon.c", "-L. -la")
+        .record(&format!("{SIGNAL} -e LD_LIBRARY_PATH=. sh -c './daemon | cat'"));
+    stacks.assert_mostly("main;entry;a_middle;a_spin");
+    let report = sandbox.json("report --view processes");
+    let daemons =
+        report["processes"].as_array().unwrap().iter().filter(|it| it["name"] == "daemon");
+    assert_eq!(daemons.map(|it| number(&it["depth"])).collect::<Vec<_>>(), [1.0, 2.0, 3.0]);
+    assert!(report["trust"]["cpu_counted"].is_null(), "{report:#}");
+}
+
+#[test]
+fn an_executable_with_gaps_between_its_segments_has_names() {
+    let sandbox = Sandbox::new();
+    for layout in ["-pie", "-no-pie"] {
+        sandbox.build_as("chain", "chain.c", &format!("{layout} -Wl,-z,max-page-size=0x10000"));
+        let stacks = sandbox.record(&format!("{SIGNAL} ./chain"));
+        stacks.assert_mostly("main;a;b;spin");
+        stacks.assert_mostly("chain;_start");
+    }
+}
+
+#[test]
+fn goroutines_in_a_library_are_unharmed_whether_it_is_loaded_early_or_late() {
+    let sandbox = Sandbox::new();
+    sandbox
+        .build("host")
+        .run("GOCACHE=$PWD/cache go build -buildmode c-shared -o go.so $FIXTURES/go_library.go");
+    sandbox.build_as("linked", "host.c", "-Wl,--no-as-needed ./go.so");
+    for host in ["host", "linked"] {
+        sandbox.record(&format!("{SIGNAL} ./{host} ./go.so 20")).assert_mostly("main.descend");
+    }
+}
+
+#[test]
 fn many_short_programs_each_have_a_pid_and_named_stacks() {
     let sandbox = Sandbox::new();
     sandbox

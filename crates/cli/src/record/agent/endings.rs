@@ -29,6 +29,11 @@ impl Endings {
         self.unheard.insert(pid, Unheard { since: now(), gone_by: None });
     }
 
+    /// One of its other threads has ended, which may have been the last.
+    pub fn watch_closely(&mut self, pid: Pid) {
+        self.unheard.entry(pid).and_modify(|it| it.since = now());
+    }
+
     /// For a process whose next program has brought a first ring.
     pub fn forget(&mut self, pid: Pid) {
         self.unheard.remove(&pid);

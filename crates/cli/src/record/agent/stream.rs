@@ -169,6 +169,7 @@ impl Stream {
             endings.watch(self.pid);
         } else if let Some(process) = recording.processes.known(self.pid).filter(|_| !self.is_own) {
             process.threads.remove(&self.tid);
+            endings.watch_closely(self.pid);
         }
     }
 }

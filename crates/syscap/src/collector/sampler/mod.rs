@@ -20,14 +20,19 @@ use super::process::unnoticed;
 
 pub(crate) type Handler = extern "C" fn(c_int, *mut libc::siginfo_t, *mut c_void);
 
+/// Go's runtime handles this signal on an alternate stack, even where it is only a library.
+pub const SIGN_OF_GO: c_int = libc::SIGURG;
+
 /// How a timer's signal must be handled.
 pub(crate) fn action(handler: Handler) -> libc::sigaction {
     // SAFETY: zeros are a valid action, and any bits a valid set.
     unsafe {
-        let mut action: libc::sigaction = std::mem::zeroed();
+        let [mut action, mut gos]: [libc::sigaction; 2] = std::mem::zeroed();
+        libc::sigaction(SIGN_OF_GO, std::ptr::null(), &mut gos);
         action.sa_sigaction = handler as usize;
-        // Not SA_ONSTACK: a program's alternate stack may be too small, or long since freed.
-        action.sa_flags = libc::SA_SIGINFO | libc::SA_RESTART;
+        // A program's alternate stack may be too small, or long since freed. But Go's is sound, and a
+        // goroutine's own has no room for the kernel's signal frame.
+        action.sa_flags = libc::SA_SIGINFO | libc::SA_RESTART | (gos.sa_flags & libc::SA_ONSTACK);
         // No other handler may run on the slot's stack, or jump out of this one. The set is
         // filled by hand, to include the signal by which glibc cancels a thread.
         (&raw mut action.sa_mask).write_bytes(0xFF, 1);

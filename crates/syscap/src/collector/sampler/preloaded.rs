@@ -3,17 +3,18 @@
 use std::ffi::{c_int, c_void};
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicBool, AtomicI32, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicI64, AtomicUsize};
 
 use libc::{SIG_DFL, SIG_IGN, sighandler_t};
 pub use syscap_rt::agent::{OWN_SIGNAL, SIGNAL};
 use syscap_rt::agent::{PERIOD, note};
 
+pub use super::SIGN_OF_GO;
 use super::slot::Slot;
 use super::stream::{Plan, Stream};
 use crate::collector::address::{self, variable};
 use crate::collector::process::{pid, tid, unnoticed};
-use crate::collector::{key, stack};
+use crate::collector::{key, now, stack};
 
 /// The C library's, since the caller may stand in front of it.
 pub type Sigaction = unsafe fn(c_int, *const libc::sigaction, *mut libc::sigaction) -> c_int;
@@ -29,6 +30,8 @@ static IS_RUNNING: AtomicBool = AtomicBool::new(false);
 static PROGRAMS_ACTION: AtomicUsize = AtomicUsize::new(SIG_DFL);
 /// The process that the timers are in. The child of a `vfork` shares all this memory, and has none.
 static PID: AtomicI32 = AtomicI32::new(0);
+/// When the latest `fork` began. A daemon's parent may be gone by the time that the child first runs.
+static FORKED_AT: AtomicI64 = AtomicI64::new(0);
 
 /// Whether the timers' signal is the sampler's in this process.
 pub fn is_running() -> bool {
@@ -48,8 +51,8 @@ pub fn start<'a>(arguments: impl Iterator<Item = &'a [u8]>, sigaction: Sigaction
             return;
         };
         PID.store(pid(), SeqCst);
-        // SAFETY: the handler does only what a child of `fork` may.
-        unsafe { libc::pthread_atfork(None, None, Some(after_fork)) };
+        // SAFETY: the handlers do only what a child of `fork` may.
+        unsafe { libc::pthread_atfork(Some(before_fork), None, Some(after_fork)) };
         let refusal = match set_action(None) {
             _ if !stack::is_signal_safe() => Some("its C library is older than glibc 2.35"),
             before @ (SIG_DFL | SIG_IGN) => {
@@ -61,7 +64,8 @@ pub fn start<'a>(arguments: impl Iterator<Item = &'a [u8]>, sigaction: Sigaction
         };
         IS_RUNNING.store(refusal.is_none(), SeqCst);
         add_thread(settings, |stream| {
-            stream.introduce(note::EXEC, arguments);
+            // SAFETY: `getppid` cannot fail.
+            stream.introduce(note::EXEC, unsafe { libc::getppid() }, now(), arguments);
             refusal.into_iter().for_each(|reason| stream.stopped(reason));
         });
     });
@@ -102,19 +106,32 @@ fn add_thread(settings: &Settings, first: impl FnOnce(&mut Stream)) {
     }
 }
 
+extern "C" fn before_fork() {
+    FORKED_AT.store(now(), SeqCst);
+}
+
 /// A child has no timers, and its rings are its parent's.
 extern "C" fn after_fork() {
     let Some(settings) = SETTINGS.get() else { return };
     unnoticed(|| {
         Slot::all().for_each(Slot::disown);
-        PID.store(pid(), SeqCst);
-        add_thread(settings, |stream| stream.introduce(note::FORK, std::iter::empty()));
+        let (parent, time) = (PID.swap(pid(), SeqCst), FORKED_AT.load(SeqCst));
+        add_thread(settings, |stream| {
+            stream.introduce(note::FORK, parent, time, std::iter::empty())
+        });
     });
 }
 
 /// The action that the program believes the timers' signal has, `SIG_DFL` or `SIG_IGN`, before `new` replaces it.
 pub fn programs_action(new: Option<sighandler_t>) -> sighandler_t {
     new.map_or_else(|| PROGRAMS_ACTION.load(SeqCst), |new| PROGRAMS_ACTION.swap(new, SeqCst))
+}
+
+/// Call this when the action of [`SIGN_OF_GO`] has changed.
+pub fn renew_action() {
+    if is_running() {
+        unnoticed(|| set_action(Some(on_signal as *const () as usize)));
+    }
 }
 
 /// Stops for good in this process, and leaves the timers' signal as the program believes it is.

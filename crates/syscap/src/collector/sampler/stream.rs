@@ -71,16 +71,21 @@ impl Stream {
     }
 
     /// Tells of a new process or program, with a note of `kind`.
-    pub fn introduce<'a>(&mut self, kind: u8, arguments: impl Iterator<Item = &'a [u8]>) {
-        // SAFETY: `getppid` cannot fail.
-        let (parent, name, mut digits) = (unsafe { libc::getppid() }, thread_name(), [0; 12]);
+    pub fn introduce<'a>(
+        &mut self,
+        kind: u8,
+        parent: i32,
+        time: i64,
+        arguments: impl Iterator<Item = &'a [u8]>,
+    ) {
+        let (name, mut digits) = (thread_name(), [0; 12]);
         let len = crate::text::format_into(&mut digits, format_args!("{parent}"));
         let arguments = arguments.map(|argument| -> &[u8] { argument });
-        self.note(kind, [&digits[..len], until_nul(&name)].into_iter().chain(arguments));
+        self.note(kind, time, [&digits[..len], until_nul(&name)].into_iter().chain(arguments));
     }
 
     pub fn stopped(&mut self, reason: &str) {
-        self.note(note::STOPPED, [until_nul(&thread_name()), reason.as_bytes()].into_iter());
+        self.note(note::STOPPED, now(), [until_nul(&thread_name()), reason.as_bytes()].into_iter());
     }
 
     /// Sends the interrupted thread's stack. It needs many pages of stack itself.
@@ -91,7 +96,7 @@ impl Stream {
             return;
         }
         let (time, caller, name) = (now(), Caller::interrupted(registers), thread_name());
-        if name != self.name && self.note(note::THREAD, [until_nul(&name)].into_iter()) {
+        if name != self.name && self.note(note::THREAD, time, [until_nul(&name)].into_iter()) {
             self.name = name;
         }
         let is_sent = self.ring().is_some()
@@ -216,8 +221,8 @@ impl Stream {
         })
     }
 
-    fn note<'a>(&mut self, kind: u8, words: impl Iterator<Item = &'a [u8]>) -> bool {
-        self.send(agent::NOTE + LONGEST_NOTE + 8, now(), |room, origin| {
+    fn note<'a>(&mut self, kind: u8, time: i64, words: impl Iterator<Item = &'a [u8]>) -> bool {
+        self.send(agent::NOTE + LONGEST_NOTE + 8, time, |room, origin| {
             let words =
                 words.flat_map(|word| [note::SEPARATOR].into_iter().chain(word.iter().copied()));
             let places = room[agent::NOTE..].iter_mut().take(LONGEST_NOTE);

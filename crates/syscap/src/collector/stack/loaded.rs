@@ -12,8 +12,11 @@ const LONGEST_TABLES: usize = 1 << 31;
 /// One executable or library.
 #[derive(Clone, Copy, Default)]
 struct Object {
+    /// All of it, or one segment if there are gaps between those.
     start: u64,
     end: u64,
+    /// Where its first page is.
+    base: u64,
     /// The address of its `.eh_frame_hdr`, or 0.
     tables: u64,
     /// The path that it was loaded by: a C string, or 0.
@@ -49,7 +52,7 @@ impl Object {
             .iter()
             .filter(|it| it.p_type == libc::PT_NOTE);
         notes.filter(|it| it.p_offset.saturating_add(it.p_filesz) <= 4096).map(|note| {
-            let start = (self.start + note.p_offset) as *const u8;
+            let start = (self.base + note.p_offset) as *const u8;
             // SAFETY: it lies within the first page.
             unsafe { std::slice::from_raw_parts(start, note.p_filesz as usize) }
         })
@@ -69,7 +72,7 @@ impl Object {
     fn segment(&self, address: u64) -> Option<(Range<u64>, u64)> {
         let mut segments =
             self.program_headers()?.iter().filter(|it| it.p_type == libc::PT_LOAD).peekable();
-        let bias = self.start.wrapping_sub(segments.peek()?.p_vaddr & !0xFFF);
+        let bias = self.base.wrapping_sub(segments.peek()?.p_vaddr & !0xFFF);
         let code =
             segments.filter(|it| it.p_flags & libc::PF_R != 0 && it.p_flags & libc::PF_X != 0);
         let mut placed = code.map(|segment| {
@@ -82,7 +85,7 @@ impl Object {
     fn header(&self) -> Option<&'static libc::Elf64_Ehdr> {
         // SAFETY: an object's first page is mapped, and any bytes suit the type.
         let header: &libc::Elf64_Ehdr =
-            unsafe { self.start.is_multiple_of(4096).then(|| &*(self.start as *const _))? };
+            unsafe { self.base.is_multiple_of(4096).then(|| &*(self.base as *const _))? };
         header.e_ident.starts_with(b"\x7FELF").then_some(header)
     }
 
@@ -92,9 +95,7 @@ impl Object {
         let fits = offset.is_multiple_of(8)
             && offset.saturating_add((count * size_of::<libc::Elf64_Phdr>()) as u64) <= 4096;
         // SAFETY: they lie within the first page, and any bytes suit the type.
-        fits.then(|| unsafe {
-            std::slice::from_raw_parts((self.start + offset) as *const _, count)
-        })
+        fits.then(|| unsafe { std::slice::from_raw_parts((self.base + offset) as *const _, count) })
     }
 }
 
@@ -155,9 +156,9 @@ impl AddressSpace for LoadedCode {
         });
         // Only the loader starts without tables, and only some linkers leave them out for stubs.
         // SAFETY: `getauxval` only reads what the kernel passed.
-        let is_loader = object.start == unsafe { libc::getauxval(libc::AT_BASE) };
+        let is_loader = object.base == unsafe { libc::getauxval(libc::AT_BASE) };
         let entry_point =
-            object.header().filter(|_| is_loader).map(|header| object.start + header.e_entry);
+            object.header().filter(|_| is_loader).map(|header| object.base + header.e_entry);
         match entry {
             Some(entry) => Place::Described(entry, address),
             None if entry_point.is_some_and(|start| address.wrapping_sub(start) < ENTRY_STUB) => {
@@ -226,9 +227,22 @@ fn find(address: u64) -> Option<Object> {
     let mut found = Found::default();
     // SAFETY: `found` has the layout that the function fills in.
     let is_found = unsafe { find_object(address, &mut found) } == 0;
-    // SAFETY: a link map's second word points to its name.
-    let name = is_found.then(|| unsafe { *(found.link_map as *const u64).add(1) })?;
-    Some(Object { start: found.start, end: found.end, tables: found.tables, name })
+    // SAFETY: a link map starts with the object's bias and a pointer to its name.
+    let [bias, name] = is_found.then(|| unsafe { *(found.link_map as *const [u64; 2]) })?;
+    let Found { start, end, tables, .. } = found;
+    let mut object = Object { start, end, base: start, tables, name };
+    // The kernel maps the executable and the loader, and leaves the gaps between their segments free.
+    if object.header().is_none() {
+        // SAFETY: `getauxval` only reads what the kernel passed.
+        let [headers, loader] =
+            [libc::AT_PHDR, libc::AT_BASE].map(|it| unsafe { libc::getauxval(it) });
+        if object.name().is_empty() && headers != 0 {
+            object.base = headers & !0xFFF;
+        } else if bias == loader && loader != 0 {
+            object.base = loader;
+        }
+    }
+    Some(object)
 }
 
 fn find_under_lock(address: u64) -> Option<Object> {
@@ -242,7 +256,8 @@ fn find_under_lock(address: u64) -> Option<Object> {
         let (info, (address, result)) = unsafe { (&*info, &mut *search.cast::<Search>()) };
         // SAFETY: as the description says.
         let headers = unsafe { std::slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into()) };
-        let mut object = Object { start: u64::MAX, end: 0, tables: 0, name: info.dlpi_name as u64 };
+        let mut object =
+            Object { start: u64::MAX, name: info.dlpi_name as u64, ..Object::default() };
         for header in headers {
             let at = info.dlpi_addr.wrapping_add(header.p_vaddr);
             match header.p_type {
@@ -254,6 +269,7 @@ fn find_under_lock(address: u64) -> Option<Object> {
                 _ => {}
             }
         }
+        object.base = object.start;
         *result = (object.start..object.end).contains(address).then_some(object);
         result.is_some().into()
     }
