@@ -143,7 +143,9 @@ fn goroutines_in_a_library_are_unharmed_whether_it_is_loaded_early_or_late() {
         .run("GOCACHE=$PWD/cache go build -buildmode c-shared -o go.so $FIXTURES/go_library.go");
     sandbox.build_as("linked", "host.c", "-Wl,--no-as-needed ./go.so");
     for host in ["host", "linked"] {
-        sandbox.record(&format!("{SIGNAL} ./{host} ./go.so 20")).assert_mostly("main.descend");
+        let stacks = sandbox.record(&format!("{SIGNAL} ./{host} ./go.so 20"));
+        // A signal that comes while Go preempts a goroutine is taken outside its function.
+        assert!(stacks.under("main.descend") > 0.2 * stacks.total(), "{stacks:#?}");
     }
 }
 
