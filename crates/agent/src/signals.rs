@@ -58,7 +58,7 @@ unsafe extern "C" fn sigaction(
             spared.iter_mut().for_each(|action| _ = libc::sigdelset(&mut action.sa_mask, SIGNAL));
             let result =
                 real_sigaction(signal, spared.as_ref().map_or(new, std::ptr::from_ref), old);
-            if signal == sampler::SIGN_OF_GO && !new.is_null() {
+            if sampler::SIGNS_OF_GO.contains(&signal) && !new.is_null() {
                 sampler::renew_action();
             }
             return result;

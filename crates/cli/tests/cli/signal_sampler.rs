@@ -143,9 +143,10 @@ fn goroutines_in_a_library_are_unharmed_whether_it_is_loaded_early_or_late() {
         .run("GOCACHE=$PWD/cache go build -buildmode c-shared -o go.so $FIXTURES/go_library.go");
     sandbox.build_as("linked", "host.c", "-Wl,--no-as-needed ./go.so");
     for host in ["host", "linked"] {
-        let stacks = sandbox.record(&format!("{SIGNAL} ./{host} ./go.so 20"));
-        // A signal that comes while Go preempts a goroutine is taken outside its function.
-        assert!(stacks.under("main.descend") > 0.2 * stacks.total(), "{stacks:#?}");
+        // A signal that comes while Go preempts a goroutine would be taken outside its function.
+        let command = format!("{SIGNAL} -e GODEBUG=asyncpreemptoff=1 ./{host} ./go.so 20");
+        let stacks = sandbox.record(&command);
+        assert!(stacks.under("main.descend") > 0.5 * stacks.total(), "{stacks:#?}");
     }
 }
 

@@ -16,8 +16,8 @@
 //! A watchpoint on memory makes some processors copy blocks ten times more slowly. So an anchor that
 //! has lasted moves its watchpoint to the call that left the slot's value, since only that call can
 //! leave it again. A runtime that swaps stacks by copying can too. That shows when the tail's words
-//! change, and the thread's watchpoints then stay on memory. So that no task comes and goes between
-//! two looks, such an anchor must first serve several samples, and dies if a look is late.
+//! change, and the thread's watchpoints then stay on memory. Only a short turn can fall between two
+//! looks, since an anchor on a call dies if a look is late.
 
 use std::cell::{Cell, RefCell};
 use std::time::Duration;
@@ -44,7 +44,7 @@ const LONGEST_PAUSE: i64 = 128_000_000;
 const CALLS_TRIED: usize = 4;
 /// How long a slot must have stayed unwritten before its call is watched instead.
 const TRIAL: i64 = 10_000_000;
-/// How many samples it must have served meanwhile, since a thread that waits writes nothing.
+/// In how many milliseconds it must have served a sample, since a thread that waits writes nothing.
 const TRIAL_USES: u32 = 8;
 /// An anchor that watches a call must be looked at this soon after a sample.
 const LATEST_LOOK: i64 = 25_000_000;
@@ -259,8 +259,10 @@ impl Thread {
             let is_sure =
                 anchor.proven.contains(&time) && !(self.swaps_stacks && anchor.is_on_call);
             if matches!(walk.end, End::Root | End::OutOfRoom) && is_sure {
+                let millisecond = |time: Nanos| time.0 / 1_000_000;
+                let is_new = anchor.last_use.map(millisecond) != Some(millisecond(time));
+                anchor.uses = anchor.uses.saturating_add(is_new.into());
                 (anchor.last_use, self.pause) = (Some(time), 0);
-                anchor.uses = anchor.uses.saturating_add(1);
                 if !self.swaps_stacks {
                     anchor.move_to_call(tid);
                 }

@@ -10,6 +10,7 @@ mod stream;
 mod timer;
 
 use std::ffi::{c_int, c_void};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 pub(crate) use slot::Slot;
 #[cfg_attr(not(feature = "profiler"), allow(unused_imports))]
@@ -20,19 +21,36 @@ use super::process::unnoticed;
 
 pub(crate) type Handler = extern "C" fn(c_int, *mut libc::siginfo_t, *mut c_void);
 
-/// Go's runtime handles this signal on an alternate stack, even where it is only a library.
-pub const SIGN_OF_GO: c_int = libc::SIGURG;
+/// Go's runtime handles these on an alternate stack, even where it is only a library.
+pub const SIGNS_OF_GO: [c_int; 2] = [libc::SIGPIPE, libc::SIGURG];
+/// It stays set, since the host may replace those handlers.
+static HAS_GO: AtomicBool = AtomicBool::new(false);
+
+/// Returns whether Go's runtime is there and had not been seen before.
+fn notice_go() -> bool {
+    const FLAGS: c_int = libc::SA_SIGINFO | libc::SA_ONSTACK;
+    let is_gos = |signal| {
+        // SAFETY: zeros are a valid action, and the call only fills it in.
+        let action = unsafe {
+            let mut action: libc::sigaction = std::mem::zeroed();
+            libc::sigaction(signal, std::ptr::null(), &mut action);
+            action
+        };
+        action.sa_flags & FLAGS == FLAGS && action.sa_sigaction > libc::SIG_IGN
+    };
+    SIGNS_OF_GO.into_iter().any(is_gos) && !HAS_GO.swap(true, SeqCst)
+}
 
 /// How a timer's signal must be handled.
 pub(crate) fn action(handler: Handler) -> libc::sigaction {
+    // A program's alternate stack may be too small, or long since freed. But Go's is sound, and a
+    // goroutine's own stack has no room for the kernel's signal frame.
+    let stack = if notice_go() || HAS_GO.load(SeqCst) { libc::SA_ONSTACK } else { 0 };
     // SAFETY: zeros are a valid action, and any bits a valid set.
     unsafe {
-        let [mut action, mut gos]: [libc::sigaction; 2] = std::mem::zeroed();
-        libc::sigaction(SIGN_OF_GO, std::ptr::null(), &mut gos);
+        let mut action: libc::sigaction = std::mem::zeroed();
         action.sa_sigaction = handler as usize;
-        // A program's alternate stack may be too small, or long since freed. But Go's is sound, and a
-        // goroutine's own has no room for the kernel's signal frame.
-        action.sa_flags = libc::SA_SIGINFO | libc::SA_RESTART | (gos.sa_flags & libc::SA_ONSTACK);
+        action.sa_flags = libc::SA_SIGINFO | libc::SA_RESTART | stack;
         // No other handler may run on the slot's stack, or jump out of this one. The set is
         // filled by hand, to include the signal by which glibc cancels a thread.
         (&raw mut action.sa_mask).write_bytes(0xFF, 1);

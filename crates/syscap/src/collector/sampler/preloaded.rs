@@ -9,7 +9,7 @@ use libc::{SIG_DFL, SIG_IGN, sighandler_t};
 pub use syscap_rt::agent::{OWN_SIGNAL, SIGNAL};
 use syscap_rt::agent::{PERIOD, note};
 
-pub use super::SIGN_OF_GO;
+pub use super::SIGNS_OF_GO;
 use super::slot::Slot;
 use super::stream::{Plan, Stream};
 use crate::collector::address::{self, variable};
@@ -127,9 +127,9 @@ pub fn programs_action(new: Option<sighandler_t>) -> sighandler_t {
     new.map_or_else(|| PROGRAMS_ACTION.load(SeqCst), |new| PROGRAMS_ACTION.swap(new, SeqCst))
 }
 
-/// Call this when the action of [`SIGN_OF_GO`] has changed.
+/// Call this when the action of one of [`SIGNS_OF_GO`] has changed.
 pub fn renew_action() {
-    if is_running() {
+    if is_running() && super::notice_go() {
         unnoticed(|| set_action(Some(on_signal as *const () as usize)));
     }
 }

@@ -17,10 +17,12 @@ use syscap_format::{Nanos, Pid};
 use syscap_rt::heap::INTERVAL;
 
 use super::ring::Ring;
-use crate::record::{Recording, now, preload};
+use crate::record::{Recording, now, preload, procfs};
 
 /// How often it asks whether programs have ended.
 const CHECK_EVERY: Nanos = Nanos(20_000_000);
+/// How long a program may take to load the library.
+const START_UP: Nanos = Nanos(100_000_000);
 
 pub struct Heap {
     library: PathBuf,
@@ -104,7 +106,11 @@ impl Heap {
         self.lives.iter_mut().for_each(|life| life.has_ended = true);
         self.round(now(), recording)?;
         let programs = recording.processes.programs.iter();
-        let missed = programs.filter(|(pid, (_, start))| self.reached.get(pid) < Some(start));
+        let is_starting =
+            |pid, start: &Nanos| now().0 - start.0 < START_UP.0 && procfs::is_running(pid);
+        let missed = programs.filter(|&(&pid, (_, start))| {
+            self.reached.get(&pid) < Some(start) && !is_starting(pid, start)
+        });
         let missed: BTreeSet<&str> = missed.map(|(_, (name, _))| &**name).collect();
         let Some(names) = Some(missed.into_iter().take(5).collect::<Vec<_>>().join(", "))
             .filter(|it| !it.is_empty())
