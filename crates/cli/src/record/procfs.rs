@@ -117,6 +117,12 @@ pub fn code_maps(pid: Pid) -> Vec<MapRecord> {
     maps.split(|&byte| byte == b'\n').filter_map(code_map).collect()
 }
 
+/// How many of the machine's threads are running or waiting for a CPU.
+pub fn ready_threads() -> Option<usize> {
+    let load = fs::read_to_string("/proc/loadavg").ok()?;
+    load.split(' ').nth(3)?.split_once('/')?.0.parse().ok()
+}
+
 fn code_map(line: &[u8]) -> Option<MapRecord> {
     let mut fields = line.splitn(6, |&byte| byte == b' ');
     let mut next = || str::from_utf8(fields.next()?).ok();

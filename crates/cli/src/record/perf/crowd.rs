@@ -3,18 +3,26 @@
 //! The scheduler gives each busy thread the same share, and among a thousand the recorder's comes
 //! too seldom. So a few more threads take turns to move records from the rings to memory. Any of them
 //! may be put aside for a second at any point, so none holds a lock while it copies.
+//!
+//! A thread that wakes must also queue behind all those that are owed time. Left alone, busy threads
+//! run for a whole tick, and the rest are soon owed that much. Each wakeup ends such a run, so in a
+//! crowd the helpers wake far more often than they copy.
 
-use std::sync::atomic::{AtomicI64, Ordering};
+use std::sync::atomic::{AtomicI64, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::Duration;
 
 use super::ring::{Mapping, Ring};
 use super::{Plan, records, sys};
-use crate::record::now;
+use crate::record::{now, procfs};
 
-/// One helper is started for so many of the target's threads on each CPU.
-const THREADS_PER_HELPER: usize = 16;
-const HELPERS: std::ops::RangeInclusive<usize> = 2..=64;
+/// Helpers start once the target has so many threads for each CPU, and hurry while so many are ready to run.
+const CROWD: usize = 32;
+const FEWEST_HELPERS: usize = 8;
+const MOST_HELPERS: usize = 128;
+/// The nanoseconds between wakeups in a crowd, and for how long they go on after it.
+const HURRIED: i64 = 500_000;
+const STAYS_HURRIED: i64 = 500_000_000;
 /// What waits in memory may be so many times a ring's size.
 const MOST_RINGFULS: usize = 16;
 
@@ -71,47 +79,96 @@ impl Overflow {
 
 pub struct Helpers {
     cpus: usize,
-    started: usize,
-    /// The time of the latest turn that one has taken on.
-    last_turn: Arc<AtomicI64>,
+    have_started: bool,
 }
 
 impl Helpers {
     pub fn new() -> Self {
         let cpus = std::thread::available_parallelism().map_or(1, usize::from);
-        Self { cpus, started: 0, last_turn: Arc::default() }
+        Self { cpus, have_started: false }
     }
 
-    /// Starts as many as so many `threads` need. They end when the rings are gone.
+    /// Starts them if so many `threads` may need them. They end when the rings are gone.
     pub fn keep_up_with(&mut self, threads: usize, rings: &mut [Ring], plan: &Plan) {
-        let wanted = (threads / self.cpus / THREADS_PER_HELPER).min(*HELPERS.end());
-        let Some(patience) = plan.patience().filter(|_| HELPERS.contains(&wanted)) else { return };
-        if wanted <= self.started {
-            return;
-        }
-        // The rest of a crowd comes faster than a recorder that is already short of time can follow.
-        let more = (4 * wanted).min(*HELPERS.end()) - self.started;
-        self.started += more;
-        let rings: Vec<_> = rings.iter_mut().map(|ring| ring.share(plan.stack_copy > 0)).collect();
-        sys::with_short_slices(|| {
-            for _ in 0..more {
-                let (rings, last_turn) = (rings.clone(), self.last_turn.clone());
-                let thread = std::thread::Builder::new().name("syscap-rings".into());
-                // Without it more samples are lost, and counted.
-                let _ = thread.spawn(move || help(rings, &last_turn, patience / 2));
-            }
+        let is_needed = !self.have_started && threads / self.cpus >= CROWD;
+        let Some(patience) = plan.patience().filter(|_| is_needed) else { return };
+        self.have_started = true;
+        let crew = Arc::new(Crew {
+            rings: rings.iter_mut().map(|ring| ring.share(plan.stack_copy > 0)).collect(),
+            cpus: self.cpus,
+            other_cpus: sys::online_cpus().len().saturating_sub(self.cpus),
+            every: (patience / 2).as_nanos() as i64,
+            wanted: FEWEST_HELPERS.into(),
+            ..Crew::default()
         });
+        sys::with_short_slices(|| crew.grow());
     }
 }
 
-fn help(rings: Vec<Weak<Overflow>>, last_turn: &AtomicI64, every: Duration) -> Option<()> {
-    let every = every.as_nanos() as i64;
-    loop {
-        last_turn.fetch_max(now().0, Ordering::Relaxed);
-        let turn = last_turn.fetch_add(every, Ordering::Relaxed) + every;
-        std::thread::sleep(Duration::from_nanos((turn - now().0).max(0) as u64));
-        for ring in &rings {
-            ring.upgrade()?.relieve();
+/// What the helpers share. They start one another, since the recorder may have no time left for that.
+#[derive(Default)]
+struct Crew {
+    rings: Vec<Weak<Overflow>>,
+    cpus: usize,
+    /// Those that the recorder may not use. The kernel counts their running threads too.
+    other_cpus: usize,
+    /// The nanoseconds between copies.
+    every: i64,
+    size: AtomicUsize,
+    wanted: AtomicUsize,
+    /// The time of the latest turn that one has taken on.
+    last_turn: AtomicI64,
+    last_copy: AtomicI64,
+    last_crowd: AtomicI64,
+}
+
+impl Crew {
+    /// Starts up to two more, if they are wanted.
+    fn grow(self: &Arc<Self>) {
+        for _ in 0..2 {
+            if self.resize(|size, wanted| (size < wanted).then_some(size + 1)) {
+                let (crew, thread) = (self.clone(), std::thread::Builder::new());
+                // Without it more samples are lost, and counted.
+                let _ = thread.name("syscap-rings".into()).spawn(move || crew.help());
+            }
+        }
+    }
+
+    /// Returns whether `change` gave a new size.
+    fn resize(&self, change: impl Fn(usize, usize) -> Option<usize>) -> bool {
+        let change = |size| change(size, self.wanted.load(Ordering::Relaxed));
+        self.size.fetch_update(Ordering::Relaxed, Ordering::Relaxed, change).is_ok()
+    }
+
+    fn help(self: Arc<Self>) -> Option<()> {
+        while !self.resize(|size, wanted| (size > wanted).then(|| size - 1)) {
+            self.grow();
+            let is_crowded = self.wanted.load(Ordering::Relaxed) > FEWEST_HELPERS;
+            let step = if is_crowded { HURRIED.min(self.every) } else { self.every };
+            self.last_turn.fetch_max(now().0, Ordering::Relaxed);
+            let turn = self.last_turn.fetch_add(step, Ordering::Relaxed) + step;
+            std::thread::sleep(Duration::from_nanos((turn - now().0).max(0) as u64));
+
+            let time = now().0;
+            let is_due = |last| (time - last >= self.every * 3 / 4).then_some(time);
+            if self.last_copy.fetch_update(Ordering::Relaxed, Ordering::Relaxed, is_due).is_ok() {
+                self.measure_crowd(time);
+                for ring in &self.rings {
+                    ring.upgrade()?.relieve();
+                }
+            }
+        }
+        None
+    }
+
+    fn measure_crowd(&self, time: i64) {
+        let ready =
+            procfs::ready_threads().unwrap_or(0).saturating_sub(self.other_cpus) / self.cpus;
+        if ready >= CROWD {
+            self.last_crowd.store(time, Ordering::Relaxed);
+            self.wanted.fetch_max((ready / 2).min(MOST_HELPERS), Ordering::Relaxed);
+        } else if time - self.last_crowd.load(Ordering::Relaxed) > STAYS_HURRIED {
+            self.wanted.store(FEWEST_HELPERS, Ordering::Relaxed);
         }
     }
 }

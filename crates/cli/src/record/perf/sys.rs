@@ -126,7 +126,7 @@ pub fn with_short_slices(start: impl FnOnce()) {
             unsafe { libc::syscall(libc::SYS_sched_setattr, 0, &raw const attr, 0) };
         }
     };
-    set(libc::sched_attr { sched_runtime: 500_000, ..usual });
+    set(libc::sched_attr { sched_runtime: 100_000, ..usual });
     start();
     set(usual);
 }
