@@ -4,7 +4,8 @@
 //! leave out.
 
 use std::ffi::{c_int, c_void};
-use std::ptr::null_mut;
+use std::mem::transmute;
+use std::ptr::{NonNull, null_mut};
 use std::sync::atomic::Ordering::SeqCst;
 
 use syscap::__private::inside::memory;
@@ -22,24 +23,24 @@ type Block = *mut c_void;
 macro_rules! next {
     ($name:literal, $failed:expr, fn($($argument:ident: $type:ty),*) -> $result:ty) => {{
         static NEXT: Next = Next::new($name);
-        if NEXT.is_known() || look_up(&NEXT) {
+        type Function = unsafe extern "C" fn($($type),*) -> $result;
+        match NEXT.known().or_else(|| look_up(&NEXT)) {
             // SAFETY: that is its signature, and the arguments are the caller's.
-            unsafe { NEXT.get::<unsafe extern "C" fn($($type),*) -> $result>()($($argument),*) }
-        } else {
-            $failed
+            Some(next) => unsafe { transmute::<NonNull<c_void>, Function>(next)($($argument),*) },
+            None => $failed,
         }
     }};
 }
 
 /// An old C library allocates during the search, and does without if that fails.
 #[cold]
-fn look_up(next: &Next) -> bool {
+fn look_up(next: &Next) -> Option<NonNull<c_void>> {
     let is_looking_up = &Thread::current().is_looking_up;
     if !is_looking_up.replace(true) {
         next.address();
         is_looking_up.set(false);
     }
-    next.is_known()
+    next.known()
 }
 
 #[inline(never)]

@@ -19,10 +19,10 @@ const OVERFLOWED: u8 = u8::MAX;
 static BLOCKS: [[AtomicU64; 8]; BUCKETS] = [const { [const { AtomicU64::new(0) }; 8] }; BUCKETS];
 static COUNTS: [AtomicU8; BUCKETS] = [const { AtomicU8::new(0) }; BUCKETS];
 
-/// Neighbours share one, since they are often freed together.
+/// Neighbours are often freed together, so each KiB shares one, and 64 KiB have adjacent counts.
 #[inline(always)]
 fn bucket(block: u64) -> usize {
-    ((block >> 10).wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 48) as usize
+    ((block >> 16).wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 48 ^ (block >> 10 & 63)) as usize
 }
 
 /// Whether the free of `block` needs no turn.

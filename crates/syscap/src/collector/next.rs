@@ -1,6 +1,7 @@
 //! The functions that a preloaded library's own stand in front of.
 
 use std::ffi::{CStr, c_void};
+use std::ptr::NonNull;
 use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 
 pub struct Next {
@@ -13,16 +14,17 @@ impl Next {
         Self { name, address: AtomicPtr::new(std::ptr::null_mut()) }
     }
 
+    /// The address, if it has been looked up.
     #[inline(always)]
-    pub fn is_known(&self) -> bool {
-        !self.address.load(Relaxed).is_null()
+    pub fn known(&self) -> Option<NonNull<c_void>> {
+        NonNull::new(self.address.load(Relaxed))
     }
 
     /// The first call is not safe in a signal handler. Another library's constructor may make it
     /// before this one's has run.
     #[inline]
     pub fn address(&self) -> *mut c_void {
-        if self.address.load(Relaxed).is_null() {
+        if self.known().is_none() {
             // SAFETY: the name is a C string.
             self.address
                 .store(unsafe { libc::dlsym(libc::RTLD_NEXT, self.name.as_ptr()) }, Relaxed);
