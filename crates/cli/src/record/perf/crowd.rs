@@ -88,10 +88,15 @@ impl Helpers {
         Self { cpus, have_started: false }
     }
 
+    pub fn have_started(&self) -> bool {
+        self.have_started
+    }
+
     /// Starts them if so many `threads` may need them. They end when the rings are gone.
-    pub fn keep_up_with(&mut self, threads: usize, rings: &mut [Ring], plan: &Plan) {
-        let is_needed = !self.have_started && threads / self.cpus >= CROWD;
-        let Some(patience) = plan.patience().filter(|_| is_needed) else { return };
+    pub fn start_for(&mut self, threads: usize, rings: &mut [Ring], plan: &Plan) {
+        let Some(patience) = plan.patience().filter(|_| threads / self.cpus >= CROWD) else {
+            return;
+        };
         self.have_started = true;
         let crew = Arc::new(Crew {
             rings: rings.iter_mut().map(|ring| ring.share(plan.stack_copy > 0)).collect(),

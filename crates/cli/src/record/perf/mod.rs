@@ -123,13 +123,16 @@ impl Perf {
 
     /// It looks ahead, since a crowd that has begun to run leaves no time to read of its start.
     fn call_for_help(&mut self) {
+        if self.helpers.have_started() {
+            return;
+        }
         let (rings, Handler { threads, plan, .. }) = (&mut self.streams.rings, &self.handler);
         let tracking = rings.iter_mut().filter(|ring| ring.content == Content::Processes);
         let new = tracking.map(|ring| {
             ring.refresh();
             ring.new_threads()
         });
-        self.helpers.keep_up_with(threads.saturating_add_signed(new.sum()), rings, plan);
+        self.helpers.start_for(threads.saturating_add_signed(new.sum()), rings, plan);
     }
 
     fn note_count(&mut self, count: u64, recording: &mut Recording) {
