@@ -5,7 +5,7 @@ fn main() {
     println!("cargo::metadata=source={}", env!("CARGO_MANIFEST_DIR"));
     // Only a direct dependent hears it, so it is passed on.
     println!(
-        "cargo::metadata=syscap_source={}",
-        std::env::var("DEP_SYSCAP_SOURCE").unwrap_or_default()
+        "cargo::metadata=inproc_source={}",
+        std::env::var("DEP_SYSCAP_INPROC_SOURCE").unwrap_or_default()
     );
 }

@@ -7,7 +7,7 @@ use std::{env, fs};
 fn main() {
     let variable =
         |name: &str| env::var(name).unwrap_or_else(|_| panic!("cargo did not set {name}"));
-    let sources = ["AGENT", "HEAP", "AGENT_SYSCAP", "RT"]
+    let sources = ["AGENT", "HEAP", "AGENT_INPROC", "RT"]
         .map(|name| variable(&format!("DEP_SYSCAP_{name}_SOURCE")));
     for source in &sources {
         println!("cargo::rerun-if-changed={source}/src");
@@ -15,13 +15,13 @@ fn main() {
     }
 
     // Packaged crates name each other by version alone, and the patches point those at the sources.
-    let [agent, heap, syscap, rt] = sources;
+    let [agent, heap, inproc, rt] = sources;
     let workspace = format!(
         r#"[workspace]
 members = ["agent", "heap"]
 resolver = "3"
 [patch.crates-io]
-syscap = {{ path = {syscap:?} }}
+syscap-inproc = {{ path = {inproc:?} }}
 syscap-rt = {{ path = {rt:?} }}
 [profile.release]
 panic = "abort"
@@ -42,21 +42,24 @@ path = "lib.rs"
 crate-type = ["cdylib"]
 [dependencies]
 syscap-{name} = {{ path = {source:?} }}
+syscap-inproc = {{ path = {inproc:?} }}
 "#
         );
         fs::create_dir_all(folder.join(name)).unwrap();
         fs::write(folder.join(name).join("Cargo.toml"), manifest).unwrap();
-        fs::write(folder.join(name).join("lib.rs"), format!("extern crate syscap_{name};\n"))
-            .unwrap();
+        let library = format!(
+            "#![no_std]\nextern crate syscap_{name};\nsyscap_inproc::freestanding_library!();\n"
+        );
+        fs::write(folder.join(name).join("lib.rs"), library).unwrap();
     }
     fs::write(folder.join("Cargo.toml"), workspace).unwrap();
 
     let mut cargo = Command::new(variable("CARGO"));
     cargo.args(["build", "--release", "--offline", "--target", &target, "--target-dir", "target"]);
     // Flags for the binary, such as static linking, do not suit a library that other programs load.
-    for inherited in
-        ["CARGO_ENCODED_RUSTFLAGS", "RUSTFLAGS", "RUSTC_WORKSPACE_WRAPPER", "CARGO_BUILD_BUILD_DIR"]
-    {
+    // It links no C library, so that it loads beside any.
+    cargo.env("CARGO_ENCODED_RUSTFLAGS", "-Clink-arg=-nostdlib\x1F-Ctarget-feature=-crt-static");
+    for inherited in ["RUSTFLAGS", "RUSTC_WORKSPACE_WRAPPER", "CARGO_BUILD_BUILD_DIR"] {
         cargo.env_remove(inherited);
     }
     assert!(

@@ -1,35 +1,36 @@
-//! The library that the recorder preloads where it cannot use perf events. It starts the signal
-//! sampler in each program and thread, and keeps the timers' signal between the program and the sampler.
+//! The library that the recorder preloads for the signal sampler. It starts the sampler in each program
+//! and thread ([`sampling`], [`threads`]), and shares the sampler's signals with the program ([`signals`]).
 //!
 //! It is an internal crate: any release may change any of it.
 
-#![cfg(all(
-    target_os = "linux",
-    target_env = "gnu",
-    any(target_arch = "x86_64", target_arch = "aarch64")
-))]
+#![no_std]
+#![cfg(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64")))]
 
+mod sampling;
 mod signals;
 mod threads;
 
-use std::ffi::{CStr, c_char, c_int};
+use core::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
-use syscap::__private::inside::sampler::preloaded as sampler;
+use syscap_inproc::preload::{self, Hook};
 
-/// glibc passes a constructor the program's arguments.
 #[used]
 #[unsafe(link_section = ".init_array")]
-static START: unsafe extern "C" fn(c_int, *const *const c_char) = {
-    unsafe extern "C" fn start(count: c_int, arguments: *const *const c_char) {
-        // SAFETY: the loader passes `count` C strings.
-        let arguments =
-            (0..count as usize).map(|at| unsafe { CStr::from_ptr(*arguments.add(at)) }.to_bytes());
-        start_once(arguments);
-    }
-    start
-};
+static CONSTRUCTOR: extern "C" fn() = start_once;
 
-fn start_once<'a>(arguments: impl Iterator<Item = &'a [u8]>) {
-    signals::look_up_all();
-    sampler::start(arguments, signals::real_sigaction);
+fn all_hooks() -> impl Iterator<Item = &'static Hook> {
+    signals::real::ALL.iter().chain(threads::real::ALL).copied()
+}
+
+/// Every hook calls this too, since another library's constructor may run before this one's.
+extern "C" fn start_once() {
+    static HAS_STARTED: AtomicBool = AtomicBool::new(false);
+    if HAS_STARTED.load(SeqCst) || !preload::has_c_library() {
+        return;
+    }
+    HAS_STARTED.store(true, SeqCst);
+    all_hooks().for_each(Hook::resolve);
+    if !sampling::start() {
+        all_hooks().for_each(Hook::bypass);
+    }
 }

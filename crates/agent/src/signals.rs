@@ -1,116 +1,205 @@
-//! Shares the timers' signal with the program.
+//! Shares the sampler's two signals with the program.
 //!
-//! Many programs reset or block every signal without meaning this one, so the sampler keeps it and
-//! only remembers what they asked. One that installs a handler does mean it, and the sampler gives way.
+//! Many programs reset or block every signal without meaning these, so the sampler keeps them and
+//! only remembers what the program asked. A program that installs a handler for one, or blocks it by
+//! name, does mean it, and gets it. Without SIGURG the sampler goes on with its timers alone.
 
-use std::ffi::c_int;
+use core::ffi::c_int;
+use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 
 use libc::{SIG_DFL, SIG_IGN, sighandler_t, sigset_t};
-use syscap::__private::inside::next::Next;
-use syscap::__private::inside::sampler::preloaded::{self as sampler, SIGNAL};
+use syscap_inproc::preload::Hook;
+use syscap_inproc::{export_hooks, sampler, sys};
+use syscap_rt::agent::{EVENT_SIGNAL, OWN_SIGNAL, SIGNAL};
 
-static SIGACTION: Next = Next::new(c"sigaction");
+use crate::sampling;
 
-/// # Safety
-///
-/// As for `sigaction`.
-pub unsafe fn real_sigaction(
-    signal: c_int,
-    new: *const libc::sigaction,
-    old: *mut libc::sigaction,
-) -> c_int {
-    type Sigaction =
-        unsafe extern "C" fn(c_int, *const libc::sigaction, *mut libc::sigaction) -> c_int;
-    // SAFETY: the caller's promise.
-    unsafe { SIGACTION.get::<Sigaction>()(signal, new, old) }
+/// A set with at least this many signals is taken to mean all of them, and none in particular.
+const BLANKET_SET: u32 = 16;
+
+/// A signal that the sampler holds until the program wants it.
+pub struct SharedSignal {
+    number: c_int,
+    is_held: AtomicBool,
+    /// The action that the program believes it has: `SIG_DFL` or `SIG_IGN`.
+    programs_action: AtomicUsize,
 }
 
-/// What the program believes the timers' signal's action was, if the sampler keeps the signal.
-fn intercept(signal: c_int, new: Option<sighandler_t>) -> Option<sighandler_t> {
-    if signal != SIGNAL || !sampler::is_running() {
-        return None;
+pub static TIMERS: SharedSignal = SharedSignal::new(SIGNAL);
+pub static EVENTS: SharedSignal = SharedSignal::new(EVENT_SIGNAL);
+
+impl SharedSignal {
+    const fn new(number: c_int) -> Self {
+        Self { number, is_held: AtomicBool::new(false), programs_action: AtomicUsize::new(SIG_DFL) }
     }
+
+    /// The signals that the sampler holds in the calling process.
+    fn held() -> impl Iterator<Item = &'static Self> {
+        crate::start_once();
+        let is_own_process = sampling::is_own_process();
+        [&TIMERS, &EVENTS].into_iter().filter(move |it| is_own_process && it.is_held())
+    }
+
+    pub fn is_held(&self) -> bool {
+        self.is_held.load(SeqCst)
+    }
+
+    /// The signal as a mask, which is empty unless the sampler holds it.
+    pub fn mask(&self) -> u64 {
+        if self.is_held() { sys::signal_bit(self.number) } else { 0 }
+    }
+
+    pub fn programs_action(&self) -> sighandler_t {
+        self.programs_action.load(SeqCst)
+    }
+
+    /// Installs the sampler's handler. Returns false if the program has one already.
+    pub fn claim(&self) -> bool {
+        let (before @ (SIG_DFL | SIG_IGN), _) = sys::signal_action(self.number) else { return false };
+        self.programs_action.store(before, SeqCst);
+        self.is_held.store(self.install(&sampler::action(sampling::on_signal)), SeqCst);
+        self.is_held()
+    }
+
+    /// Gives the signal back, after `stop` has ended its sources. Returns false if it was not held.
+    pub fn release(&self, stop: impl FnOnce()) -> bool {
+        if !self.is_held.swap(false, SeqCst) {
+            return false;
+        }
+        stop();
+        // Ignoring a signal discards those that are pending, in every thread.
+        for handler in [SIG_IGN, self.programs_action()] {
+            self.install(&plain_action(handler));
+        }
+        true
+    }
+
+    fn give_to_program(&self) {
+        match self.number {
+            SIGNAL => sampling::give_way(sampling::SIGNAL_IN_USE),
+            _ => _ = self.release(sampler::stop_events),
+        }
+    }
+
+    fn install(&self, action: &libc::sigaction) -> bool {
+        // SAFETY: the action is valid, and its handler has the signature that its flags ask for.
+        unsafe { real_sigaction(self.number, action, core::ptr::null_mut()) == 0 }
+    }
+}
+
+fn plain_action(handler: sighandler_t) -> libc::sigaction {
+    // SAFETY: zeros are a valid action.
+    libc::sigaction { sa_sigaction: handler, ..unsafe { core::mem::zeroed() } }
+}
+
+/// If the sampler keeps `signal`, returns the action that the program believes it had before `new`.
+fn intercept(signal: c_int, new: Option<sighandler_t>) -> Option<sighandler_t> {
+    let shared = SharedSignal::held().find(|it| it.number == signal)?;
     match new {
-        None => Some(sampler::programs_action(None)),
-        Some(SIG_DFL | SIG_IGN) => Some(sampler::programs_action(new)),
+        None => Some(shared.programs_action()),
+        Some(new @ (SIG_DFL | SIG_IGN)) => Some(shared.programs_action.swap(new, SeqCst)),
         Some(_) => {
-            sampler::give_way();
+            shared.give_to_program();
             None
         }
     }
 }
 
-#[unsafe(no_mangle)]
+/// The kernel's part of a set: bit `n - 1` stands for signal `n`.
+fn bits(set: &mut sigset_t) -> &mut u64 {
+    // SAFETY: a set is an array of words.
+    unsafe { &mut *core::ptr::from_mut(set).cast() }
+}
+
+/// # Safety
+///
+/// As for `sigaction`.
+unsafe fn real_sigaction(signal: c_int, new: *const libc::sigaction, old: *mut libc::sigaction) -> c_int {
+    type Sigaction =
+        unsafe extern "C" fn(c_int, *const libc::sigaction, *mut libc::sigaction) -> c_int;
+    // SAFETY: that is its signature, and the caller vouches for the arguments.
+    unsafe { real::sigaction.next::<Sigaction>().map_or(-1, |real| real(signal, new, old)) }
+}
+
 unsafe extern "C" fn sigaction(
     signal: c_int,
     new: *const libc::sigaction,
     old: *mut libc::sigaction,
 ) -> c_int {
-    // SAFETY: each pointer is null or valid, as the C library asks, and zeros are a valid action.
+    // SAFETY: each pointer is null or valid, as the C library asks.
     unsafe {
-        let Some(before) = intercept(signal, new.as_ref().map(|new| new.sa_sigaction)) else {
-            // A handler that blocks every signal would have its time credited to the code that it interrupted.
-            // That of the program's own profiler runs on a stack that the sampler cannot follow.
-            let mut spared = new
-                .as_ref()
-                .copied()
-                .filter(|_| sampler::is_running() && signal != sampler::OWN_SIGNAL);
-            spared.iter_mut().for_each(|action| _ = libc::sigdelset(&mut action.sa_mask, SIGNAL));
-            let result =
-                real_sigaction(signal, spared.as_ref().map_or(new, std::ptr::from_ref), old);
-            if sampler::SIGNS_OF_GO.contains(&signal) && !new.is_null() {
-                sampler::renew_action();
+        let mut new = new.as_ref().copied();
+        if let Some(before) = intercept(signal, new.map(|new| new.sa_sigaction)) {
+            if !old.is_null() {
+                old.write(plain_action(before));
             }
-            return result;
-        };
-        if !old.is_null() {
-            old.write(libc::sigaction { sa_sigaction: before, ..std::mem::zeroed() });
+            return 0;
         }
-        0
+        // A handler that blocks every signal would have its time credited to the code that it
+        // interrupted. Those of the program's own profiler run on a stack that the sampler cannot follow.
+        if let Some(new) = new.as_mut().filter(|_| ![OWN_SIGNAL, EVENT_SIGNAL].contains(&signal)) {
+            for shared in SharedSignal::held() {
+                *bits(&mut new.sa_mask) &= !shared.mask();
+            }
+        }
+        let result = real_sigaction(signal, new.as_ref().map_or(core::ptr::null(), |it| it), old);
+        if new.is_some() && sampler::SIGNS_OF_GO.contains(&signal) && sampler::notice_go() {
+            for shared in SharedSignal::held() {
+                shared.install(&sampler::action(sampling::on_signal));
+            }
+        }
+        result
     }
 }
 
+/// # Safety
+///
+/// `hook` is on a function like `signal`, and the other arguments suit that.
+unsafe fn set_handler(hook: &Hook, signal: c_int, new: sighandler_t) -> sighandler_t {
+    type Signal = unsafe extern "C" fn(c_int, sighandler_t) -> sighandler_t;
+    // SAFETY: the caller's promise.
+    let real = || unsafe { hook.next::<Signal>().map_or(libc::SIG_ERR, |real| real(signal, new)) };
+    intercept(signal, Some(new)).unwrap_or_else(real)
+}
+
+/// # Safety
+///
+/// `hook` is on a function like `sigprocmask`, and the other arguments suit that.
+unsafe fn set_mask(hook: &Hook, how: c_int, set: *const sigset_t, old: *mut sigset_t) -> c_int {
+    type SetMask = unsafe extern "C" fn(c_int, *const sigset_t, *mut sigset_t) -> c_int;
+    // SAFETY: the caller's promise.
+    let mut spared = unsafe { set.as_ref() }.copied().filter(|_| how != libc::SIG_UNBLOCK);
+    let held = SharedSignal::held();
+    if let Some(bits) = spared.as_mut().map(bits) {
+        for shared in held {
+            if *bits & shared.mask() != 0 && bits.count_ones() < BLANKET_SET {
+                shared.give_to_program();
+            }
+            *bits &= !shared.mask();
+        }
+    }
+    let set = spared.as_ref().map_or(set, |it| it);
+    // SAFETY: the arguments are the caller's, or a copy of its set.
+    unsafe { hook.next::<SetMask>().map_or(-1, |real| real(how, set, old)) }
+}
+
 macro_rules! hooks {
-    (handlers: $($handler:ident $handler_name:literal),*; masks: $($mask:ident $mask_name:literal),*;) => {
-        #[allow(non_upper_case_globals, reason = "each has the name of its function")]
-        mod real {
-            use super::Next;
-            $(pub static $handler: Next = Next::new($handler_name);)*
-            $(pub static $mask: Next = Next::new($mask_name);)*
-        }
-
-        /// Signal handlers call these, so none may be looked up only then.
-        pub fn look_up_all() {
-            for next in [&SIGACTION, $(&real::$handler,)* $(&real::$mask,)*] {
-                next.address();
-            }
-        }
-
-        $(#[unsafe(no_mangle)]
-        unsafe extern "C" fn $handler(signal: c_int, new: sighandler_t) -> sighandler_t {
-            type Real = unsafe extern "C" fn(c_int, sighandler_t) -> sighandler_t;
+    (handlers: $($handler:ident),*; masks: $($mask:ident),*;) => {
+        $(unsafe extern "C" fn $handler(signal: c_int, new: sighandler_t) -> sighandler_t {
             // SAFETY: the arguments are the caller's.
-            intercept(signal, Some(new)).unwrap_or_else(|| unsafe { real::$handler.get::<Real>()(signal, new) })
+            unsafe { set_handler(&real::$handler, signal, new) }
         })*
 
-        $(#[unsafe(no_mangle)]
-        unsafe extern "C" fn $mask(how: c_int, set: *const sigset_t, old: *mut sigset_t) -> c_int {
-            type Real = unsafe extern "C" fn(c_int, *const sigset_t, *mut sigset_t) -> c_int;
-            // SAFETY: the arguments are the caller's, or a copy of its set.
-            unsafe {
-                let Some(mut spared) = set.as_ref().copied().filter(|_| how != libc::SIG_UNBLOCK && sampler::is_running())
-                else {
-                    return real::$mask.get::<Real>()(how, set, old);
-                };
-                libc::sigdelset(&mut spared, SIGNAL);
-                real::$mask.get::<Real>()(how, &spared, old)
-            }
+        $(unsafe extern "C" fn $mask(how: c_int, set: *const sigset_t, old: *mut sigset_t) -> c_int {
+            // SAFETY: the arguments are the caller's.
+            unsafe { set_mask(&real::$mask, how, set, old) }
         })*
+
+        export_hooks!(sigaction, $($handler,)* $($mask,)*);
     };
 }
 
 hooks! {
-    handlers: signal c"signal", bsd_signal c"bsd_signal", sysv_signal c"sysv_signal",
-        __sysv_signal c"__sysv_signal", sigset c"sigset";
-    masks: sigprocmask c"sigprocmask", pthread_sigmask c"pthread_sigmask";
+    handlers: signal, bsd_signal, sysv_signal, __sysv_signal, sigset;
+    masks: sigprocmask, pthread_sigmask;
 }

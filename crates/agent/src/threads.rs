@@ -1,18 +1,22 @@
-//! Gives each new thread its timer.
+//! Follows the program's threads from their start to their end, and notices one that asks to be traced.
 
-use std::ffi::{c_int, c_void};
+use core::ffi::{c_int, c_long, c_void};
+use core::mem::transmute;
+use core::sync::atomic::{AtomicU32, AtomicUsize, Ordering::SeqCst};
 
-use syscap::__private::inside::memory::Mapping;
-use syscap::__private::inside::next::Next;
-use syscap::__private::inside::sampler::preloaded as sampler;
+use syscap_inproc::preload::{self, Hook};
+use syscap_inproc::sampler::Slot;
+use syscap_inproc::export_hooks;
+
+use crate::sampling;
 
 type Routine = unsafe extern "C" fn(*mut c_void) -> *mut c_void;
-type Create = unsafe extern "C" fn(
-    *mut libc::pthread_t,
-    *const libc::pthread_attr_t,
-    Routine,
-    *mut c_void,
-) -> c_int;
+
+export_hooks!(pthread_create, thrd_create, ptrace);
+
+/// The key whose destructor releases a thread's slot, and `pthread_setspecific`, or 0 without a key.
+static EXIT_KEY: AtomicU32 = AtomicU32::new(0);
+static SET_SPECIFIC: AtomicUsize = AtomicUsize::new(0);
 
 #[repr(C)]
 struct Start {
@@ -20,59 +24,110 @@ struct Start {
     argument: *mut c_void,
 }
 
-#[unsafe(no_mangle)]
+/// Makes the key, if the C library's threads are loaded. Call this only before the first thread starts.
+pub fn prepare_exit_hook() {
+    type CreateKey = unsafe extern "C" fn(*mut u32, extern "C" fn(*mut c_void)) -> c_int;
+    extern "C" fn at_thread_exit(slot: *mut c_void) {
+        // After a bare `clone`, which runs no fork handler, the slot is the parent's.
+        if sampling::is_own_process() {
+            // SAFETY: the key's value is a slot, and slots are never freed.
+            unsafe { &*slot.cast::<Slot>() }.release();
+        }
+    }
+    let [Some(create), Some(set)] =
+        [c"pthread_key_create", c"pthread_setspecific"].map(preload::next_function)
+    else {
+        return;
+    };
+    // SAFETY: that is the function's signature, and it only fills in the key.
+    if unsafe { transmute::<usize, CreateKey>(create)(EXIT_KEY.as_ptr(), at_thread_exit) } == 0 {
+        SET_SPECIFIC.store(set, SeqCst);
+    }
+}
+
+/// Has `slot` released when the calling thread ends.
+pub fn release_at_exit(slot: &'static Slot) {
+    type SetSpecific = Option<unsafe extern "C" fn(u32, *const Slot) -> c_int>;
+    // SAFETY: that is the function's signature, and the key is valid once the function is published.
+    unsafe {
+        if let Some(set) = transmute::<usize, SetSpecific>(SET_SPECIFIC.load(SeqCst)) {
+            set(EXIT_KEY.load(SeqCst), slot);
+        }
+    }
+}
+
+/// The real function behind a hook that starts threads. Before glibc 2.34 it is in a library of its
+/// own, which a program without threads may load late.
+///
+/// # Safety
+///
+/// `F` is the type of a pointer to that function.
+unsafe fn real_creator<F: Copy>(hook: &Hook) -> Option<F> {
+    crate::start_once();
+    // SAFETY: the caller's promise, and any pointer type suits a test for presence.
+    unsafe {
+        if real::pthread_create.next::<Routine>().is_none() {
+            real::ALL.iter().copied().for_each(Hook::resolve);
+            prepare_exit_hook();
+        }
+        hook.next()
+    }
+}
+
 unsafe extern "C" fn pthread_create(
-    thread: *mut libc::pthread_t,
-    attributes: *const libc::pthread_attr_t,
+    thread: *mut c_void,
+    attributes: *const c_void,
     routine: Routine,
     argument: *mut c_void,
 ) -> c_int {
-    static NEXT: Next = Next::new(c"pthread_create");
-    // SAFETY: the arguments are the caller's.
+    type Create = unsafe extern "C" fn(*mut c_void, *const c_void, Routine, *mut c_void) -> c_int;
+    // SAFETY: that is its signature, and the arguments are the caller's.
     unsafe {
+        let Some(create) = real_creator::<Create>(&real::pthread_create) else { return libc::EAGAIN };
         through_trampoline(Start { routine, argument }, |start| {
-            NEXT.get::<Create>()(thread, attributes, start.routine, start.argument)
+            create(thread, attributes, start.routine, start.argument)
         })
     }
 }
 
-/// C11's, which does not go through the other. Its routine differs only in what it returns.
-#[unsafe(no_mangle)]
-unsafe extern "C" fn thrd_create(
-    thread: *mut c_void,
-    routine: Routine,
-    argument: *mut c_void,
-) -> c_int {
+/// C11's function, which does not go through the other. Its routine differs only in what it returns.
+unsafe extern "C" fn thrd_create(thread: *mut c_void, routine: Routine, argument: *mut c_void) -> c_int {
     type Create = unsafe extern "C" fn(*mut c_void, Routine, *mut c_void) -> c_int;
-    static NEXT: Next = Next::new(c"thrd_create");
-    // SAFETY: the arguments are the caller's.
+    const THRD_ERROR: c_int = 2;
+    // SAFETY: that is its signature, and the arguments are the caller's.
     unsafe {
+        let Some(create) = real_creator::<Create>(&real::thrd_create) else { return THRD_ERROR };
         through_trampoline(Start { routine, argument }, |start| {
-            NEXT.get::<Create>()(thread, start.routine, start.argument)
+            create(thread, start.routine, start.argument)
         })
     }
+}
+
+/// A debugger's child asks to be traced before its `exec`, and each signal would then stop it. The
+/// real function has variable arguments, which are passed as any others on these architectures.
+unsafe extern "C" fn ptrace(request: c_int, pid: c_int, address: usize, data: usize) -> c_long {
+    type Ptrace = unsafe extern "C" fn(c_int, ...) -> c_long;
+    const PTRACE_TRACEME: c_int = 0;
+    crate::start_once();
+    if request == PTRACE_TRACEME && sampling::is_running() {
+        sampling::give_way("it runs under a debugger or a tracer");
+    }
+    // SAFETY: that is its signature, and the arguments are the caller's.
+    unsafe { real::ptrace.next::<Ptrace>().map_or(-1, |real| real(request, pid, address, data)) }
 }
 
 /// # Safety
 ///
 /// `create` returns 0 if and only if it started a thread on what it is given.
 unsafe fn through_trampoline(start: Start, create: impl FnOnce(Start) -> c_int) -> c_int {
-    // Another library's constructor may start a thread before this one's has run.
-    crate::start_once(std::iter::empty());
-    if !sampler::is_running() {
-        return create(start);
-    }
-    // An allocator that starts a thread may hold its own lock, so `start` goes in a page of its own,
-    // which the new thread gives back, or this one if there is none.
-    let Some(page) = Mapping::anonymous(size_of::<Start>(), libc::PROT_READ | libc::PROT_WRITE)
-    else {
+    let Some(slot) = sampling::is_running().then(sampling::take_slot).flatten() else {
         return create(start);
     };
-    // SAFETY: the page is new, and large enough.
-    unsafe { page.start().cast::<Start>().write(start) };
-    let result = create(Start { routine: trampoline, argument: page.start().cast() });
-    if result == 0 {
-        std::mem::forget(page);
+    slot.message[0].store(start.routine as usize, SeqCst);
+    slot.message[1].store(start.argument as usize, SeqCst);
+    let result = create(Start { routine: trampoline, argument: core::ptr::from_ref(slot) as _ });
+    if result != 0 {
+        slot.release();
     }
     result
 }
@@ -82,7 +137,7 @@ unsafe fn through_trampoline(start: Start, create: impl FnOnce(Start) -> c_int) 
 #[unsafe(naked)]
 unsafe extern "C" fn trampoline(_: *mut c_void) -> *mut c_void {
     #[cfg(target_arch = "aarch64")]
-    std::arch::naked_asm!(
+    core::arch::naked_asm!(
         ".cfi_startproc",
         "hint #34" /* bti c */,
         "str x30, [sp, #-16]!",
@@ -100,7 +155,7 @@ unsafe extern "C" fn trampoline(_: *mut c_void) -> *mut c_void {
         enter = sym enter,
     );
     #[cfg(target_arch = "x86_64")]
-    std::arch::naked_asm!(
+    core::arch::naked_asm!(
         ".cfi_startproc",
         "push rax",
         ".cfi_adjust_cfa_offset 8",
@@ -115,13 +170,11 @@ unsafe extern "C" fn trampoline(_: *mut c_void) -> *mut c_void {
 }
 
 /// The result comes back in two registers.
-unsafe extern "C" fn enter(page: *mut Start) -> Start {
-    // SAFETY: `pthread_create` made the page for this thread alone.
-    let start = unsafe {
-        let start = page.read();
-        libc::munmap(page.cast(), size_of::<Start>());
-        start
-    };
-    sampler::add_this_thread();
-    start
+unsafe extern "C" fn enter(slot: &'static Slot) -> Start {
+    let [routine, argument] = slot.message.each_ref().map(|word| word.load(SeqCst));
+    // SAFETY: `through_trampoline` took the slot for this thread, and stored its routine there.
+    unsafe {
+        sampling::add_this_thread(slot);
+        Start { routine: transmute::<usize, Routine>(routine), argument: argument as *mut c_void }
+    }
 }

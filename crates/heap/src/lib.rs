@@ -1,50 +1,103 @@
 //! The library that the recorder preloads to follow allocations.
 //!
-//! `hooks` stand in front of the allocator. Each takes its `thread`'s turn, asks `picking`
-//! whether the block is recorded, and tells a `stream`.
+//! The [`hooks`] stand in front of the allocator. Each takes its [`thread`]'s reentrancy guard, asks
+//! [`picking`] whether the block is recorded, and sends the event through a [`stream`]. What cannot be
+//! sent is counted in [`losses`].
 //!
 //! It is an internal crate: any release may change any of it.
 
-#![cfg(all(
-    target_os = "linux",
-    target_env = "gnu",
-    any(target_arch = "x86_64", target_arch = "aarch64")
-))]
+#![no_std]
+#![cfg(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64")))]
 
 mod hooks;
+mod losses;
 mod picking;
+mod pool;
 mod stacks;
 mod stream;
 mod thread;
 
-use std::ffi::{CStr, c_void};
+use core::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
-use stream::Stream;
-use thread::{Thread, Turn};
+use syscap_inproc::preload::{self, Hook};
+use syscap_inproc::{address, process};
+use syscap_rt::heap;
+use syscap_rt::ring::Header;
+use thread::{Guard, Thread};
 
-/// Tells the recorder that the library is there, and what it will miss.
+/// The values of [`INTERVAL`] before the environment has been read, and when nothing is recorded.
+const UNKNOWN: u64 = u64::MAX;
+const OFF: u64 = u64::MAX - 1;
+
+/// See [`heap::INTERVAL`].
+static INTERVAL: AtomicU64 = AtomicU64::new(UNKNOWN);
+
 #[used]
 #[unsafe(link_section = ".init_array")]
-static START: extern "C" fn() = {
-    extern "C" fn start() {
-        let Some(turn) = Turn::take() else { return };
-        // SAFETY: the handler makes one system call at most.
-        unsafe { libc::pthread_atfork(None, None, Some(after_fork)) };
-        let (ours, malloc, new) =
-            (file_at(start as *const c_void), file_with(c"malloc"), file_with(c"_Znwm"));
-        let is_standard =
-            |file: &[u8]| [&b"libstdc++"[..], b"libc++"].iter().any(|it| file.starts_with(it));
-        Stream::with(&turn, |stream| {
-            match new {
-            _ if malloc != ours && !malloc.is_empty() => stream.warn(malloc, "has its own malloc, which cannot be hooked, so its allocations are missing"),
-            // That of a program is most often the standard library's, linked in.
-            [b'l', b'i', b'b', ..] if !is_standard(new) => stream.warn(new, "has its own C++ new, which cannot be hooked, so what goes through that may be missing"),
-            _ => {}
-        }
-        });
+static CONSTRUCTOR: extern "C" fn() = announce;
+
+/// Looks up the real functions, all at once. The first hook to be called does this, which is before
+/// any thread starts, since starting one allocates.
+#[cold]
+fn resolve_hooks() {
+    static ARE_RESOLVED: AtomicBool = AtomicBool::new(false);
+    if !ARE_RESOLVED.swap(true, Relaxed) {
+        hooks::real::ALL.iter().copied().for_each(Hook::resolve);
     }
-    start
-};
+}
+
+/// Decides whether this process is recorded, and returns the new value of [`INTERVAL`].
+#[cold]
+fn start() -> u64 {
+    // The loader may allocate before the C library has an environment.
+    if !preload::has_c_library() || address::environment().is_null() {
+        return UNKNOWN;
+    }
+    INTERVAL.store(OFF, Relaxed);
+    resolve_hooks();
+    let interval = address::number(heap::INTERVAL).filter(|_| preload::start(heap::RECORDER));
+    match interval.map(|interval| (interval, preload::conflict())) {
+        Some((interval, None)) => INTERVAL.store(interval, Relaxed),
+        Some((_, Some(reason))) => {
+            warn("'s allocations were not recorded: ", reason.as_bytes());
+            switch_off();
+        }
+        None => switch_off(),
+    }
+    INTERVAL.load(Relaxed)
+}
+
+/// Tells the recorder that the library is there, and what it will miss.
+extern "C" fn announce() {
+    let Some(guard) = Guard::take() else { return };
+    // SAFETY: the handler makes one system call at most.
+    unsafe { preload::register_fork_handlers(None, None, Some(after_fork)) };
+    losses::connect();
+    pool::with_stream(&guard, |_| {});
+    let is_standard = |file: &[u8]| file.starts_with(b"libstdc++") || file.starts_with(b"libc++");
+    if preload::other_provider(c"malloc").is_some() {
+        warn(" has its own malloc, which cannot be hooked, so its allocations are missing", b"");
+    } else if let Some(file) = preload::other_provider(c"_Znwm")
+        // That of an executable is most often the standard library's, linked in.
+        && file.starts_with(b"lib")
+        && !is_standard(file)
+    {
+        let text = b" has its own C++ new, which cannot be hooked, so what goes through that may be missing";
+        syscap_inproc::link::warn(Header::HEAP, &[file, text]);
+    }
+}
+
+/// Has the report warn of this program. The two parts continue a sentence that starts with its name.
+fn warn(first: &str, second: &[u8]) {
+    preload::warn(Header::HEAP, [first.as_bytes(), second]);
+}
+
+/// Stops recording for good, and sends the program's calls straight to the real functions.
+fn switch_off() {
+    INTERVAL.store(OFF, Relaxed);
+    process::stop(process::epoch());
+    hooks::real::ALL.iter().copied().for_each(Hook::bypass);
+}
 
 extern "C" fn after_fork() {
     let thread = Thread::current();
@@ -52,32 +105,7 @@ extern "C" fn after_fork() {
     thread.random.set(0);
     thread.bytes_to_sample.set(0);
     // A signal handler that forks may return into a hook.
-    thread.stream.get().filter(|_| thread.is_busy()).into_iter().for_each(Stream::detach);
-}
-
-/// The name of the file that gives the program `function`, or none.
-fn file_with(function: &CStr) -> &'static [u8] {
-    // SAFETY: the name is a C string. The second call clears what a failed search leaves for the program.
-    unsafe {
-        let address = libc::dlsym(libc::RTLD_DEFAULT, function.as_ptr());
-        libc::dlerror();
-        file_at(address)
+    if let Some(stream) = thread.stream.get().filter(|_| thread.holds_stream.get()) {
+        stream.detach();
     }
-}
-
-/// None for a stub, which stands for a function whose address a position-dependent program takes.
-fn file_at(address: *const c_void) -> &'static [u8] {
-    const RTLD_DL_SYMENT: i32 = 1;
-    const SHN_UNDEF: u16 = 0;
-    // SAFETY: the description is plain data. If the call succeeds, its name is a C string, and the
-    // symbol is null or the loader's.
-    let path = unsafe {
-        let (mut found, mut symbol): (libc::Dl_info, _) =
-            (std::mem::zeroed(), std::ptr::null_mut());
-        let is_found = libc::dladdr1(address, &mut found, &mut symbol, RTLD_DL_SYMENT) != 0
-            && !found.dli_fname.is_null()
-            && symbol.cast::<libc::Elf64_Sym>().as_ref().is_none_or(|it| it.st_shndx != SHN_UNDEF);
-        if is_found { CStr::from_ptr(found.dli_fname).to_bytes() } else { b"" }
-    };
-    path.rsplit(|&byte| byte == b'/').next().unwrap_or_default()
 }

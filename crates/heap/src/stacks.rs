@@ -1,7 +1,6 @@
 //! Numbers the stacks that a ring has told of. A stack is a shorter one and a call inside that.
 
-use syscap::__private::inside::memory::Mapping;
-use syscap::__private::inside::process::unnoticed;
+use syscap_inproc::memory::{Mapping, READ_WRITE};
 
 /// With more than this, a stream starts anew.
 const MOST: u32 = 1 << 22;
@@ -23,7 +22,7 @@ pub struct Stacks {
 }
 
 impl Stacks {
-    pub const EMPTY: Self = Self { entries: std::ptr::null_mut(), capacity: 0, count: 0 };
+    pub const EMPTY: Self = Self { entries: core::ptr::null_mut(), capacity: 0, count: 0 };
 
     #[inline(always)]
     fn entries(&mut self) -> &mut [Entry] {
@@ -31,7 +30,7 @@ impl Stacks {
             return &mut [];
         }
         // SAFETY: they are a mapping of the table's own.
-        unsafe { std::slice::from_raw_parts_mut(self.entries, self.capacity) }
+        unsafe { core::slice::from_raw_parts_mut(self.entries, self.capacity) }
     }
 
     /// The stack's entry, or the free one where it belongs.
@@ -73,13 +72,12 @@ impl Stacks {
 
     fn grow(&mut self) -> bool {
         let capacity = (2 * self.count as usize).next_power_of_two().max(1024);
-        let room = unnoticed(|| {
-            Mapping::anonymous(capacity * size_of::<Entry>(), libc::PROT_READ | libc::PROT_WRITE)
-        });
-        let Some(room) = room.map(std::mem::ManuallyDrop::new) else { return false };
-        let mut old = std::mem::replace(
+        let Some(room) = Mapping::anonymous(capacity * size_of::<Entry>(), READ_WRITE) else {
+            return false;
+        };
+        let mut old = core::mem::replace(
             self,
-            Self { entries: room.start().cast(), capacity, count: self.count },
+            Self { entries: room.leak().cast(), capacity, count: self.count },
         );
         for old in old.entries().iter().filter(|entry| entry.number != 0) {
             self.entry(old.outer, old.address).into_iter().for_each(|entry| *entry = *old);
@@ -90,9 +88,7 @@ impl Stacks {
 
 impl Drop for Stacks {
     fn drop(&mut self) {
-        if self.capacity > 0 {
-            // SAFETY: the mapping is the table's own.
-            unsafe { libc::munmap(self.entries.cast(), self.capacity * size_of::<Entry>()) };
-        }
+        // SAFETY: the entries are null, or a mapping of the table's own.
+        drop(unsafe { Mapping::reclaim(self.entries.cast(), self.capacity * size_of::<Entry>()) });
     }
 }

@@ -1,36 +1,39 @@
-//! What each thread keeps, and its turn: while it is inside one hook, the others let calls through.
+//! What each thread keeps, and its reentrancy guard: while the thread is inside one hook, the others
+//! let its calls through, so that what an allocator does within `malloc` is not counted again.
 
-use std::cell::{Cell, UnsafeCell};
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU64, compiler_fence};
+use core::cell::{Cell, UnsafeCell};
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+use core::sync::atomic::{AtomicUsize, compiler_fence};
 
-use syscap::__private::inside::stack::HomeStack;
-use syscap::__private::inside::{address, process};
+use syscap_inproc::stack::HomeStack;
+use syscap_inproc::{call, process};
 
-use crate::stream::Stream;
+use crate::pool::SharedStream;
+use crate::{INTERVAL, OFF, UNKNOWN, losses};
 
-const UNKNOWN: u64 = u64::MAX;
-const OFF: u64 = u64::MAX - 1;
+/// No allocator calls the hooks more often than this within one call of its own.
+const MAX_NESTED_CALLS: u32 = 256;
 
-/// See [`syscap_rt::heap::INTERVAL`].
-static INTERVAL: AtomicU64 = AtomicU64::new(UNKNOWN);
-
-/// All zeros are a new one.
+/// All zeros are a new thread.
 pub struct Thread {
-    is_busy: AtomicBool,
-    pub is_looking_up: Cell<bool>,
+    /// The stack pointer of the hook that the thread is inside, or 0.
+    hook_sp: AtomicUsize,
+    /// The calls that were let through since the thread entered that hook, and are not counted as lost.
+    nested_calls: Cell<u32>,
+    pub holds_stream: Cell<bool>,
+    pub has_waited_in_vain: Cell<bool>,
     pub bytes_to_sample: Cell<u64>,
     pub random: Cell<u64>,
-    /// That of the process in which `tid` and `stream` were set.
+    /// The epoch of the process in which `tid` and `stream` were set.
     pub epoch: Cell<u32>,
     pub tid: Cell<i32>,
-    /// The one that it used last.
-    pub stream: Cell<Option<&'static Stream>>,
+    /// The stream that the thread used last.
+    pub stream: Cell<Option<&'static SharedStream>>,
     pub home: UnsafeCell<HomeStack>,
 }
 
 // Rust's thread-locals go through `__tls_get_addr`, which may call `malloc` and `free`.
-std::arch::global_asm!(
+core::arch::global_asm!(
     ".section .tbss,\"awT\",@nobits",
     ".balign 16",
     ".globl syscap_heap_thread",
@@ -41,10 +44,6 @@ std::arch::global_asm!(
 );
 
 impl Thread {
-    pub fn is_busy(&self) -> bool {
-        self.is_busy.load(Relaxed)
-    }
-
     #[inline(always)]
     pub fn current() -> &'static Self {
         // SAFETY: the loader gives each thread its own zeroed copy. It is not `Sync`, so no reference
@@ -52,7 +51,7 @@ impl Thread {
         unsafe {
             let thread: *const Self;
             #[cfg(target_arch = "aarch64")]
-            std::arch::asm!(
+            core::arch::asm!(
                 "mrs {0}, tpidr_el0",
                 "adrp {1}, :gottprel:syscap_heap_thread",
                 "ldr {1}, [{1}, :gottprel_lo12:syscap_heap_thread]",
@@ -62,7 +61,7 @@ impl Thread {
                 options(pure, nomem, nostack),
             );
             #[cfg(target_arch = "x86_64")]
-            std::arch::asm!(
+            core::arch::asm!(
                 "mov {0}, fs:0",
                 "add {0}, [rip + syscap_heap_thread@GOTTPOFF]",
                 out(reg) thread,
@@ -71,61 +70,83 @@ impl Thread {
             &*thread
         }
     }
+
+    /// Decides about a call at `sp` that seems to come from inside another hook. Returns true if the
+    /// thread has in fact left that hook by `longjmp`, so that this call is to be recorded.
+    #[cold]
+    fn has_left_hook(&self, sp: usize) -> bool {
+        // A nested call is deeper on the stack, unless it is a signal handler's on a stack of its own.
+        if sp >= self.hook_sp.load(Relaxed) && !is_on_signal_stack() {
+            losses::count(1 + u64::from(self.nested_calls.get()));
+            let is_current = self.epoch.get() == process::epoch();
+            if let Some(stream) = self.stream.get().filter(|_| self.holds_stream.replace(false) && is_current) {
+                // SAFETY: this thread holds the stream, in the hook that it has left.
+                unsafe { stream.recover() };
+            }
+            return true;
+        }
+        self.nested_calls.set(self.nested_calls.get() + 1);
+        // The library's own code calls no hook, so with a stream in hand this is a signal handler.
+        if self.holds_stream.get() || self.nested_calls.get() > MAX_NESTED_CALLS {
+            losses::count(self.nested_calls.take().into());
+        }
+        false
+    }
 }
 
-pub struct Turn {
+fn is_on_signal_stack() -> bool {
+    // SAFETY: the description is plain data, which the call only fills in.
+    unsafe {
+        let mut stack: libc::stack_t = core::mem::zeroed();
+        call!(SYS_sigaltstack, 0, &raw mut stack).is_ok() && stack.ss_flags & libc::SS_ONSTACK != 0
+    }
+}
+
+#[inline(always)]
+fn stack_pointer() -> usize {
+    let sp;
+    // SAFETY: this only reads a register.
+    unsafe {
+        #[cfg(target_arch = "aarch64")]
+        core::arch::asm!("mov {}, sp", out(reg) sp, options(nomem, preserves_flags));
+        #[cfg(target_arch = "x86_64")]
+        core::arch::asm!("mov {}, rsp", out(reg) sp, options(nomem, preserves_flags));
+    }
+    sp
+}
+
+/// The thread is inside a hook for as long as this lives.
+pub struct Guard {
     pub thread: &'static Thread,
     pub interval: u64,
 }
 
-impl Turn {
+impl Guard {
     /// `None` inside another hook, and when nothing is recorded.
     #[inline(always)]
     pub fn take() -> Option<Self> {
-        let (thread, mut interval) = (Thread::current(), INTERVAL.load(Relaxed));
+        let mut interval = INTERVAL.load(Relaxed);
         if interval == UNKNOWN {
-            interval = read_interval();
+            interval = crate::start();
         }
-        if interval >= OFF || thread.is_busy.load(Relaxed) {
+        if interval >= OFF {
             return None;
         }
-        thread.is_busy.store(true, Relaxed);
+        let (thread, sp) = (Thread::current(), stack_pointer());
+        if thread.hook_sp.load(Relaxed) != 0 && !thread.has_left_hook(sp) {
+            return None;
+        }
+        thread.nested_calls.set(0);
+        thread.hook_sp.store(sp, Relaxed);
         compiler_fence(SeqCst);
         Some(Self { thread, interval })
     }
 }
 
-impl Drop for Turn {
+impl Drop for Guard {
     #[inline(always)]
     fn drop(&mut self) {
         compiler_fence(SeqCst);
-        self.thread.is_busy.store(false, Relaxed);
+        self.thread.hook_sp.store(0, Relaxed);
     }
-}
-
-#[cold]
-fn read_interval() -> u64 {
-    unsafe extern "C" {
-        static environ: *const u8;
-    }
-    // SAFETY: it is only compared. The loader may allocate before the C library has set it.
-    if unsafe { environ }.is_null() {
-        return UNKNOWN;
-    }
-    let given = address::variable(syscap_rt::heap::INTERVAL)
-        .and_then(|it| str::from_utf8(it).ok()?.parse().ok());
-    let interval = given.filter(|_| address::learn()).unwrap_or(OFF);
-    INTERVAL.store(interval, Relaxed);
-    interval
-}
-
-#[inline(always)]
-pub fn may_record_all() -> bool {
-    INTERVAL.load(Relaxed) == 0
-}
-
-/// The recorder is gone.
-pub fn switch_off() {
-    INTERVAL.store(OFF, Relaxed);
-    process::stop(process::epoch());
 }

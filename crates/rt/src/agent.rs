@@ -8,12 +8,18 @@ use crate::event::{Origin, TRUNCATED, finish, put};
 
 /// Holds the nanoseconds of CPU time between samples.
 pub const PERIOD: &core::ffi::CStr = c"SYSCAP_AGENT_PERIOD";
+/// Holds what [`ring::RECORDER`](crate::ring::RECORDER) does, for the recorder that preloaded the sampler.
+pub const RECORDER: &core::ffi::CStr = c"SYSCAP_AGENT_RECORDER";
+/// Is set if perf events are allowed, to the number of seccomp filters under which that was tried.
+pub const EVENTS: &core::ffi::CStr = c"SYSCAP_AGENT_EVENTS";
 
 /// The timers' signal: a real-time one that no common runtime has taken. Programs do use SIGPROF, and
 /// many catch it only to clean up before they die.
 pub const SIGNAL: i32 = 59;
 /// That of a program's own profiler, which may run beside the preloaded sampler.
 pub const OWN_SIGNAL: i32 = 58;
+/// The signal of the threads' perf events: SIGURG, which does nothing unless it is handled.
+pub const EVENT_SIGNAL: i32 = 23;
 
 /// The most addresses of native code that a sample keeps.
 pub const DEEPEST: usize = 2047;
@@ -43,8 +49,6 @@ pub mod note {
     pub const FORK: u8 = b'f';
     /// The thread's name follows.
     pub const THREAD: u8 = b't';
-    /// The program is not sampled from here on. The reason follows.
-    pub const STOPPED: u8 = b's';
     /// Comes before each thing that follows.
     pub const SEPARATOR: u8 = 0x1F;
 }
@@ -94,9 +98,16 @@ pub fn map(
     finish(room, 3, origin, end)
 }
 
-/// Says in a sample's reserved bytes how many periods it stands for.
-pub fn set_weight(sample: &mut [u8], periods: u16) {
+/// Says in a sample's reserved bytes how many periods it stands for, and whether its thread could
+/// be sampled only at the kernel's tick.
+pub fn set_weight(sample: &mut [u8], periods: u16, is_at_tick: bool) {
+    put(sample, 17, &[is_at_tick.into()]);
     put(sample, 26, &periods.to_ne_bytes());
+}
+
+/// See [`set_weight`].
+pub fn is_at_tick(sample: &[u8]) -> bool {
+    sample.get(17) == Some(&1)
 }
 
 /// See [`set_weight`].

@@ -7,6 +7,8 @@
 
 /// Holds the mean number of bytes between sampled allocations, or 0 for all.
 pub const INTERVAL: &core::ffi::CStr = c"SYSCAP_HEAP_INTERVAL";
+/// Holds what [`ring::RECORDER`](crate::ring::RECORDER) does, for the recorder that preloaded the library.
+pub const RECORDER: &core::ffi::CStr = c"SYSCAP_HEAP_RECORDER";
 
 /// The innermost address in the stack of an anonymous mapping.
 pub const MAPPING: u64 = crate::event::TRUNCATED + 3;
@@ -19,7 +21,7 @@ pub mod tag {
     pub const STACK: u32 = 2;
     /// Stacks and maps start anew.
     pub const RESET: u32 = 3;
-    /// A map or a [note](mod@crate::agent::note) of `size` bytes follows.
+    /// A map frame of `size` bytes follows.
     pub const FRAME: u32 = 4;
     /// The stack `number` allocated a block.
     pub const ALLOCATED: u32 = 5;

@@ -15,6 +15,11 @@ pub const REQUEST: &[u8; 10] = b"CreatRing\0";
 /// Holds `NAME:SECRET`. A thread makes its own ring and sends it, with the secret, to the abstract
 /// socket of that name. So it waits for nothing, and needs no inherited descriptor.
 pub const RECORDER: &core::ffi::CStr = c"SYSCAP_RECORDER";
+/// The length of that secret.
+pub const SECRET_LEN: usize = 32;
+/// In place of a ring, a preloaded library may send its dialect and the text of a warning after the
+/// secret. Together those take at most this many bytes.
+pub const MAX_WARNING: usize = 480;
 
 /// A ring that takes a flat-out thread's frames while the recorder is off the CPU.
 const LARGE_BODY: u32 = 64 << 20;
@@ -46,6 +51,10 @@ pub struct Header {
     pub program: AtomicU64,
     /// How many events the thread could not send. It is here so that it survives a kill.
     pub dropped: AtomicU64,
+    /// The recorder changes this several times a second in a heap library's ring, as long as it runs.
+    pub heartbeat: AtomicU32,
+    /// The recorder sets this to 1 when it refuses the ring, or stops reading it for good.
+    pub is_closed: AtomicU32,
 }
 
 impl Header {
@@ -57,6 +66,8 @@ impl Header {
     pub const PROFILER: u32 = u32::from_le_bytes(*b"sc\x00\x03");
     /// For a ring of the [heap library's](crate::heap), which holds no frames.
     pub const HEAP: u32 = u32::from_le_bytes(*b"sc\x00\x04");
+    /// For a ring in which the heap library only counts what it [`dropped`](Self::dropped).
+    pub const HEAP_LOSSES: u32 = u32::from_le_bytes(*b"sc\x00\x05");
 
     /// Whether `dialect` is one of syscap's for a ring of frames.
     pub const fn is_ours(dialect: u32) -> bool {
@@ -99,13 +110,18 @@ impl Producer {
         Self { size, tail: 0, free: 0 }
     }
 
+    /// How many bytes the consumer has not given back. `None` if `head` makes no sense.
+    #[inline]
+    pub fn used(&self, head: &impl Position) -> Option<u32> {
+        distance(head.load(Ordering::Acquire), self.tail, self.size)
+    }
+
     /// Where `len` bytes may be written, if there is room. They may run on past the body's end.
     #[inline]
     pub fn reserve(&mut self, head: &impl Position, len: u32) -> Option<u32> {
         if self.free < len {
-            let used = distance(head.load(Ordering::Acquire), self.tail, self.size)?;
             // A ring that was full to the last byte would look empty.
-            self.free = self.size - used - 1;
+            self.free = self.size - self.used(head)? - 1;
         }
         (len <= self.free).then_some(self.tail)
     }

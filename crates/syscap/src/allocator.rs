@@ -41,7 +41,7 @@ fn hook() -> Option<Hook> {
     fn look_up() {
         // The search may allocate, and that comes here if `malloc` is made of this allocator.
         HOOK.store(std::ptr::null_mut(), Relaxed);
-        if crate::collector::address::variable(syscap_rt::heap::INTERVAL).is_some() {
+        if syscap_inproc::address::variable(syscap_rt::heap::INTERVAL).is_some() {
             // SAFETY: the name is a C string.
             HOOK.store(
                 unsafe { libc::dlsym(libc::RTLD_DEFAULT, c"syscap_heap_hook_1".as_ptr()) },

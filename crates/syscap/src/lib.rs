@@ -59,17 +59,6 @@ pub use time::Time;
 /// What the macros and the C library call. It is not part of the API.
 #[doc(hidden)]
 pub mod __private {
-    #[cfg(all(
-        target_os = "linux",
-        any(target_arch = "x86_64", target_arch = "aarch64"),
-        target_env = "gnu"
-    ))]
-    pub mod inside {
-        //! The parts that the preloaded libraries are made of.
-        pub use crate::collector::{
-            address, link, memory, next, now, process, ring, sampler, stack,
-        };
-    }
     pub use crate::collector::{
         Caller, CounterId, allocation, log, mark, set_counter, thread_stack, with_labels,
     };

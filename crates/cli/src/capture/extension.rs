@@ -130,6 +130,8 @@ pub struct Loss {
     pub events: u64,
     /// Marks, logs and the like that programs sent, and that did not get through.
     pub dropped: u64,
+    /// Allocations, frees and mappings that the heap library could not send.
+    pub heap_events: u64,
     /// How often the kernel paused sampling because it took too long.
     pub throttles: u64,
     /// Samples of processes that have no id in the recorder's PID namespace.
@@ -139,12 +141,13 @@ pub struct Loss {
 impl Loss {
     /// All that is not a sample.
     pub fn all_events(&self) -> u64 {
-        self.events.saturating_add(self.dropped)
+        self.events.saturating_add(self.dropped).saturating_add(self.heap_events)
     }
     pub fn add(&mut self, more: Self) {
         self.samples = self.samples.saturating_add(more.samples);
         self.events = self.events.saturating_add(more.events);
         self.dropped = self.dropped.saturating_add(more.dropped);
+        self.heap_events = self.heap_events.saturating_add(more.heap_events);
         self.throttles = self.throttles.saturating_add(more.throttles);
         self.outside = self.outside.saturating_add(more.outside);
     }
@@ -166,6 +169,8 @@ pub enum Flaw {
     OtherAbi,
     /// Not cut, but a caller was found without unwind tables.
     Guessed,
+    /// Not cut, but the callers beyond the kernel's copy were inferred from the live process.
+    Inferred,
     /// Not cut, but its innermost labels did not fit their stack.
     MoreLabels,
     #[serde(other)]
@@ -178,6 +183,14 @@ pub struct Stacks {
     pub flaw: Flaw,
     pub library: String,
     pub count: u64,
+}
+
+/// How many samples since the last such frame come from threads that could be sampled only at the
+/// kernel's tick.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Ticks {
+    pub samples: u64,
 }
 
 /// Something that happened during the recording, which its reader should know.
@@ -255,6 +268,7 @@ extensions! {
     Speaker = "syscap.speaker/1",
     Loss = "syscap.loss/1",
     Stacks = "syscap.stacks/1",
+    Ticks = "syscap.ticks/1",
     Warning = "syscap.warning/1",
     Unsampled = "syscap.unsampled/1",
     Run = "syscap.run/1",

@@ -30,6 +30,8 @@ pub struct Facts {
     pub run_starts: Vec<Nanos>,
     pub loss: Loss,
     pub flaws: BTreeMap<(Flaw, String), u64>,
+    /// Samples of threads that could be sampled only at the kernel's tick.
+    pub tick_samples: u64,
     /// Embedded files, with the bytes that they take.
     pub files: BTreeMap<String, u64>,
     pub is_damaged: bool,

@@ -214,6 +214,9 @@ impl Scanner {
             Extension::Warning(warning) => self.scan.facts.warn(warning.text),
             Extension::End(end) => self.part.end = Some(end),
             Extension::Loss(loss) => self.scan.facts.loss.add(loss),
+            Extension::Ticks(it) => {
+                self.scan.facts.tick_samples = self.scan.facts.tick_samples.saturating_add(it.samples);
+            }
             Extension::Stacks(it) => {
                 let count = self.scan.facts.flaws.entry((it.flaw, it.library)).or_default();
                 *count = count.saturating_add(it.count);

@@ -65,7 +65,6 @@ pub fn open_event(attr: perf_event_attr, cpu: u32) -> Result<OwnedFd> {
             ("exclude_idle", attr.exclude_idle()),
             ("mmap", attr.mmap()),
             ("mmap2", attr.mmap2()),
-            ("build_id", attr.build_id()),
             ("comm", attr.comm()),
             ("task", attr.task()),
             ("sample_id_all", attr.sample_id_all()),

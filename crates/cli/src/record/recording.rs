@@ -18,6 +18,7 @@ use super::runtimes::launch;
 use crate::address_map::Mapping;
 use crate::capture::extension::{self, End, Flaw, Loss};
 use crate::capture::{self, TRUNCATED, embed, instruction};
+use crate::symbols::UNKNOWN;
 
 /// The most user addresses that one sample keeps. With a kernel stack they still fit a frame.
 pub const MAX_DEPTH: usize = 7_900;
@@ -30,6 +31,20 @@ pub struct Stack<'a> {
     pub cut: Option<Flaw>,
     /// An address whose caller was found without unwind tables.
     pub guessed_at: Option<u64>,
+}
+
+/// A sample that is ready for the capture, but whose outer callers may yet prove unreliable.
+pub struct InferredSample {
+    pub stamp: Stamp,
+    tid: Tid,
+    addresses: Vec<u64>,
+    /// How many of the addresses are certain.
+    proven_len: usize,
+    /// Why even the inferred callers do not reach the root.
+    cut: Option<Flaw>,
+    /// The library in which the certain part ends.
+    library: String,
+    truncated_marker: u64,
 }
 
 pub struct Recording {
@@ -57,6 +72,7 @@ pub struct Recording {
     loss: Loss,
     unwritten_loss: Loss,
     unwritten_flaws: BTreeMap<(Flaw, String), u64>,
+    unwritten_tick_samples: u64,
     addresses: Vec<u64>,
     speaker: Option<(Pid, Tid)>,
     warnings: BTreeSet<String>,
@@ -82,6 +98,7 @@ impl Recording {
             loss: Loss::default(),
             unwritten_loss: Loss::default(),
             unwritten_flaws: BTreeMap::new(),
+            unwritten_tick_samples: 0,
             addresses: Vec::new(),
             speaker: None,
             warnings: BTreeSet::new(),
@@ -89,7 +106,65 @@ impl Recording {
     }
 
     /// Adds a sample of the sampler's.
-    pub fn sample(&mut self, mut stamp: Stamp, tid: Tid, stack: Stack<'_>) -> Result<()> {
+    pub fn sample(&mut self, stamp: Stamp, tid: Tid, stack: Stack<'_>) -> Result<()> {
+        let stamp = self.encode(stamp, tid, &stack)?;
+        if let Some(cut) = stack.cut {
+            let library = self.outermost_library(stamp.pid, stack.user);
+            self.count_flaw(cut, library);
+        }
+        Ok(self.writer.sample(stamp, tid, &self.addresses)?)
+    }
+
+    /// Prepares a sample of which only the first `proven_len` user addresses are certain. It is
+    /// named at once, since its process may be gone by the time that it is written.
+    pub fn prepare_inferred(
+        &mut self,
+        stamp: Stamp,
+        tid: Tid,
+        stack: Stack<'_>,
+        proven_len: usize,
+    ) -> Result<InferredSample> {
+        let stamp = self.encode(stamp, tid, &stack)?;
+        let inferred_len = stack.user.len() - proven_len + usize::from(stack.cut.is_some());
+        Ok(InferredSample {
+            stamp,
+            tid,
+            proven_len: self.addresses.len() - inferred_len,
+            addresses: self.addresses.clone(),
+            cut: stack.cut,
+            library: self.outermost_library(stamp.pid, &stack.user[..proven_len]),
+            truncated_marker: self.named_address(stamp.pid, TRUNCATED)?,
+        })
+    }
+
+    /// Adds such a sample, with its inferred callers if they are `trusted`, or else cut short.
+    pub fn write_inferred(&mut self, mut sample: InferredSample, trusted: bool) -> Result<()> {
+        if !trusted {
+            sample.addresses.truncate(sample.proven_len);
+            sample.addresses.push(sample.truncated_marker);
+        }
+        let flaw = if trusted { sample.cut.unwrap_or(Flaw::Inferred) } else { Flaw::TooDeep };
+        self.count_flaw(flaw, sample.library);
+        Ok(self.writer.sample(sample.stamp, sample.tid, &sample.addresses)?)
+    }
+
+    /// Counts samples of threads that could be sampled only at the kernel's tick.
+    pub fn count_tick_samples(&mut self, samples: u64) {
+        self.unwritten_tick_samples += samples;
+    }
+
+    fn count_flaw(&mut self, flaw: Flaw, library: String) {
+        *self.unwritten_flaws.entry((flaw, library)).or_default() += 1;
+    }
+
+    fn outermost_library(&mut self, pid: Pid, stack: &[u64]) -> String {
+        let outermost = stack.last().map_or(0, |&it| instruction(it, stack.len() == 1));
+        self.processes.known(pid).map_or(UNKNOWN, |it| it.library_at(outermost)).to_owned()
+    }
+
+    /// Puts the capture's form of `stack` in `addresses`, and has its names found. Returns the
+    /// stamp to write it with.
+    fn encode(&mut self, mut stamp: Stamp, tid: Tid, stack: &Stack<'_>) -> Result<Stamp> {
         // One that waited in its ring must not come before the maps.
         stamp.time = stamp.time.max(self.piece_start);
         let Self { writer, naming, addresses, .. } = self;
@@ -110,17 +185,11 @@ impl Recording {
             addresses.push(marker);
             naming.request_named(stamp.pid, process, marker, TRUNCATED);
         }
-
-        let outermost = stack.user.last().map_or(0, |&it| instruction(it, stack.user.len() == 1));
-        let flaws = [
-            stack.cut.map(|cut| (cut, outermost)),
-            stack.guessed_at.filter(|_| !process.has_generated).map(|at| (Flaw::Guessed, at)),
-        ];
-        for (flaw, at) in flaws.into_iter().flatten() {
-            *self.unwritten_flaws.entry((flaw, process.library_at(at).to_owned())).or_default() +=
-                1;
+        if let Some(at) = stack.guessed_at.filter(|_| !process.has_generated) {
+            let library = process.library_at(at).to_owned();
+            self.count_flaw(Flaw::Guessed, library);
         }
-        Ok(writer.sample(stamp, tid, addresses)?)
+        Ok(stamp)
     }
 
     /// Has the names found for a stack that a program took of itself, and marks it if it is cut.
@@ -273,7 +342,7 @@ impl Recording {
         (
             counts.get(FrameKind::Sample),
             counts.get(FrameKind::Mark),
-            self.loss.samples + self.loss.dropped,
+            self.loss.samples.saturating_add(self.loss.dropped).saturating_add(self.loss.heap_events),
         )
     }
 
@@ -347,6 +416,9 @@ impl Recording {
         let loss = std::mem::take(&mut self.unwritten_loss);
         if loss != Loss::default() {
             loss.write(&mut self.writer, stamp)?;
+        }
+        if let samples @ 1.. = std::mem::take(&mut self.unwritten_tick_samples) {
+            extension::Ticks { samples }.write(&mut self.writer, stamp)?;
         }
         for ((flaw, library), count) in std::mem::take(&mut self.unwritten_flaws) {
             extension::Stacks { flaw, library, count }.write(&mut self.writer, stamp)?;

@@ -38,14 +38,17 @@ pub fn choose(options: &Options, how: &mut extension::Recording) -> Result<Sourc
             how,
         )?));
     }
+    let mut address = String::new();
     if !options.command.is_empty() {
-        all.push(Box::new(Collector::open(options.heap_interval)?));
+        let collector = Collector::open(options.heap_interval)?;
+        address = collector.address();
+        all.push(Box::new(collector));
         all.push(Box::new(Traces::new(options.trace_variables.clone())));
     }
     match (signal_period, refusal) {
         _ if has_perf => {}
         (Some(period), refusal) => {
-            all.push(Box::new(Agent::install(period, how)?));
+            all.push(Box::new(Agent::install(period, address, how)?));
             how.notes
                 .extend(refusal.map(|it| format!("perf events are not allowed: {}", it.reason)));
         }

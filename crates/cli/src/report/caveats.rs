@@ -1,5 +1,7 @@
 //! Says in words what could make a profile wrong, and what to do about it.
 
+use syscap_rt::agent::DEEPEST;
+
 use crate::capture::extension::Flaw;
 use crate::profile::{Facts, Metric, Profile, Source, Trust};
 use crate::symbols::runtime::Runtime;
@@ -26,8 +28,8 @@ pub fn all(profile: &Profile, trust: &Trust, shown: Option<Metric>) -> Vec<Cavea
             counted(facts.loss.dropped, "lost event")
         )
     });
-    let mut serious: Vec<String> =
-        facts.warnings.iter().cloned().chain(ending(facts)).chain(dropped).collect();
+    let mut serious: Vec<String> = facts.warnings.clone();
+    serious.extend([ending(facts), dropped, lost_heap_events(facts)].into_iter().flatten());
     let mut detail = Vec::new();
     if let Some(shown) = shown
         .filter(|it| !facts.untimed.contains(it))
@@ -44,7 +46,9 @@ pub fn all(profile: &Profile, trust: &Trust, shown: Option<Metric>) -> Vec<Cavea
                 .filter(|_| trust.samples > 0)
                 .into_iter()
                 .chain(mostly_waited(facts, trust))
-                .chain(stacks(facts, trust)),
+                .chain(tick_samples(facts, trust))
+                .chain(stacks(facts, trust))
+                .chain(inferred_stacks(facts, trust)),
         );
     }
     if let Some(shown) = shown {
@@ -65,6 +69,27 @@ fn ending(facts: &Facts) -> Option<String> {
         facts.parts.iter().any(|part| part.recording.is_some() && part.end.is_none());
     is_unfinished
         .then(|| "the recording did not end in order, so its last moments are missing".into())
+}
+
+fn lost_heap_events(facts: &Facts) -> Option<String> {
+    (facts.loss.heap_events > 0).then(|| {
+        format!(
+            "{}, so blocks may be missing or read as leaked: the recorder was not reading, a process \
+             could not reach it, or a signal handler interrupted an allocation",
+            counted(facts.loss.heap_events, "lost heap event")
+        )
+    })
+}
+
+fn tick_samples(facts: &Facts, trust: &Trust) -> Option<String> {
+    (share(facts.tick_samples, trust.samples) >= 0.05).then(|| {
+        format!(
+            "{} of samples were taken only at the kernel's tick, as their threads could get no perf \
+             event or no SIGURG; work that repeats in step with the tick, as every 1, 2, 10 or 20 ms, \
+             can read far from its true share",
+            percent(facts.tick_samples.min(trust.samples), trust.samples)
+        )
+    })
 }
 
 fn mostly_waited(facts: &Facts, trust: &Trust) -> Option<String> {
@@ -190,11 +215,19 @@ fn unsampled(facts: &Facts, trust: &Trust) -> Option<String> {
 }
 
 fn stacks(facts: &Facts, trust: &Trust) -> Vec<String> {
-    let mut flaws: Vec<_> =
-        facts.flaws.iter().filter(|it| share(*it.1, trust.samples) >= NOTABLE).collect();
+    let is_notable = |it: &(&(Flaw, String), &u64)| {
+        it.0.0 != Flaw::Inferred && share(*it.1, trust.samples) >= NOTABLE
+    };
+    let mut flaws: Vec<_> = facts.flaws.iter().filter(is_notable).collect();
+    let has_copies = facts.recordings().any(|it| it.sampler == "perf" && it.is_cpu_time);
     flaws.sort_by_key(|&(_, count)| std::cmp::Reverse(count));
     let said = flaws.into_iter().take(3).map(|((flaw, library), &count)| {
         let why = match flaw {
+            Flaw::TooDeep if has_copies => format!(
+                "stop in {library}, deeper than the kernel copies; recording a command with \
+                 `--sampler signal` gives whole stacks of up to {} frames",
+                self::count(DEEPEST as u64)
+            ),
             Flaw::TooDeep => {
                 format!("stop in {library}, deeper than the sampler can follow")
             }
@@ -212,11 +245,24 @@ fn stacks(facts: &Facts, trust: &Trust) -> Vec<String> {
             Flaw::MoreLabels => {
                 "have more labels than a thread keeps; the innermost are missing".into()
             }
-            Flaw::Other => format!("stop in {library}"),
+            Flaw::Inferred | Flaw::Other => format!("stop in {library}"),
         };
         format!("{} of stacks {why}", percent(count, trust.samples))
     });
     said.collect()
+}
+
+fn inferred_stacks(facts: &Facts, trust: &Trust) -> Option<String> {
+    let inferred = facts.flaws.iter().filter(|((flaw, _), _)| *flaw == Flaw::Inferred);
+    let inferred = inferred.fold(0, |sum, (_, &count)| count.saturating_add(sum));
+    (inferred > 0).then(|| {
+        format!(
+            "{} ({}) went deeper than the kernel copies, so their outer callers are inferred from \
+             the running program; `--sampler signal` needs no inference",
+            counted(inferred, "stack"),
+            percent(inferred, trust.samples)
+        )
+    })
 }
 
 fn names(trust: &Trust) -> Option<String> {

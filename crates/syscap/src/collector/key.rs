@@ -11,7 +11,6 @@ pub struct Key(AtomicU32);
 
 pub static RING: Key = Key(AtomicU32::new(NONE));
 pub static LABELS: Key = Key(AtomicU32::new(NONE));
-pub static SLOT: Key = Key(AtomicU32::new(NONE));
 
 /// A plug-in that holds this code may be unloaded while its threads live on.
 #[used]

@@ -1,13 +1,11 @@
 //! Each thread's stack of labels.
 
 use std::ffi::c_void;
-use std::mem::ManuallyDrop;
 
+use syscap_inproc::memory::{Mapping, READ_WRITE};
 use syscap_rt::label::{CAPACITY, Frame, Stack};
 
-use super::key;
-use super::memory::Mapping;
-use super::process::unnoticed;
+use super::{key, preserving_errno};
 
 const ROOM: usize = CAPACITY * size_of::<Frame>();
 
@@ -28,6 +26,7 @@ pub fn with_labels<T>(work: impl FnOnce(&Stack) -> T) -> T {
 }
 
 /// For a signal handler, which may not touch a thread-local.
+#[allow(dead_code, reason = "only the profiler asks, and not every build has it")]
 pub fn of_this_thread() -> Option<&'static Stack> {
     // SAFETY: the key's value is the thread's `STACK`.
     unsafe { key::LABELS.get().cast::<Stack>().as_ref() }
@@ -38,15 +37,15 @@ fn attach(stack: &Stack) {
     extern "C" fn at_thread_exit(_: *mut c_void) {
         // SAFETY: the room is the mapping that was made below, and the stack has just let go of it.
         STACK.with(|stack| unsafe {
-            libc::munmap(stack.replace_room(std::ptr::null_mut()).cast(), ROOM)
+            drop(Mapping::reclaim(stack.replace_room(std::ptr::null_mut()).cast(), ROOM))
         });
     }
-    unnoticed(|| {
-        if let Some(room) = Mapping::anonymous(ROOM, libc::PROT_READ | libc::PROT_WRITE)
+    preserving_errno(|| {
+        if let Some(room) = Mapping::anonymous(ROOM, READ_WRITE)
             && key::LABELS.set(std::ptr::from_ref(stack).cast(), at_thread_exit)
         {
             // SAFETY: the mapping is zeroed, and stays until the thread ends.
-            unsafe { stack.replace_room(ManuallyDrop::new(room).start().cast()) };
+            unsafe { stack.replace_room(room.leak().cast()) };
         }
     });
 }

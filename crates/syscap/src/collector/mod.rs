@@ -1,44 +1,21 @@
 //! Sends events to the recorder.
 //!
-//! `process` knows whether anyone records, and notices a `fork`. `thread` holds each thread's
-//! `ring`, which `link` gets from the recorder or gives to it. Nothing here allocates or locks.
+//! `thread` holds each thread's ring, and `labels` its stack of labels. The rings and the link to the
+//! recorder come from `syscap-inproc`. Nothing here allocates or locks.
 
-// The process's own profiler is the only user of some parts.
-#![cfg_attr(
-    not(all(
-        feature = "profiler",
-        any(target_arch = "x86_64", target_arch = "aarch64"),
-        target_env = "gnu"
-    )),
-    allow(dead_code)
-)]
-#![allow(
-    missing_docs,
-    clippy::new_without_default,
-    reason = "only the preloaded libraries, and no program, see these modules"
-)]
+#![allow(missing_docs, reason = "only the macros and the C library see these items")]
 
-pub mod address;
 mod key;
-mod labels;
-pub mod link;
-pub mod local;
-pub mod memory;
-pub mod next;
-pub mod process;
-pub mod ring;
-#[cfg(all(any(target_arch = "x86_64", target_arch = "aarch64"), target_env = "gnu"))]
-pub mod sampler;
-#[cfg_attr(not(any(target_arch = "x86_64", target_arch = "aarch64")), path = "no_stack.rs")]
-pub mod stack;
+pub mod labels;
 mod thread;
 
+use std::ffi::c_int;
 use std::ops::Range;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 pub use labels::with_labels;
-pub use process::is_active;
-pub use stack::Caller;
+pub use syscap_inproc::process::is_active;
+pub use syscap_inproc::stack::Caller;
 use syscap_rt::event;
 use thread::{Event, send};
 
@@ -56,6 +33,24 @@ pub fn now() -> i64 {
     #[allow(clippy::useless_conversion, reason = "the fields are narrower on 32-bit systems")]
     let (seconds, nanos) = (i64::from(time.tv_sec), i64::from(time.tv_nsec));
     seconds * 1_000_000_000 + nanos
+}
+
+/// Runs `work` without the program noticing: an event may come between a failed call and the look
+/// at its `errno`, or in a thread that is to be cancelled at its next call.
+pub fn preserving_errno<T>(work: impl FnOnce() -> T) -> T {
+    const CANCEL_DISABLE: c_int = 1;
+    unsafe extern "C" {
+        fn pthread_setcancelstate(new: c_int, old: *mut c_int) -> c_int;
+    }
+    // SAFETY: the location is this thread's own, and always valid; so is `cancels`.
+    unsafe {
+        let (errno, mut cancels) = (*libc::__errno_location(), 0);
+        pthread_setcancelstate(CANCEL_DISABLE, &mut cancels);
+        let result = work();
+        pthread_setcancelstate(cancels, &mut cancels);
+        *libc::__errno_location() = errno;
+        result
+    }
 }
 
 impl Message<'_> {

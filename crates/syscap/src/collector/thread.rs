@@ -6,14 +6,15 @@ use std::mem::ManuallyDrop;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, compiler_fence};
 
+use syscap_inproc::link::{self, Failure};
+use syscap_inproc::process::{self, PROCESS};
+use syscap_inproc::ring::Ring;
+use syscap_inproc::stack::Walker;
+use syscap_inproc::{local, sys};
 use syscap_rt::event::{self, Origin};
 use syscap_rt::ring::{Header, body_size};
 
-use super::link::{self, Failure};
-use super::process::{self, PROCESS, unnoticed};
-use super::ring::Ring;
-use super::stack::Walker;
-use super::{key, local};
+use super::{key, preserving_errno};
 
 /// After a ring could not be made, a thread drops its events for this long before it tries again.
 const RETRY_NS: i64 = 100_000_000;
@@ -144,12 +145,12 @@ impl State {
     #[cold]
     #[inline(never)]
     fn reopen(&mut self) {
-        unnoticed(|| {
+        preserving_errno(|| {
             self.open = None;
             let Some(epoch) = process::start().filter(|_| super::now() >= self.retry_at) else {
                 return;
             };
-            let (pid, tid, is_local) = (process::pid(), process::tid(), process::is_local(epoch));
+            let (pid, tid, is_local) = (sys::pid(), sys::tid(), process::is_local(epoch));
             let opened = if is_local {
                 local::post(tid, body_size(usize::MAX), Header::SYSCAP).map(|ring| (ring, true))
             } else {

@@ -95,7 +95,8 @@ impl ProfilerBuilder {
         Self { settings, refusal: None }
     }
 
-    /// Samples a second for each thread, from 1 to 10,000. Timers on CPU time fire only at the
+    /// Samples a second for each thread, from 1 to 10,000. The profiler moves the rate by up to 3%, so
+    /// that it cannot lock on to periodic work. Without perf events, CPU time is sampled only at the
     /// kernel's tick, and one stack then counts for all the periods since the last.
     pub fn rate(mut self, hertz: u32) -> Self {
         self.settings.rate = hertz;
@@ -152,7 +153,7 @@ impl ProfilerBuilder {
     }
 
     /// Installs no signal handler. The host's own, for [`Profiler::SIGNAL`] and for SIGUSR2 if that
-    /// toggles, call [`Profiler::chain_signal`].
+    /// toggles, call [`Profiler::chain_signal`]. CPU time is then sampled only at the kernel's tick.
     pub fn host_owns_signals(mut self, host_owns: bool) -> Self {
         self.settings.host_owns_signals = host_owns;
         self

@@ -34,12 +34,13 @@ pub use builder::{Clock, ProfilerBuilder, Stacks};
 ///
 /// One profiler runs at a time in a process. In the child of a `fork` none runs, and any may be
 /// started. A library that has started one must not be unloaded. It samples on x86-64 and AArch64 Linux with
-/// glibc 2.35 or later; elsewhere [`start`](Self::start) fails with [`io::ErrorKind::Unsupported`].
+/// glibc; elsewhere [`start`](Self::start) fails with [`io::ErrorKind::Unsupported`].
 #[derive(Debug)]
 pub struct Profiler(Arc<Settings>);
 
 impl Profiler {
-    /// The signal of the profiler's timers: a real-time one, so SIGPROF stays the program's.
+    /// The signal of the profiler's timers: a real-time one, so SIGPROF stays the program's. Where
+    /// perf events are allowed, the profiler also uses SIGURG, unless the program handles that.
     pub const SIGNAL: c_int = syscap_rt::agent::OWN_SIGNAL;
 
     /// Settings for all threads, at 1,000 samples for each second of their CPU time.

@@ -48,6 +48,9 @@ impl Stream {
                 let periods =
                     u64::from(agent::weight(bytes)).min(most.saturating_sub(self.periods));
                 self.periods += periods;
+                if !self.is_own && agent::is_at_tick(bytes) {
+                    recording.count_tick_samples(periods);
+                }
                 match self.is_own {
                     true => self.own_sample(stamp, stack, periods, recording)?,
                     false => self.sample(stamp, stack, periods, recording)?,
@@ -151,13 +154,6 @@ impl Stream {
                 }
             }
             [&[note::THREAD], name] => processes.rename(writer, stamp, self.tid, string(name))?,
-            [&[note::STOPPED], name, reason] => {
-                recording.warn(format!(
-                    "sampling of {} stopped: {}",
-                    string(name),
-                    string(reason)
-                ))?;
-            }
             _ => return Ok(false),
         }
         Ok(true)

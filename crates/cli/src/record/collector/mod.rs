@@ -19,7 +19,7 @@ use foldhash::HashSet;
 use frames::{Client, Transcriber};
 use heap::Heap;
 pub use ring::Ring;
-use sockets::Sockets;
+use sockets::{Arrival, Sockets};
 use syscap_format::Pid;
 use syscap_rt::ring::Header;
 
@@ -64,9 +64,15 @@ impl Collector {
         })
     }
 
+    /// What a client needs to bring a ring.
+    pub fn address(&self) -> String {
+        self.sockets.address()
+    }
+
     /// `pid` is known for syscap's own clients.
     pub fn add(&mut self, ring: Ring, pid: Option<Pid>) {
-        match pid.filter(|_| ring.header().dialect.load(Relaxed) == Header::HEAP) {
+        let dialect = ring.header().dialect.load(Relaxed);
+        match pid.filter(|_| [Header::HEAP, Header::HEAP_LOSSES].contains(&dialect)) {
             Some(pid) => self.heap.as_mut().map(|heap| heap.admit(ring, pid)).unwrap_or_default(),
             None => {
                 self.rings.push((ring, self.transcriber.client(pid)));
@@ -81,9 +87,19 @@ impl Collector {
         let any = !arrivals.is_empty();
         for arrival in arrivals {
             match arrival {
-                Ok((ring, pid)) => self.add(ring, pid),
-                Err(error) => recording
-                    .warn(format!("a thread's events are missing: its ring failed: {error}"))?,
+                Ok(Arrival::Ring(ring, pid)) => self.add(ring, pid),
+                Ok(Arrival::Warning { pid, dialect, text }) => {
+                    // The library was loaded, so the report must not guess at why it sent nothing.
+                    match &mut self.heap {
+                        Some(heap) if dialect == Header::HEAP => heap.note_reached(pid),
+                        _ => recording.processes.reach(pid),
+                    }
+                    recording.warn(text)?;
+                }
+                Err(error) => {
+                    self.heap.iter_mut().for_each(Heap::note_refusal);
+                    recording.warn(format!("the events of some threads are missing: {error}"))?;
+                }
             }
         }
         Ok(any)
@@ -100,7 +116,7 @@ impl Collector {
 
     fn heap_round(&mut self, recording: &mut Recording) -> Result<()> {
         let Some(heap) = &mut self.heap else { return Ok(()) };
-        heap.note_endings();
+        heap.note_endings(recording);
         let horizon = now();
         self.admit_all(recording)?;
         self.heap.iter_mut().try_for_each(|heap| heap.round(horizon, recording))
@@ -171,7 +187,7 @@ impl Collector {
 
 impl Source for Collector {
     fn prepare(&mut self, command: &mut Command) -> Result<()> {
-        self.heap.iter().for_each(|heap| heap.prepare(command));
+        self.heap.iter().for_each(|heap| heap.prepare(command, &self.sockets.address()));
         Ok(self.sockets.pass_to(command)?)
     }
 

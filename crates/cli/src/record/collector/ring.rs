@@ -2,8 +2,10 @@
 
 use std::fs::File;
 use std::io;
+use std::mem::offset_of;
 use std::os::fd::{AsRawFd, OwnedFd};
-use std::sync::atomic::Ordering::Relaxed;
+use std::os::unix::fs::FileExt;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use memmap2::MmapRaw;
@@ -18,6 +20,8 @@ const PIECE: u32 = 256 << 10;
 const SLOW: Duration = Duration::from_millis(25);
 /// Sysprof's client wants room for its largest frame before it writes any.
 const NEARLY_FULL: u32 = 8 << 10;
+
+static MAPPED_BYTES: AtomicU64 = AtomicU64::new(0);
 
 pub struct Ring {
     file: File,
@@ -64,6 +68,7 @@ impl Ring {
         if size == 0 || size > 2 * body_size(0) as usize || !size.is_multiple_of(page_size()) {
             return Err(io::Error::other("it has no usable size"));
         }
+        MAPPED_BYTES.fetch_add(map.len() as u64, Relaxed);
         let size = size as u32;
         Ok(Self {
             file,
@@ -73,6 +78,17 @@ impl Ring {
             is_locked,
             last_release: Instant::now(),
         })
+    }
+
+    /// Tells the client of a ring that no one will read it, so that it does not wait for room.
+    pub fn refuse(theirs: OwnedFd) {
+        // If even this fails, the client gives up when it sees no heartbeat.
+        let _ = File::from(theirs).write_at(&1u32.to_ne_bytes(), offset_of!(Header, is_closed) as u64);
+    }
+
+    /// The address space that all rings take in this process.
+    pub fn mapped_bytes() -> u64 {
+        MAPPED_BYTES.load(Relaxed)
     }
 
     pub fn header(&self) -> &Header {
@@ -136,5 +152,12 @@ impl Ring {
     fn pieces(&self, start: u32, len: u32) -> [(usize, usize); 2] {
         let (len, to_end) = (len.min(self.size), self.size - start);
         [(start as usize, len.min(to_end) as usize), (0, len.saturating_sub(to_end) as usize)]
+    }
+}
+
+impl Drop for Ring {
+    fn drop(&mut self) {
+        self.header().is_closed.store(1, Relaxed);
+        MAPPED_BYTES.fetch_sub(self.map.len() as u64, Relaxed);
     }
 }

@@ -3,7 +3,7 @@
 use std::ffi::OsStr;
 use std::io::{self, IoSlice, IoSliceMut, Read};
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
@@ -14,8 +14,9 @@ use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
     SendAncillaryMessage, SendFlags,
 };
+use rustix::process::{Resource, getrlimit};
 use syscap_format::Pid;
-use syscap_rt::ring::{CONTROL_FD, RECORDER, REQUEST};
+use syscap_rt::ring::{CONTROL_FD, MAX_WARNING, RECORDER, REQUEST, SECRET_LEN};
 
 use super::ring::Ring;
 use crate::record::child::inherit;
@@ -27,8 +28,17 @@ const PER_ROUND: usize = 64;
 /// Enough rounds for the longest queue that the kernel keeps.
 pub const ROUNDS_TO_EMPTY: usize = 2 * 4096 / PER_ROUND;
 
-/// A ring, and the process that it is from if the kernel vouches for that.
-pub type Arrival = io::Result<(Ring, Option<Pid>)>;
+/// Rings leave the recorder this many descriptors, and all but this part of a limit on address space.
+const SPARE_DESCRIPTORS: u64 = 128;
+const SHARE_OF_ADDRESS_SPACE: u64 = 2;
+
+/// What a client has brought.
+pub enum Arrival {
+    /// A ring, and the process that it is from if the kernel vouches for that.
+    Ring(Ring, Option<Pid>),
+    /// A warning from the preloaded library whose rings have `dialect`.
+    Warning { pid: Pid, dialect: u32, text: String },
+}
 
 pub struct Sockets {
     /// This end of `SYSPROF_CONTROL_FD`, until every process has closed the other.
@@ -59,9 +69,13 @@ impl Sockets {
         self.control = Some(ours);
         let number = inherit(command, theirs.as_fd())?;
         command.env(OsStr::from_bytes(CONTROL_FD.to_bytes()), number.to_string());
-        command
-            .env(OsStr::from_bytes(RECORDER.to_bytes()), format!("{}:{}", self.name, self.secret));
+        command.env(OsStr::from_bytes(RECORDER.to_bytes()), self.address());
         Ok(())
+    }
+
+    /// What a client needs to bring a ring.
+    pub fn address(&self) -> String {
+        format!("{}:{}", self.name, self.secret)
     }
 
     pub fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
@@ -70,7 +84,7 @@ impl Sockets {
     }
 
     /// Answers and accepts what is ready.
-    pub fn serve(&mut self, open_rings: usize) -> Vec<Arrival> {
+    pub fn serve(&mut self, open_rings: usize) -> Vec<io::Result<Arrival>> {
         let mut arrivals = Vec::new();
         // Even an `accept` that fails builds a socket.
         if !wait_for(&self.descriptors(), Duration::ZERO) {
@@ -81,15 +95,17 @@ impl Sockets {
                 self.control.as_ref().map(|control| answer(control, open_rings + arrivals.len())),
             );
         }
-        let accepted = std::iter::from_fn(|| self.listener.accept().ok()).take(PER_ROUND);
-        self.waiting.extend(accepted.map(|(stream, _)| stream));
-        self.waiting.retain(|stream| match receive(stream, &self.secret) {
+        let mut is_silent = |stream: &UnixStream| match receive(stream, &self.secret) {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => true,
             received => {
                 arrivals.extend(received.transpose());
                 false
             }
-        });
+        };
+        self.waiting.retain(&mut is_silent);
+        // Each connection is closed before the next is accepted, since descriptors may be short.
+        let accepted = std::iter::from_fn(|| self.listener.accept().ok()).take(PER_ROUND);
+        self.waiting.extend(accepted.map(|(stream, _)| stream).filter(is_silent));
         // A real client sends at once, so those that linger are no loss.
         self.waiting.drain(..self.waiting.len().saturating_sub(4 * PER_ROUND));
         arrivals
@@ -120,7 +136,7 @@ impl Sockets {
 }
 
 /// The thread that asked is blocked, so it gets an answer even if there is no ring for it.
-fn answer(control: &UnixStream, open_rings: usize) -> Arrival {
+fn answer(control: &UnixStream, open_rings: usize) -> io::Result<Arrival> {
     let made = Ring::create(open_rings);
     let fds: Vec<_> = made.iter().map(|(_, theirs)| theirs.as_fd()).collect();
     let mut room = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
@@ -129,25 +145,52 @@ fn answer(control: &UnixStream, open_rings: usize) -> Arrival {
         rights.push(SendAncillaryMessage::ScmRights(&fds));
     }
     rustix::net::sendmsg(control, &[IoSlice::new(&[0])], &mut rights, SendFlags::NOSIGNAL)?;
-    Ok((made?.0, None))
+    Ok(Arrival::Ring(made?.0, None))
 }
 
 /// `None` for a stranger.
-fn receive(stream: &UnixStream, secret: &str) -> io::Result<Option<(Ring, Option<Pid>)>> {
-    let (mut shown, mut room) =
-        ([0; 32], [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))]);
+fn receive(stream: &UnixStream, secret: &str) -> io::Result<Option<Arrival>> {
+    let mut message = [0; SECRET_LEN + MAX_WARNING];
+    let mut room = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
     let mut rights = RecvAncillaryBuffer::new(&mut room);
     let flags = RecvFlags::DONTWAIT | RecvFlags::CMSG_CLOEXEC;
-    match rustix::net::recvmsg(stream, &mut [IoSliceMut::new(&mut shown)], &mut rights, flags) {
+    let len = match rustix::net::recvmsg(stream, &mut [IoSliceMut::new(&mut message)], &mut rights, flags) {
         Err(rustix::io::Errno::AGAIN) => return Err(io::ErrorKind::WouldBlock.into()),
-        Ok(_) if shown == secret.as_bytes() => {}
-        _ => return Ok(None),
+        received => received.map_or(0, |it| it.bytes),
+    };
+    let Some(rest) = message[..len].strip_prefix(secret.as_bytes()) else { return Ok(None) };
+    let pid = Pid(rustix::net::sockopt::socket_peercred(stream)?.pid.as_raw_nonzero().get());
+    if let Some((&dialect, text)) = rest.split_first_chunk() {
+        let text = String::from_utf8_lossy(text).into_owned();
+        return Ok(Some(Arrival::Warning { pid, dialect: u32::from_ne_bytes(dialect), text }));
     }
     let fd: Option<OwnedFd> = rights.drain().find_map(|message| match message {
         RecvAncillaryMessage::ScmRights(mut fds) => fds.next(),
         _ => None,
     });
-    let fd = fd.ok_or_else(|| io::Error::other("the recorder has no descriptor left"))?;
-    let pid = rustix::net::sockopt::socket_peercred(stream)?.pid.as_raw_nonzero().get();
-    Ok(Some((Ring::adopt(&fd)?, Some(Pid(pid)))))
+    let fd = fd.ok_or_else(|| io::Error::other(NO_DESCRIPTORS))?;
+    match check_limits(&fd).and_then(|()| Ring::adopt(&fd)) {
+        Ok(ring) => Ok(Some(Arrival::Ring(ring, Some(pid)))),
+        Err(error) => {
+            Ring::refuse(fd);
+            Err(error)
+        }
+    }
+}
+
+const NO_DESCRIPTORS: &str = "the recorder has no descriptor to spare; raise `ulimit -Hn`";
+
+/// Fails if the recorder would run short itself by keeping `ring`. A new descriptor gets the lowest
+/// free number, so its number tells how many are open.
+fn check_limits(ring: &OwnedFd) -> io::Result<()> {
+    let limit = |resource| getrlimit(resource).current.unwrap_or(u64::MAX);
+    let descriptors = limit(Resource::Nofile);
+    if ring.as_raw_fd() as u64 > descriptors - SPARE_DESCRIPTORS.min(descriptors / 4) {
+        return Err(io::Error::other(NO_DESCRIPTORS));
+    }
+    let size = rustix::fs::fstat(ring)?.st_size as u64;
+    if Ring::mapped_bytes().saturating_add(size) > limit(Resource::As) / SHARE_OF_ADDRESS_SPACE {
+        return Err(io::Error::other("the recorder has no address space to spare; raise `ulimit -v`"));
+    }
+    Ok(())
 }

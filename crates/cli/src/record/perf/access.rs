@@ -26,6 +26,12 @@ impl Access {
         features.map(own).map_err(|error| Refusal::of_all(&error))
     }
 
+    /// An event on the recorder that never fires, if this user may have one.
+    pub fn placeholder() -> Option<Counter> {
+        let plan = Plan::unlimited(Self::probe().ok()?.features);
+        Counter::open(plan.ring_attr(1), Task::Recorder, *online_cpus().first()?).ok()
+    }
+
     /// For the whole system: this user's own, or else that of Sysprof's helper.
     pub(super) fn to_all() -> anyhow::Result<Self> {
         let refusal = match Self::probe().and_then(|own| own.whole_system().map(|()| own)) {

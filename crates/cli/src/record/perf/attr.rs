@@ -13,8 +13,6 @@ pub struct Features {
     pub kernel: bool,
     /// Linux 6.0: losses can be read at any time.
     pub read_lost: bool,
-    /// Linux 5.12: map records have build ids.
-    pub build_ids: bool,
     /// Linux 4.1: records are stamped by the monotonic clock.
     pub clock: bool,
     /// Linux 3.16: map records have inodes, and `exec` is told from a rename.
@@ -27,7 +25,6 @@ impl Features {
     pub const ALL: Self = Self {
         kernel: true,
         read_lost: true,
-        build_ids: true,
         clock: true,
         mmap2: true,
         stack_copies: true,
@@ -39,11 +36,11 @@ impl Features {
         let mut features = Self::ALL;
         loop {
             let Err(error) = try_open(features) else { return Ok(features) };
-            let Self { kernel, read_lost, build_ids, clock, mmap2, stack_copies } = &mut features;
+            let Self { kernel, read_lost, clock, mmap2, stack_copies } = &mut features;
             let candidates = match error.raw_os_error() {
                 Some(libc::EACCES | libc::EPERM) => vec![kernel, stack_copies],
                 Some(libc::EINVAL | libc::E2BIG | libc::EOPNOTSUPP) => {
-                    vec![read_lost, build_ids, clock, mmap2, stack_copies]
+                    vec![read_lost, clock, mmap2, stack_copies]
                 }
                 _ => vec![],
             };
@@ -142,39 +139,15 @@ impl Plan {
         attr
     }
 
+    /// It asks for no build ids. Many kernels, Debian's 6.1 among them, would then flag the map
+    /// records of other programs' events as having one too, and so damage what `perf record` writes.
     fn track(&self, attr: &mut perf_event_attr) {
         attr.set_task(1);
         attr.set_comm(1);
         attr.set_mmap(1);
         attr.set_mmap2(self.features.mmap2.into());
         attr.set_comm_exec(self.features.mmap2.into());
-        attr.set_build_id(self.features.build_ids.into());
     }
-}
-
-/// What a watchpoint counts.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Watch {
-    /// Writes to the word at this address.
-    Writes(u64),
-    /// Runs of the instruction that starts here.
-    Runs(u64),
-}
-
-pub fn watchpoint_attr(watch: Watch) -> perf_event_attr {
-    let mut attr = perf_event_attr { type_: sys::PERF_TYPE_BREAKPOINT, ..Default::default() };
-    (attr.bp_type, attr.bp_addr) = match watch {
-        Watch::Writes(address) => (sys::HW_BREAKPOINT_W, address),
-        Watch::Runs(address) => (sys::HW_BREAKPOINT_X, address),
-    };
-    attr.bp_len = sys::HW_BREAKPOINT_LEN_8.into();
-    attr.sample_period = 1;
-    attr.set_disabled(1);
-    // An event that is not pinned could be left off the processor, and miss a write.
-    attr.set_pinned(1);
-    attr.set_exclude_kernel(1);
-    attr.set_exclude_hv(1);
-    attr
 }
 
 #[cfg(test)]
@@ -185,13 +158,13 @@ mod tests {
     fn an_old_kernel_and_an_ordinary_user_get_what_is_left() {
         let refuse = |code| Err(io::Error::from_raw_os_error(code));
         let linux_5_4 = |asked: Features| match asked {
-            Features { read_lost: true, .. } | Features { build_ids: true, .. } => {
+            Features { read_lost: true, .. } => {
                 refuse(libc::EINVAL)
             }
             Features { kernel: true, .. } => refuse(libc::EACCES),
             _ => Ok(()),
         };
-        let left = Features { kernel: false, read_lost: false, build_ids: false, ..Features::ALL };
+        let left = Features { kernel: false, read_lost: false, ..Features::ALL };
         assert_eq!(Features::negotiate(linux_5_4).unwrap(), left);
         let denied = Features::negotiate(|_| refuse(libc::EPERM)).unwrap_err();
         assert_eq!(denied.raw_os_error(), Some(libc::EPERM));

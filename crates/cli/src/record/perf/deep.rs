@@ -1,333 +1,260 @@
-//! Stacks that go on past the kernel's copy.
+//! Infers the outer callers of stacks that go on past the kernel's copy, at no cost to the target.
 //!
-//! The rest can be read from the live process, but by then it may belong to another caller. So the
-//! recorder first sets a hardware watchpoint on one *anchor* slot, where a call left its return
-//! address, and only then copies the stack from there up. Making a frame writes its slot. If a later
-//! sample returns through that slot, and the watchpoint has not fired, that frame has lived since
-//! before the copy, and so have all its callers. Any other sample stays cut short.
+//! The rest of such a stack can be read from the live process, but only after the sample, when it may
+//! belong to other callers. So those callers are joined to the sample only if all of this holds:
 //!
-//! Two things escape the watchpoint. The kernel writes a signal frame unseen, so the slot's value is
-//! checked too. And a tail call saves registers anew below the slot, so nothing there is taken from
-//! the copy.
+//! 1. They were read soon after the sample, and the sample's outermost frames were still in place.
+//! 2. The last stack that was seen of the thread before the sample has the same frames, with the same
+//!    callers.
+//! 3. None of the frames is a *fork*: one that has been seen with different callers before and after a
+//!    sample. Joined samples are held back for half a second, so that a later fork still cuts them.
 //!
-//! The watchpoint sees one thread, and a coroutine may run on another. So only a stack that starts
-//! where a thread does is completed.
-//!
-//! A watchpoint on memory makes some processors copy blocks ten times more slowly. So an anchor that
-//! has lasted moves its watchpoint to the call that left the slot's value, since only that call can
-//! leave it again. A runtime that swaps stacks by copying can too. That shows when the tail's words
-//! change, and the thread's watchpoints then stay on memory. Only a short turn can fall between two
-//! looks, since an anchor on a call dies if a look is late.
+//! This is no proof, since the callers may have changed and changed back between the two reads. But a
+//! read meets such a caller about as often as a sample does, so few samples can be wrong before the
+//! fork is found.
 
 use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
 use std::time::Duration;
 
+use anyhow::Result;
 use foldhash::HashMap;
-use syscap_format::{Nanos, Pid, Tid};
+use syscap_format::{Nanos, Pid, Stamp, Tid};
 use syscap_rt::unwind::{End, Memory, Walk};
 
-use super::attr::Watch;
 use super::sys::read_memory;
-use super::watchpoint::Watchpoint;
-use crate::record::now;
+use crate::record::recording::InferredSample;
+use crate::record::{Recording, now};
 use crate::symbols::Copied;
 
-/// A processor has four watchpoints. One is left for a debugger.
-const ANCHORS_PER_THREAD: usize = 3;
-const MOST_THREADS: usize = 64;
-const LONGEST_TAIL: usize = 8 << 20;
-/// Stands for a saved register that is not known. A walk that needs it ends.
-const UNKNOWN_REGISTER: u64 = 1 << 63;
-/// Anchors that die unused are set ever more rarely, down to this often.
-const LONGEST_PAUSE: i64 = 128_000_000;
-/// How many of the outermost slots are tried for a call to watch.
-const CALLS_TRIED: usize = 4;
-/// How long a slot must have stayed unwritten before its call is watched instead.
-const TRIAL: i64 = 10_000_000;
-/// In how many milliseconds it must have served a sample, since a thread that waits writes nothing.
-const TRIAL_USES: u32 = 8;
-/// An anchor that watches a call must be looked at this soon after a sample.
-const LATEST_LOOK: i64 = 25_000_000;
-/// The longest tail that is compared at each look.
-const LONGEST_COMPARED: usize = 256 << 10;
-/// Samples between an anchor's need and its setting stay cut, and so do those just before it dies.
-/// While stacks are deep, the recorder therefore looks this often.
-const PROMPT: Duration = Duration::from_millis(2);
+/// The live stack should be read this soon after a sample, and must be within the second time.
+const PROMPT_READ: i64 = 4_000_000;
+const LATEST_READ: i64 = 50_000_000;
+/// Late reads come in bursts and show few distinct moments, so each must be matched by a prompt one.
+/// They may run ahead of those by this many.
+const MAX_LATE_READS: u32 = 48;
+const HOLD_BACK: i64 = 500_000_000;
+/// While stacks are deep, or nearly so, the recorder reads its rings this often.
+const PROMPT_POLL: Duration = Duration::from_millis(1);
 const STAYS_PROMPT: i64 = 250_000_000;
+const NEARLY_TOO_DEEP: u64 = 48 << 10;
+/// A thread's stacks are remembered from the first that is this deep.
+const WORTH_REMEMBERING: u64 = 16 << 10;
+const MAX_LIVE_BYTES: usize = 8 << 20;
+/// Forks are forgotten when they have not been met for this long, and there are this many.
+const FORK_LIFETIME: i64 = 600_000_000_000;
+const MANY_FORKS: usize = 1 << 14;
 
-/// The sample at hand.
-pub trait Sample {
-    /// Unwinds it over `stack`, and stores the addresses.
-    fn walk(&mut self, stack: &dyn Memory) -> Walk;
-    fn follows_call(&self, address: u64) -> bool;
-    /// The call that returns to `address`, if that is sure and the last walk shows no recursion in it.
-    fn lone_call(&self, address: u64) -> Option<u64>;
-    /// Whether the last walk ended where a thread starts.
-    fn is_threads_own(&self) -> bool;
+/// A frame's stack pointer, and the address of the call that it is making.
+type Frame = (u64, u64);
+
+/// A sample that has been walked over the kernel's copy.
+pub struct DeepSample<'a> {
+    pub stamp: Stamp,
+    pub tid: Tid,
+    pub copy: Copied<'a>,
+    /// The walk's result, leaf first, and the stack pointer of each frame.
+    pub addresses: &'a mut [u64],
+    pub stack_pointers: &'a mut Vec<u64>,
 }
 
-struct Anchor {
-    slot: u64,
-    watchpoint: Watchpoint,
-    /// The call that it may move to.
-    call: Option<u64>,
-    is_on_call: bool,
-    /// The stack from the slot on, and where in it the words are that a walk needs.
-    tail: Vec<u8>,
-    needed: Vec<usize>,
-    /// The tail is that of any frame that uses the slot between these times.
-    proven: std::ops::Range<Nanos>,
-    last_use: Option<Nanos>,
-    uses: u32,
-}
-
-impl Anchor {
-    /// Proves it until now, for a sample at `time`. Returns whether the stack has changed unseen.
-    fn look(&mut self, pid: Pid, time: Nanos) -> bool {
-        let (asked, mut live) = (now(), Vec::new());
-        let needed = if self.is_on_call { &self.needed[..] } else { &[0] };
-        read_memory(pid, self.slot, needed.iter().max().map_or(0, |last| last + 8), &mut live);
-        let is_same = |at: usize| live.get(at..at + 8) == self.tail.get(at..at + 8);
-        if self.watchpoint.has_fired() || !is_same(0) {
-            return false;
-        }
-        let is_whole = needed.iter().all(|&at| is_same(at));
-        if is_whole && !(self.is_on_call && now().0 - time.0 > LATEST_LOOK) {
-            self.proven.end = asked;
-        }
-        !is_whole
-    }
-
-    fn move_to_call(&mut self, tid: Tid) {
-        if self.proven.end.0 - self.proven.start.0 >= TRIAL
-            && self.uses >= TRIAL_USES
-            && let Some(call) = self.call.take()
-            && let Ok(watchpoint) = Watchpoint::set(Watch::Runs(call), tid)
-            && !self.watchpoint.has_fired()
-        {
-            (self.watchpoint, self.is_on_call) = (watchpoint, true);
-        }
+impl DeepSample<'_> {
+    fn frames(&self, len: usize) -> Vec<Frame> {
+        self.stack_pointers.iter().copied().zip(self.addresses[..len].iter().copied()).collect()
     }
 }
 
-/// The word at `address` for a walk that has returned through `slot`.
-fn beyond(slot: u64, tail: &[u8], address: u64) -> Option<u64> {
-    if address < slot {
-        Some(UNKNOWN_REGISTER)
-    } else {
-        Copied { start: slot, bytes: tail }.word(address)
-    }
+/// What was inferred for a sample.
+pub struct Inferred {
+    /// How many of its addresses come from the copy.
+    pub proven_len: usize,
+    /// The frames whose callers were inferred.
+    frames: Vec<Frame>,
 }
 
-/// A sample's copy, and past its end the tail of the last anchor that the walk returned through.
-struct Joined<'a> {
-    copy: Copied<'a>,
-    anchors: &'a [Anchor],
+/// A thread's stack, leaf first, and the time at which its outer part was so.
+struct SeenStack {
     time: Nanos,
-    passed: Cell<Option<usize>>,
-    used: Cell<Option<usize>>,
-}
-
-impl Memory for Joined<'_> {
-    fn word(&self, address: u64) -> Option<u64> {
-        self.copy.word(address).or_else(|| {
-            self.used.set(self.used.get().or(self.passed.get()));
-            let anchor = &self.anchors[self.used.get()?];
-            beyond(anchor.slot, &anchor.tail, address)
-        })
-    }
-
-    fn return_address(&self, address: u64) -> Option<u64> {
-        let is_here = |anchor: &Anchor| anchor.slot == address && anchor.proven.start <= self.time;
-        self.passed.set(self.anchors.iter().position(is_here).or(self.passed.get()));
-        self.word(address)
-    }
-}
-
-/// A sample's copy, and a list of the slots that a walk over it returns through.
-struct Noting<'a>(Copied<'a>, RefCell<Vec<u64>>);
-
-impl Memory for Noting<'_> {
-    fn word(&self, address: u64) -> Option<u64> {
-        self.0.word(address)
-    }
-
-    fn return_address(&self, address: u64) -> Option<u64> {
-        self.1.borrow_mut().push(address);
-        self.word(address)
-    }
-}
-
-/// A sample's copy, and from `slot` on the live process, copied as far as a walk goes.
-struct Live<'a> {
-    copy: Copied<'a>,
-    pid: Pid,
-    slot: u64,
-    tail: RefCell<Vec<u8>>,
-    needed: RefCell<Vec<usize>>,
-}
-
-impl Memory for Live<'_> {
-    fn word(&self, address: u64) -> Option<u64> {
-        const STEP: usize = 32 << 10;
-        let Some(distance) = address.checked_sub(self.slot) else {
-            return self.copy.word(address).or(Some(UNKNOWN_REGISTER));
-        };
-        let (mut tail, needed) = (self.tail.borrow_mut(), (distance as usize).saturating_add(8));
-        if (tail.len() + 1..=LONGEST_TAIL).contains(&needed) {
-            let more = (needed - tail.len()).next_multiple_of(STEP);
-            read_memory(self.pid, self.slot + tail.len() as u64, more, &mut tail);
-        }
-        beyond(self.slot, &tail, address).inspect(|_| self.needed.borrow_mut().push(needed - 8))
-    }
-}
-
-#[derive(Default)]
-struct Thread {
-    anchors: Vec<Anchor>,
-    /// No sample before this time leads to a new anchor.
-    next_try: Nanos,
-    pause: i64,
-    swaps_stacks: bool,
+    frames: Vec<Frame>,
 }
 
 #[derive(Default)]
 pub struct DeepStacks {
-    threads: HashMap<Tid, Thread>,
+    /// For each thread, the last stack that was seen before its latest sample, and all since.
+    seen: HashMap<Tid, VecDeque<SeenStack>>,
+    /// The forks, with the times at which they were last met.
+    forks: HashMap<(Pid, Frame), Nanos>,
+    held: VecDeque<(InferredSample, Inferred)>,
     prompt_until: Nanos,
+    /// By how many the late reads are ahead of the prompt ones.
+    late_reads: u32,
 }
 
 impl DeepStacks {
-    /// Walks again a sample that ran out of `copy`. The result is that of its last walk.
+    /// Takes note of a sample, for which `walk` is the result over the copy. If its outer callers can
+    /// be inferred, returns the result of the longer walk that `walk_over` has made.
     pub fn complete(
         &mut self,
-        (pid, tid, time): (Pid, Tid, Nanos),
-        copy: Copied<'_>,
-        sample: &mut impl Sample,
-    ) -> Walk {
-        if self.threads.len() >= MOST_THREADS {
-            self.threads.retain(|_, thread| thread.is_active(time));
+        sample: &mut DeepSample<'_>,
+        walk: Walk,
+        walk_over: impl FnOnce(&Joined<'_>, &mut [u64], &mut Vec<u64>) -> Walk,
+    ) -> Option<(Walk, Inferred)> {
+        let Stamp { pid, time, .. } = sample.stamp;
+        let depth = sample.stack_pointers.last()?.saturating_sub(sample.copy.start);
+        let stay_prompt = Nanos(time.0 + STAYS_PROMPT);
+        if walk.end != End::OutOfStack {
+            if walk.end == End::Root && (depth >= WORTH_REMEMBERING || self.seen.contains_key(&sample.tid)) {
+                let stack = SeenStack { time, frames: sample.frames(walk.len) };
+                self.seen.insert(sample.tid, [stack].into());
+                self.prompt_until = if depth >= NEARLY_TOO_DEEP { stay_prompt } else { self.prompt_until };
+            }
+            return None;
         }
-        if self.threads.len() < MOST_THREADS || self.threads.contains_key(&tid) {
-            let thread = self.threads.entry(tid).or_default();
-            let joined = thread.join((pid, tid, time), copy, sample);
-            if joined.is_none() && time >= thread.next_try {
-                thread.anchor(pid, tid, copy, sample);
-            }
-            if thread.pause < LONGEST_PAUSE {
-                self.prompt_until = Nanos(time.0 + STAYS_PROMPT);
-            }
-            if let Some(joined) = joined {
-                return joined;
-            }
+
+        let was_prompt_until = std::mem::replace(&mut self.prompt_until, stay_prompt);
+        if !self.may_read(now().0 - time.0) {
+            return None;
         }
-        sample.walk(&copy)
+        let joined = Joined::new(pid, sample.copy);
+        sample.stack_pointers.clear();
+        let longer = walk_over(&joined, sample.addresses, sample.stack_pointers);
+        let read_at = now();
+        if !matches!(longer.end, End::Root | End::OutOfRoom) || !joined.has_outermost_frame_in_place() {
+            return None;
+        }
+
+        let (frames, outermost) = (sample.frames(longer.len), walk.len - 1);
+        let seen = self.seen.entry(sample.tid).or_default();
+        while seen.get(1).is_some_and(|next| next.time <= time) {
+            seen.pop_front();
+        }
+        let before = seen.front().filter(|before| before.time <= time);
+        let comparison = before.map(|before| compare(&before.frames, &frames[outermost..]));
+        let inferred = Inferred { proven_len: walk.len, frames: frames[outermost..].to_vec() };
+        seen.push_back(SeenStack { time: read_at, frames });
+        if let Some(Comparison::Fork(frame)) = comparison {
+            self.forks.insert((pid, frame), time);
+        }
+        if self.passes_fork(pid, time, &inferred) {
+            // Reading promptly would not help this stack.
+            self.prompt_until = was_prompt_until;
+            return None;
+        }
+        (comparison == Some(Comparison::Same)).then_some((longer, inferred))
+    }
+
+    /// Whether the live stack may be read `delay` nanoseconds after a sample.
+    fn may_read(&mut self, delay: i64) -> bool {
+        if delay <= PROMPT_READ {
+            self.late_reads = self.late_reads.saturating_sub(1);
+            return true;
+        }
+        let is_allowed = delay <= LATEST_READ && self.late_reads < MAX_LATE_READS;
+        self.late_reads += u32::from(is_allowed);
+        is_allowed
+    }
+
+    fn passes_fork(&mut self, pid: Pid, time: Nanos, inferred: &Inferred) -> bool {
+        let meets = |&frame: &Frame| self.forks.get_mut(&(pid, frame)).map(|met| *met = time).is_some();
+        inferred.frames.iter().any(meets)
+    }
+
+    /// Keeps a sample with inferred callers until [`release`](Self::release) writes it.
+    pub fn hold(&mut self, sample: InferredSample, inferred: Inferred) {
+        self.held.push_back((sample, inferred));
+    }
+
+    /// Writes the samples that have been held back for long enough, or `all` of them.
+    pub fn release(&mut self, all: bool, recording: &mut Recording) -> Result<()> {
+        let time = now();
+        while self.held.front().is_some_and(|(it, _)| all || time.0 - it.stamp.time.0 >= HOLD_BACK)
+            && let Some((sample, inferred)) = self.held.pop_front()
+        {
+            let trusted = !self.passes_fork(sample.stamp.pid, time, &inferred);
+            recording.write_inferred(sample, trusted)?;
+        }
+        if self.forks.len() > MANY_FORKS {
+            self.forks.retain(|_, met| time.0 - met.0 < FORK_LIFETIME);
+        }
+        Ok(())
     }
 
     /// Call this when the thread ends or runs another program.
-    pub fn forget(&mut self, tid: Tid) {
-        self.threads.remove(&tid);
+    pub fn forget_thread(&mut self, tid: Tid) {
+        self.seen.remove(&tid);
     }
 
-    /// How soon samples should be looked at again.
-    pub fn patience(&self) -> Option<Duration> {
-        (!self.threads.is_empty() && now() < self.prompt_until).then_some(PROMPT)
-    }
-}
-
-impl Thread {
-    fn is_active(&self, time: Nanos) -> bool {
-        let uses = self.anchors.iter().filter_map(|anchor| anchor.last_use);
-        uses.chain([self.next_try]).any(|last| time.0 - last.0 < STAYS_PROMPT)
-    }
-
-    fn join(
-        &mut self,
-        (pid, tid, time): (Pid, Tid, Nanos),
-        copy: Copied<'_>,
-        sample: &mut impl Sample,
-    ) -> Option<Walk> {
-        loop {
-            let (passed, used) = Default::default();
-            let joined = Joined { copy, anchors: &self.anchors, time, passed, used };
-            let walk = sample.walk(&joined);
-            let index = joined.used.get()?;
-            let anchor = &mut self.anchors[index];
-            if time >= anchor.proven.end {
-                self.swaps_stacks |= anchor.look(pid, time);
-            }
-            let is_sure =
-                anchor.proven.contains(&time) && !(self.swaps_stacks && anchor.is_on_call);
-            if matches!(walk.end, End::Root | End::OutOfRoom) && is_sure {
-                let millisecond = |time: Nanos| time.0 / 1_000_000;
-                let is_new = anchor.last_use.map(millisecond) != Some(millisecond(time));
-                anchor.uses = anchor.uses.saturating_add(is_new.into());
-                (anchor.last_use, self.pause) = (Some(time), 0);
-                if !self.swaps_stacks {
-                    anchor.move_to_call(tid);
-                }
-                return Some(walk);
-            }
-            self.anchors.swap_remove(index);
-        }
-    }
-
-    /// Sets an anchor that would have served this sample.
-    fn anchor(&mut self, pid: Pid, tid: Tid, copy: Copied<'_>, sample: &mut impl Sample) {
-        let noting = Noting(copy, RefCell::default());
-        sample.walk(&noting);
-        let mut slots = noting.1.into_inner();
-        // The outermost slot lives longest, but is out of reach of any deeper sample. With an anchor
-        // further out already, the stack is growing, so leave it room.
-        if self.anchors.iter().any(|anchor| Some(&anchor.slot) > slots.last()) {
-            let middle = copy.start + copy.bytes.len() as u64 / 2;
-            slots.truncate(slots.partition_point(|&slot| slot < middle) + 1);
-        }
-        if self.anchors.len() == ANCHORS_PER_THREAD {
-            let stalest = (0..self.anchors.len()).min_by_key(|&index| self.anchors[index].last_use);
-            self.anchors.remove(stalest.unwrap_or(0));
-        }
-        // The outermost fails where its caller needs a saved register, or is the kernel.
-        let is_free = |slot: &u64| self.anchors.iter().all(|anchor| anchor.slot != *slot);
-        let free = slots.into_iter().rev().take_while(is_free);
-        let has_call = |&slot: &u64| {
-            let mut value = Vec::new();
-            read_memory(pid, slot, 8, &mut value);
-            value.try_into().is_ok_and(|it| sample.lone_call(u64::from_ne_bytes(it)).is_some())
-        };
-        let mut candidates: Vec<_> = free.clone().take(CALLS_TRIED).filter(has_call).collect();
-        candidates.truncate(1);
-        candidates.extend(free.take(2));
-        candidates.dedup();
-        let anchor = candidates.into_iter().find_map(|it| set_anchor(pid, tid, it, copy, sample));
-        self.anchors.extend(anchor);
-        self.next_try = Nanos(now().0 + self.pause);
-        self.pause = (2 * self.pause).clamp(250_000, LONGEST_PAUSE);
+    /// How soon the rings should be read again.
+    pub fn poll_timeout(&self) -> Option<Duration> {
+        (now() < self.prompt_until).then_some(PROMPT_POLL)
     }
 }
 
-fn set_anchor(
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Comparison {
+    Same,
+    /// This is the outermost frame that both stacks have before their callers differ.
+    Fork(Frame),
+    Unrelated,
+}
+
+/// Compares the `outer` part of a stack with the same part of the stack `before`.
+fn compare(before: &[Frame], outer: &[Frame]) -> Comparison {
+    let Some(start) = before.iter().position(|frame| Some(frame) == outer.first()) else {
+        return Comparison::Unrelated;
+    };
+    match before[start..].iter().zip(outer).position(|(old, new)| old != new) {
+        Some(first_other) => Comparison::Fork(outer[first_other - 1]),
+        None => Comparison::Same,
+    }
+}
+
+/// A sample's copy of the stack, and beyond that the live process, which is read as far as a walk goes.
+pub struct Joined<'a> {
     pid: Pid,
-    tid: Tid,
-    slot: u64,
-    copy: Copied<'_>,
-    sample: &mut impl Sample,
-) -> Option<Anchor> {
-    let watchpoint = Watchpoint::set(Watch::Writes(slot), tid).ok()?;
-    // A trial walk finds how much to copy, and whether the frame is even there any more.
-    let live = Live { copy, pid, slot, tail: RefCell::default(), needed: RefCell::default() };
-    let is_whole = sample.walk(&live).end == End::Root && sample.is_threads_own();
-    let value = live.word(slot).filter(|&value| is_whole && sample.follows_call(value))?;
-    let (tail, copied) = (live.tail.into_inner(), now());
-    Some(Anchor {
-        slot,
-        watchpoint,
-        call: sample.lone_call(value).filter(|_| tail.len() <= LONGEST_COMPARED),
-        is_on_call: false,
-        tail,
-        needed: live.needed.into_inner(),
-        proven: copied..copied,
-        last_use: None,
-        uses: 0,
-    })
+    copy: Copied<'a>,
+    /// Where the last return address that was read from the copy is.
+    last_slot: Cell<Option<u64>>,
+    /// The address of the bytes that were read from the process, and those bytes.
+    live: RefCell<(u64, Vec<u8>)>,
+}
+
+impl<'a> Joined<'a> {
+    fn new(pid: Pid, copy: Copied<'a>) -> Self {
+        Self { pid, copy, last_slot: Cell::new(None), live: RefCell::default() }
+    }
+
+    fn live_word(&self, address: u64) -> Option<u64> {
+        const STEP: usize = 64 << 10;
+        const MARGIN: u64 = 4096;
+        let (start, bytes) = &mut *self.live.borrow_mut();
+        // A frame may be huge, and a signal handler's caller may be on another stack.
+        if address < *start || address - *start > (bytes.len() + STEP) as u64 {
+            *start = address & !(MARGIN - 1);
+            bytes.clear();
+        }
+        if (address - *start) as usize + 8 > bytes.len() && bytes.len() < MAX_LIVE_BYTES {
+            read_memory(self.pid, *start + bytes.len() as u64, STEP + MARGIN as usize, bytes);
+        }
+        Copied { start: *start, bytes }.word(address)
+    }
+
+    fn has_outermost_frame_in_place(&self) -> bool {
+        self.last_slot.get().is_some_and(|slot| {
+            let mut word = Vec::new();
+            read_memory(self.pid, slot, 8, &mut word);
+            Copied { start: slot, bytes: &word }.word(slot) == self.copy.word(slot)
+        })
+    }
+}
+
+impl Memory for Joined<'_> {
+    fn word(&self, address: u64) -> Option<u64> {
+        self.copy.word(address).or_else(|| self.live_word(address))
+    }
+
+    fn return_address(&self, address: u64) -> Option<u64> {
+        let copied = self.copy.word(address).inspect(|_| self.last_slot.set(Some(address)));
+        copied.or_else(|| self.live_word(address))
+    }
 }

@@ -4,6 +4,7 @@ use std::fs;
 
 use perf_event_open_sys::bindings::{self as sys, PERF_TYPE_HARDWARE, PERF_TYPE_SOFTWARE};
 
+use super::Access;
 use super::sys::cpu_list;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -46,9 +47,13 @@ impl Event {
 
     /// A period that takes about `hz` samples a second from a thread that causes the event as fast
     /// as programs usually do. It is fixed, so that all samples weigh the same, in Sysprof too.
+    /// A period of CPU time is moved a little, so that it cannot lock on to periodic work.
     pub fn period_for(self, hz: u64) -> u64 {
         let per_second: u64 = match self {
-            Self::CpuClock | Self::Branches => 1_000_000_000,
+            Self::CpuClock => {
+                return syscap_rt::period::for_rate(hz, 1_000_000_000 / Access::highest_rate());
+            }
+            Self::Branches => 1_000_000_000,
             Self::Cycles | Self::Instructions => 3_000_000_000,
             Self::CacheReferences => 100_000_000,
             Self::CacheMisses | Self::BranchMisses => 10_000_000,
@@ -56,9 +61,7 @@ impl Event {
             Self::ContextSwitches => 10_000,
             Self::MajorFaults | Self::CpuMigrations => 1_000,
         };
-        // Reports count whole microseconds, which then add up exactly.
-        let step = if self.is_cpu_time() { 1_000 } else { 1 };
-        ((per_second / step + hz / 2) / hz).max(1) * step
+        ((per_second + hz / 2) / hz).max(1)
     }
 
     /// The attribute's `type` and `config` on `cpu`.

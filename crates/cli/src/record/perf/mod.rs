@@ -14,7 +14,6 @@ mod stack;
 mod streams;
 mod sys;
 mod waking;
-mod watchpoint;
 
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
@@ -30,6 +29,7 @@ use ring::Content;
 use stack::StackBuilder;
 pub use streams::Plan;
 use streams::Streams;
+pub use sys::Counter;
 use syscap_format::{Nanos, Pid, Stamp, Tid};
 
 use super::waits::Switches;
@@ -180,7 +180,7 @@ impl Source for Perf {
 
     fn patience(&self) -> Option<Duration> {
         let for_waits = self.handler.switches.as_ref().map(|_| Switches::PATIENCE);
-        [self.streams.plan.patience(), self.handler.stacks.deep.patience(), for_waits]
+        [self.streams.plan.patience(), self.handler.stacks.deep.poll_timeout(), for_waits]
             .into_iter()
             .flatten()
             .min()
@@ -197,10 +197,12 @@ impl Source for Perf {
     }
 
     fn flush(&mut self, recording: &mut Recording) -> Result<()> {
+        self.handler.stacks.deep.release(false, recording)?;
         self.handler.switches.iter_mut().try_for_each(|switches| switches.flush(false, recording))
     }
 
     fn end_piece(&mut self, recording: &mut Recording) -> Result<()> {
+        self.handler.stacks.deep.release(true, recording)?;
         self.note_count(self.streams.totals()?.count, recording);
         self.handler.switches.iter_mut().try_for_each(|switches| switches.end_piece(recording))
     }
@@ -208,6 +210,7 @@ impl Source for Perf {
     fn finish(&mut self, recording: &mut Recording) -> Result<()> {
         let totals = self.streams.stop()?;
         self.drain(recording)?;
+        self.handler.stacks.deep.release(true, recording)?;
         self.handler
             .switches
             .iter_mut()
@@ -269,17 +272,21 @@ impl Handler {
                 recording.lose(Loss { outside: 1, ..Loss::default() });
             }
             Body::Sample(sample) => {
-                let may_watch = syscap_rt::unwind::CALL_WRITES_STACK
-                    && self.plan.sampling.is_some_and(|it| it.watchpoints);
-                let origin = (may_watch && self.clock_offset == Some(0))
-                    .then_some((stamp.pid, record.tid, stamp.time));
-                let stack = self.stacks.build(&sample, processes.get(writer, stamp)?, origin);
-                recording.sample(stamp, record.tid, stack)?;
+                let may_infer = self.plan.sampling.is_some_and(|it| it.watchpoints);
+                let origin = (may_infer && self.clock_offset == Some(0)).then_some((stamp, record.tid));
+                let (stack, inferred) = self.stacks.build(&sample, processes.get(writer, stamp)?, origin);
+                match inferred {
+                    Some(inferred) => {
+                        let held = recording.prepare_inferred(stamp, record.tid, stack, inferred.proven_len)?;
+                        self.stacks.deep.hold(held, inferred);
+                    }
+                    None => recording.sample(stamp, record.tid, stack)?,
+                }
             }
             _ if record.pid.0 <= 0 => {}
             Body::Map(map) => processes.map(writer, stamp, &map)?,
             Body::Name { name, is_exec: true } => {
-                self.stacks.deep.forget(record.tid);
+                self.stacks.deep.forget_thread(record.tid);
                 processes.exec(writer, stamp, name)?;
             }
             Body::Name { name, .. } => processes.rename(writer, stamp, record.tid, name)?,
@@ -289,7 +296,7 @@ impl Handler {
             }
             Body::Exit => {
                 self.threads = self.threads.saturating_sub(1);
-                self.stacks.deep.forget(record.tid);
+                self.stacks.deep.forget_thread(record.tid);
                 self.owners.as_mut().map(|owners| owners.remove(&record.tid));
                 processes.thread_exit(writer, stamp, record.tid)?;
             }

@@ -9,7 +9,6 @@ use syscap_rt::unwind::Registers;
 use super::Plan;
 use super::ring::Content;
 use crate::record::modules::{FileId, MapRecord};
-use crate::symbols::hex;
 
 const HEADER: usize = 8;
 /// The thread, the time and the event: first in a sample, and last in every other record.
@@ -113,7 +112,7 @@ pub fn parse<'a>(bytes: &'a [u8], content: Content, plan: &Plan) -> Option<Recor
         sys::PERF_RECORD_SAMPLE => Body::Sample(sample(fields, plan.stack_copy > 0)?),
         sys::PERF_RECORD_MMAP | sys::PERF_RECORD_MMAP2 => {
             (pid, tid) = fields.thread()?;
-            Body::Map(map(fields, kind, misc)?)
+            Body::Map(map(fields, kind)?)
         }
         sys::PERF_RECORD_COMM => {
             (pid, tid) = fields.thread()?;
@@ -189,19 +188,13 @@ pub fn compact(word: impl Fn(usize) -> u64, has_copy: bool, out: &mut Vec<u8>) -
     Some(len)
 }
 
-fn map(mut fields: Fields<'_>, kind: u32, misc: u32) -> Option<MapRecord> {
+fn map(mut fields: Fields<'_>, kind: u32) -> Option<MapRecord> {
     let (start, len, offset) = (fields.u64()?, fields.u64()?, fields.u64()?);
     let mut file = FileId::Unknown;
     if kind == sys::PERF_RECORD_MMAP2 {
-        let mut id = Fields(fields.bytes(24)?);
-        file = if misc & sys::PERF_RECORD_MISC_MMAP_BUILD_ID != 0 {
-            let len = id.bytes(4)?[0];
-            id.bytes(len.into())
-                .filter(|id| !id.is_empty())
-                .map_or(file, |id| FileId::BuildId(hex(id)))
-        } else {
-            FileId::Inode { device: (id.u32()?, id.u32()?), inode: id.u64()? }
-        };
+        // A flag may claim that a build id is here. It has then leaked from another program's event.
+        file = FileId::Inode { device: (fields.u32()?, fields.u32()?), inode: fields.u64()? };
+        let _generation = fields.u64()?;
         let _protection_and_flags = fields.u64()?;
     }
     Some(MapRecord {

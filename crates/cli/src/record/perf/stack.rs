@@ -1,9 +1,9 @@
 //! Makes a whole stack of what the kernel gives for a sample.
 
-use syscap_format::{Context, Nanos, Pid, Tid};
-use syscap_rt::unwind::{End, Memory, Registers, Unwinder, Walk, call_before, follows_call};
+use syscap_format::{Context, Stamp, Tid};
+use syscap_rt::unwind::{End, Registers, Unwinder};
 
-use super::deep::{self, DeepStacks};
+use super::deep::{DeepSample, DeepStacks, Inferred, Joined};
 use super::records::{Sample, UserState};
 use crate::capture::extension::Flaw;
 use crate::capture::instruction;
@@ -21,6 +21,9 @@ pub struct StackBuilder {
     pub deep: DeepStacks,
     kernel: Vec<u64>,
     user: Box<[u64]>,
+    /// The stack pointer of each frame in `user`.
+    frames: Vec<u64>,
+    inferred: Option<Inferred>,
 }
 
 impl StackBuilder {
@@ -30,16 +33,19 @@ impl StackBuilder {
             deep: DeepStacks::default(),
             kernel: Vec::new(),
             user: vec![0; MAX_DEPTH].into(),
+            frames: Vec::new(),
+            inferred: None,
         }
     }
 
-    /// `origin` is the sample's thread and time, if a deep stack may be completed.
+    /// `origin` is the sample's time and thread, if the callers beyond the kernel's copy may be
+    /// inferred. The second result says whether they were.
     pub fn build(
         &mut self,
         sample: &Sample<'_>,
         process: &Process,
-        origin: Option<(Pid, Tid, Nanos)>,
-    ) -> Stack<'_> {
+        origin: Option<(Stamp, Tid)>,
+    ) -> (Stack<'_>, Option<Inferred>) {
         let chained = self.split_chain(sample.chain);
         let (len, cut, guessed_at) = match sample.user {
             UserState::None if chained == 0 => (0, None, None),
@@ -56,7 +62,7 @@ impl StackBuilder {
                 (1, Some(Flaw::OtherAbi), None)
             }
         };
-        Stack { kernel: &self.kernel, user: &self.user[..len], cut, guessed_at }
+        (Stack { kernel: &self.kernel, user: &self.user[..len], cut, guessed_at }, self.inferred.take())
     }
 
     /// Sorts the kernel's walk into its halves, and returns the length of the user's.
@@ -84,14 +90,22 @@ impl StackBuilder {
         registers: Registers,
         stack: &[u8],
         process: &Process,
-        origin: Option<(Pid, Tid, Nanos)>,
+        origin: Option<(Stamp, Tid)>,
     ) -> (usize, Option<Flaw>, Option<u64>) {
-        let copy = Copied { start: registers.sp(), bytes: stack };
-        let mut walk = self.unwinder.walk(registers, &process.space(), &copy, &mut self.user);
-        if let Some(origin) = origin.filter(|_| walk.end == End::OutOfStack) {
-            let (unwinder, addresses) = (&mut *self.unwinder, &mut *self.user);
-            let mut sample = DeepSample { unwinder, registers, process, addresses, len: 0 };
-            walk = self.deep.complete(origin, copy, &mut sample);
+        let Self { unwinder, user, deep, frames, .. } = self;
+        let (copy, space) = (Copied { start: registers.sp(), bytes: stack }, process.space());
+        frames.clear();
+        let mut walk =
+            unwinder.walk_noting(registers, &space, &copy, user, |_, sp| frames.push(sp));
+        if let Some((stamp, tid)) = origin {
+            let mut sample = DeepSample { stamp, tid, copy, addresses: user, stack_pointers: frames };
+            let walk_over = |memory: &Joined<'_>, addresses: &mut [u64], frames: &mut Vec<u64>| {
+                unwinder.walk_noting(registers, &space, memory, addresses, |_, sp| frames.push(sp))
+            };
+            if let Some((longer, inferred)) = deep.complete(&mut sample, walk, walk_over) {
+                walk = longer;
+                self.inferred = Some(inferred);
+            }
         }
         let cut = match walk.end {
             End::Root => None,
@@ -116,32 +130,3 @@ impl StackBuilder {
     }
 }
 
-struct DeepSample<'a> {
-    unwinder: &'a mut Unwinder<CACHED_RULES>,
-    registers: Registers,
-    process: &'a Process,
-    addresses: &'a mut [u64],
-    len: usize,
-}
-
-impl deep::Sample for DeepSample<'_> {
-    fn walk(&mut self, stack: &dyn Memory) -> Walk {
-        let walk = self.unwinder.walk(self.registers, &self.process.space(), stack, self.addresses);
-        self.len = walk.len;
-        walk
-    }
-
-    fn lone_call(&self, address: u64) -> Option<u64> {
-        let is_lone = self.addresses[..self.len].iter().filter(|&&it| it == address).count() < 2;
-        call_before(&self.process.space(), address).filter(|_| is_lone)
-    }
-
-    fn is_threads_own(&self) -> bool {
-        let outermost = self.addresses[..self.len].last();
-        outermost.is_some_and(|&it| self.process.space().starts_threads(instruction(it, false)))
-    }
-
-    fn follows_call(&self, address: u64) -> bool {
-        follows_call(&self.process.space(), address)
-    }
-}

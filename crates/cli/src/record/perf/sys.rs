@@ -26,29 +26,14 @@ pub enum Task {
 pub struct Counter(File);
 
 impl Counter {
-    pub fn open(attr: perf_event_attr, task: Task, cpu: u32) -> io::Result<Self> {
-        Self::open_on(attr, task, cpu as i32)
-    }
-
-    /// Follows `tid` to every CPU.
-    pub fn open_everywhere(attr: perf_event_attr, tid: Tid) -> io::Result<Self> {
-        Self::open_on(attr, Task::Thread(tid), -1)
-    }
-
-    /// Switches it on until it first fires.
-    pub fn arm_once(&self) -> io::Result<()> {
-        // SAFETY: the request takes a count, not a pointer.
-        check(unsafe { ioctls::REFRESH(self.0.as_raw_fd(), 1) })
-    }
-
-    fn open_on(mut attr: perf_event_attr, task: Task, cpu: i32) -> io::Result<Self> {
+    pub fn open(mut attr: perf_event_attr, task: Task, cpu: u32) -> io::Result<Self> {
         let pid = match task {
             Task::Recorder => 0,
             Task::Thread(tid) => tid.0,
             Task::Cgroup(folder) => folder,
             Task::All => -1,
             Task::AllByHelper => {
-                let opened = helper::open_event(attr, cpu as u32).map_err(io::Error::other)?;
+                let opened = helper::open_event(attr, cpu).map_err(io::Error::other)?;
                 rustix::io::fcntl_setfd(&opened, rustix::io::FdFlags::CLOEXEC)?;
                 return Ok(Self(opened.into()));
             }
@@ -58,7 +43,7 @@ impl Counter {
         attr.size = size_of::<perf_event_attr>() as u32;
         // SAFETY: `attr` is as long as it says and holds no pointer; the descriptor is new.
         unsafe {
-            match perf_event_open(&mut attr, pid, cpu, -1, flags.into()) {
+            match perf_event_open(&mut attr, pid, cpu as i32, -1, flags.into()) {
                 ..0 => Err(io::Error::last_os_error()),
                 fd => Ok(Self(File::from_raw_fd(fd))),
             }

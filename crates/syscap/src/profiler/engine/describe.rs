@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use syscap_format::{Nanos, Pid, Result, Stamp, Writer};
 
 use super::Settings;
-use crate::collector::{now, process};
+use crate::collector::now;
 use crate::profiler::Clock;
 
 /// Leaves room in a frame, even if every character needs an escape.
@@ -14,7 +14,7 @@ const LONGEST_TEXT: usize = 8_000;
 
 /// Now, in this process.
 pub fn stamp() -> Stamp {
-    Stamp::new(Nanos(now()), Pid(process::pid()))
+    Stamp::new(Nanos(now()), Pid(syscap_inproc::sys::pid()))
 }
 
 /// Each of `fields` is a key and its value in JSON.

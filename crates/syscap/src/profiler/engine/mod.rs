@@ -18,10 +18,10 @@ use std::time::Duration;
 use output::History;
 use run::Run;
 pub use signals::chain_signal;
+use syscap_inproc::sampler::Slot;
+use syscap_inproc::sys::{pid, tid};
 
-use super::{Settings, Stacks};
-use crate::collector::process::{pid, tid};
-use crate::collector::sampler::{self, Slot};
+use super::Settings;
 
 #[derive(Default)]
 struct State {
@@ -74,12 +74,6 @@ impl State {
             Some((_, run)) if run.is_running() => return Ok(()),
             Some(_) => self.stop()?,
             None => {}
-        }
-        if settings.stacks != Stacks::Labels && !crate::collector::stack::is_signal_safe() {
-            return Err(io::Error::new(
-                io::ErrorKind::Unsupported,
-                "native stacks need glibc 2.35 or later",
-            ));
         }
         signals::prepare_for_timers(settings)?;
         if !std::mem::replace(&mut self.has_run, true) {
@@ -154,7 +148,7 @@ pub fn path(settings: &Settings) -> Option<PathBuf> {
 }
 
 pub fn add_this_thread(settings: &Settings) {
-    sampler::mask_signals(libc::SIG_UNBLOCK, signals::TIMERS);
+    signals::unblock();
     let mut state = state();
     let chosen = state.chosen.entry(settings.id).or_default();
     if chosen.len().is_power_of_two() {

@@ -8,10 +8,11 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
+use syscap_inproc::sys::{pid, tid};
+use syscap_inproc::{address, link};
+
 use super::Settings;
 use super::outlet::{Outlet, flock};
-use crate::collector::process::{pid, tid};
-use crate::collector::{address, link};
 use crate::profiler::builder::{Output, variable};
 
 pub enum Destination {

@@ -9,13 +9,16 @@ use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
+use syscap_inproc::sampler::{PAUSED_PERIODS, Plan, Route};
+use syscap_inproc::{process, sys};
+use syscap_rt::agent::SHORTEST_OWN_PERIOD;
+
 use super::outlet::{Descriptor, Outlet, described};
 use super::output::Destination;
 use super::threads::{self, Threads};
 use super::transcribe::Transcriber;
 use super::{Settings, complain, describe, lock, signals};
-use crate::collector::process;
-use crate::collector::sampler::{PAUSED_PERIODS, Plan, Route};
+use crate::collector::labels;
 use crate::profiler::{Clock, Stacks};
 
 const ROUND: Duration = Duration::from_millis(10);
@@ -53,7 +56,7 @@ impl Run {
         let shared = ours.clone();
         // It is sampled even where threads cannot be listed.
         let starter =
-            (!settings.chosen_threads).then(process::tid).filter(|_| !signals::is_own_thread());
+            (!settings.chosen_threads).then(sys::tid).filter(|_| !signals::is_own_thread());
         let thread = signals::spawn(move || {
             let outlet = match &mut destination {
                 Destination::Recorder => None,
@@ -113,20 +116,24 @@ fn record(
     shared: &Shared,
     starting: Sender<()>,
 ) -> io::Result<()> {
-    // Reports count whole microseconds.
-    let period = 1_000 * (1_000_000 / u64::from(settings.rate));
+    let period = syscap_rt::period::for_rate(settings.rate.into(), SHORTEST_OWN_PERIOD);
     let mut output = None;
     if let Some(Outlet { writer, descriptor }) = outlet {
         descriptor.check()?;
         describe::start(writer, settings, period).map_err(described)?;
         output = Some((Transcriber::new(writer), *descriptor));
     }
+    let (events, _placeholder) = signals::prepare_for_events(settings).unzip();
     let plan = Plan {
+        period,
+        is_cpu_time: settings.clock == Clock::Cpu,
+        events,
+        label_stack: labels::of_this_thread,
         route: if output.is_some() { Route::Local } else { Route::Recorder },
         has_native: settings.stacks != Stacks::Labels,
         has_labels: settings.stacks != Stacks::Native,
     };
-    let mut threads = Threads::new(plan, settings.clock, period, !settings.chosen_threads);
+    let mut threads = Threads::new(plan, !settings.chosen_threads);
     PAUSED_PERIODS.store(0, Relaxed);
     first.for_each(|tid| threads.add(tid));
     threads.follow();
@@ -197,8 +204,5 @@ fn others_cpu() -> u64 {
 }
 
 fn cpu_time(clock: libc::clockid_t) -> u64 {
-    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: `time` is valid for the call.
-    unsafe { libc::clock_gettime(clock, &mut time) };
-    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+    sys::clock(clock) as u64
 }

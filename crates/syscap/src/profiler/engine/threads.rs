@@ -4,17 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::fs::MetadataExt;
 use std::{fs, io};
 
+use syscap_inproc::sampler::{Plan, Slot};
+use syscap_inproc::sys::pid;
 use syscap_rt::agent::OWN_SIGNAL;
 
 use super::signals::{THREAD_NAME, TIMERS};
-use crate::collector::process::pid;
-use crate::collector::sampler::{Plan, Slot};
-use crate::profiler::Clock;
 
 pub struct Threads {
     plan: Plan,
-    clock: Clock,
-    period: u64,
     takes_all: bool,
     /// Without a slot for one that is not sampled.
     known: BTreeMap<i32, Option<&'static Slot>>,
@@ -23,27 +20,21 @@ pub struct Threads {
 }
 
 impl Threads {
-    pub fn new(plan: Plan, clock: Clock, period: u64, takes_all: bool) -> Self {
-        Self { plan, clock, period, takes_all, known: BTreeMap::new(), warnings: BTreeSet::new() }
+    pub fn new(plan: Plan, takes_all: bool) -> Self {
+        Self { plan, takes_all, known: BTreeMap::new(), warnings: BTreeSet::new() }
     }
 
     pub fn add(&mut self, tid: i32) {
         if self.known.get(&tid).is_some_and(Option::is_some) {
             return;
         }
-        let clock = match self.clock {
-            // The kernel's number for one thread's CPU time, as `pthread_getcpuclockid` gives it.
-            Clock::Cpu => !tid << 3 | 6,
-            Clock::Wall => libc::CLOCK_MONOTONIC,
-        };
         let slot = Slot::take(self.plan).filter(|slot| {
-            let is_made = slot.create_timer(clock, tid, OWN_SIGNAL);
-            if is_made {
-                slot.timer.arm(self.period)
-            } else {
-                slot.release()
+            // SAFETY: the slot has just been taken.
+            let is_started = unsafe { slot.start(tid, OWN_SIGNAL, || true) };
+            if !is_started {
+                slot.release();
             }
-            is_made
+            is_started
         });
         if slot.is_none() && is_alive(tid) {
             self.warnings
@@ -96,7 +87,7 @@ impl Threads {
     /// No timer is left afterwards.
     pub fn clear(&mut self) {
         let slots = std::mem::take(&mut self.known).into_values().flatten().collect::<Vec<_>>();
-        slots.iter().for_each(|slot| slot.timer.delete());
+        slots.iter().for_each(|slot| slot.stop_timer());
         slots.into_iter().for_each(Slot::release);
     }
 }

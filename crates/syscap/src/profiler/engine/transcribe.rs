@@ -4,16 +4,16 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::atomic::Ordering::Relaxed;
 
 use syscap_format::{Body, Context, Frame, Nanos, Result, Stack, Stamp, Tid, Writer};
+use syscap_inproc::local::{self, Inbox};
+use syscap_inproc::process::{self, PROCESS};
+use syscap_inproc::ring::Ring;
+use syscap_inproc::{address, link};
 use syscap_rt::agent::{self, note};
 use syscap_rt::event;
 use syscap_rt::ring::{Header, body_size};
 
 use super::describe::{self, quoted};
 use super::threads::is_alive;
-use crate::collector::local::{self, Inbox};
-use crate::collector::process::{self, PROCESS};
-use crate::collector::ring::Ring;
-use crate::collector::{address, link};
 
 /// With more bytes than this in one round, the next should come soon.
 const BUSY: usize = 64 << 10;
@@ -47,13 +47,15 @@ struct Capture<'a> {
     /// Since the last flush: samples and other events that were lost, and stacks by flaw and library.
     lost: [u64; 2],
     flaws: BTreeMap<(&'static str, String), u64>,
+    /// The samples since the last flush whose threads could be sampled only at the kernel's tick.
+    tick_samples: u64,
 }
 
 impl<'a> Transcriber<'a> {
     /// The program's events come here from now on, until the caller ends that.
     pub fn new(writer: &'a mut Writer) -> Self {
         // These came too late for an earlier run.
-        drop(local::arrivals());
+        local::arrivals().for_each(drop);
         process::set_local(true);
         let (maps, names, addresses, flaws) = Default::default();
         let capture = Capture {
@@ -65,13 +67,15 @@ impl<'a> Transcriber<'a> {
             started: describe::stamp().time,
             lost: [0; 2],
             flaws,
+            tick_samples: 0,
         };
         Self { clients: Vec::new(), capture, warned: BTreeSet::new() }
     }
 
     /// Returns whether much is coming.
     pub fn drain(&mut self) -> Result<bool> {
-        self.clients.extend(local::arrivals().into_iter().map(Client::new));
+        let arrivals: Vec<_> = local::arrivals().collect();
+        self.clients.extend(arrivals.into_iter().rev().map(Client::new));
         let mut most = 0;
         for client in &mut self.clients {
             most = most.max(client.drain(&mut self.capture)?);
@@ -84,12 +88,15 @@ impl<'a> Transcriber<'a> {
         // A ring that was full, or whose thread was killed, has no last frame.
         self.clients.iter_mut().for_each(|client| client.has_ended = !is_alive(client.tid.0));
         self.drain()?;
-        let Capture { writer, lost, flaws, .. } = &mut self.capture;
+        let Capture { writer, lost, flaws, tick_samples, .. } = &mut self.capture;
         let [samples, dropped] = std::mem::take(lost);
         let samples = samples + local::UNSENT_PERIODS.swap(0, Relaxed);
         let dropped = dropped + PROCESS.dropped_locally.swap(0, Relaxed);
         if samples + dropped > 0 {
             describe::write(writer, "loss", &[("samples", &samples), ("dropped", &dropped)])?;
+        }
+        if let samples @ 1.. = std::mem::take(tick_samples) {
+            describe::write(writer, "ticks", &[("samples", &samples)])?;
         }
         for ((flaw, library), count) in std::mem::take(flaws) {
             describe::write(
@@ -134,6 +141,9 @@ impl Client {
                 *has_ended |= bytes[16] == event::END;
                 match Frame::parse(bytes) {
                     Some(frame) if *is_sampler => {
+                        if agent::is_at_tick(bytes) {
+                            capture.tick_samples += u64::from(agent::weight(bytes));
+                        }
                         capture.sampled(frame, agent::weight(bytes), *tid)?
                     }
                     Some(frame) => capture.sent(frame, bytes, *tid)?,

@@ -7,8 +7,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use foldhash::{HashMap, HashSet};
-use syscap_format::{Body, Frame, Nanos, Pid, Stamp, Tid};
-use syscap_rt::agent::note;
+use syscap_format::{Frame, Nanos, Pid, Stamp, Tid};
 use syscap_rt::event;
 use syscap_rt::heap::{Record, tag};
 
@@ -85,6 +84,10 @@ impl Life {
             stacks: vec![(0, None)],
             maps,
         });
+    }
+
+    pub fn rings(&self) -> impl Iterator<Item = &Ring> {
+        self.feeds.iter().map(|feed| &feed.ring)
     }
 
     /// No ring is unmapped while its program runs.
@@ -214,16 +217,8 @@ impl Feed {
                 let frame = self.bytes[self.read..].get(..size as usize).and_then(Frame::parse);
                 let Some(frame) = frame else { return Ok(None) };
                 self.read += size as usize;
-                match (MapRecord::of_frame(&frame.body), frame.body) {
-                    (Some(map), _) => _ = self.maps.insert(story.map(&map, recording)),
-                    (None, Body::Process { command_line, .. }) => {
-                        let words =
-                            command_line.as_bytes().split(|&byte| byte == note::SEPARATOR).skip(1);
-                        let words: Vec<_> = words.map(String::from_utf8_lossy).collect();
-                        recording.warn(crate::text::at_most_bytes(words.join(" "), 500))?;
-                    }
-                    _ => return Ok(None),
-                }
+                let Some(map) = MapRecord::of_frame(&frame.body) else { return Ok(None) };
+                self.maps.insert(story.map(&map, recording));
             }
             _ => return Ok(None),
         }

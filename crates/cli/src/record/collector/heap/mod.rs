@@ -14,13 +14,17 @@ use anyhow::Result;
 use foldhash::HashMap;
 use life::Life;
 use syscap_format::{Nanos, Pid};
-use syscap_rt::heap::INTERVAL;
+use syscap_rt::heap::{INTERVAL, RECORDER};
+use syscap_rt::ring::Header;
 
 use super::ring::Ring;
+use crate::capture::extension::Loss;
 use crate::record::{Recording, now, preload, procfs};
 
 /// How often it asks whether programs have ended.
 const CHECK_EVERY: Nanos = Nanos(20_000_000);
+/// How often the rings' heartbeats change. A program waits for room only while they do.
+const HEARTBEAT_EVERY: Nanos = Nanos(100_000_000);
 /// How long a program may take to load the library.
 const START_UP: Nanos = Nanos(100_000_000);
 
@@ -29,6 +33,11 @@ pub struct Heap {
     interval: u64,
     /// Oldest first.
     lives: Vec<Life>,
+    /// The rings in which programs count the events that they lose, with the counts so far.
+    loss_counters: Vec<(Ring, u64)>,
+    next_heartbeat: Nanos,
+    /// Whether the recorder has refused a ring, whose program it then knows nothing of.
+    has_refused: bool,
     count: u64,
     /// For each process that brought a ring, when its latest program did so.
     reached: HashMap<Pid, Nanos>,
@@ -44,6 +53,9 @@ impl Heap {
             library,
             interval,
             lives: Vec::new(),
+            loss_counters: Vec::new(),
+            next_heartbeat: Nanos(0),
+            has_refused: false,
             count: 0,
             reached: HashMap::default(),
             next_check: Nanos(0),
@@ -51,19 +63,31 @@ impl Heap {
         })
     }
 
-    pub fn prepare(&self, command: &mut Command) {
+    pub fn prepare(&self, command: &mut Command, recorder: &str) {
         // It must come before an allocator that the user preloads.
         preload::add(command, &self.library, true);
         command.env(OsStr::from_bytes(INTERVAL.to_bytes()), self.interval.to_string());
+        command.env(OsStr::from_bytes(RECORDER.to_bytes()), recorder);
     }
 
     pub fn patience(&self) -> Duration {
         Duration::from_millis(if self.backlog > 2 << 20 { 0 } else { 4 })
     }
 
+    pub fn note_reached(&mut self, pid: Pid) {
+        self.reached.insert(pid, now());
+    }
+
+    pub fn note_refusal(&mut self) {
+        self.has_refused = true;
+    }
+
     pub fn admit(&mut self, ring: Ring, pid: Pid) {
         let program = ring.header().program.load(Relaxed);
         self.reached.insert(pid, Nanos(program as i64));
+        if ring.header().dialect.load(Relaxed) == Header::HEAP_LOSSES {
+            return self.loss_counters.push((ring, 0));
+        }
         match self.lives.iter_mut().rfind(|life| (life.pid, life.program) == (pid, program)) {
             Some(life) => life.add(ring),
             None => {
@@ -74,10 +98,31 @@ impl Heap {
     }
 
     /// The programs that have ended. What they sent is all in view of the next round.
-    pub fn note_endings(&mut self) {
+    pub fn note_endings(&mut self, recording: &mut Recording) {
         if now() >= self.next_check {
             self.next_check = Nanos(now().0 + CHECK_EVERY.0);
             self.lives.iter_mut().for_each(Life::note_ending);
+            self.count_losses(recording);
+        }
+    }
+
+    fn count_losses(&mut self, recording: &mut Recording) {
+        self.loss_counters.retain_mut(|(ring, seen)| {
+            let is_in_use = !ring.is_abandoned();
+            let count = ring.header().dropped.load(Relaxed).max(*seen);
+            recording.lose(Loss { heap_events: count - *seen, ..Loss::default() });
+            *seen = count;
+            is_in_use
+        });
+    }
+
+    fn beat_if_due(&mut self) {
+        if now() >= self.next_heartbeat {
+            self.next_heartbeat = Nanos(now().0 + HEARTBEAT_EVERY.0);
+            let counters = self.loss_counters.iter().map(|(ring, _)| ring);
+            for ring in self.lives.iter().flat_map(Life::rings).chain(counters) {
+                ring.header().heartbeat.fetch_add(1, Relaxed);
+            }
         }
     }
 
@@ -94,7 +139,9 @@ impl Heap {
             } else {
                 index += 1;
             }
+            self.beat_if_due();
         }
+        self.beat_if_due();
         Ok(())
     }
 
@@ -105,6 +152,10 @@ impl Heap {
     pub fn finish(&mut self, recording: &mut Recording) -> Result<()> {
         self.lives.iter_mut().for_each(|life| life.has_ended = true);
         self.round(now(), recording)?;
+        self.count_losses(recording);
+        if self.has_refused {
+            return Ok(());
+        }
         let programs = recording.processes.programs.iter();
         let is_starting =
             |pid, start: &Nanos| now().0 - start.0 < START_UP.0 && procfs::is_running(pid);
@@ -118,8 +169,8 @@ impl Heap {
             return Ok(());
         };
         recording.warn(format!(
-            "no allocation was recorded in {names}: a program that is static, setuid or not built on glibc, or that \
-             has lost LD_PRELOAD or is in another network namespace, cannot use the heap library"
+            "no allocation was recorded in {names}: a program that is static or setuid, has lost LD_PRELOAD, is in \
+             another network namespace or is recorded by another syscap cannot use the heap library"
         ))
     }
 }

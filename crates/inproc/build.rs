@@ -1,4 +1,4 @@
-//! Tells the command line's build where this crate's source is, so that it can build the agent.
+//! Tells the command line's build where this crate's source is, so that it can build the preloaded libraries.
 
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");

@@ -1,12 +1,12 @@
 //! Which stack memory may be read. Unwind tables and guesses can lead anywhere, and a fault would
 //! end the program.
 
-use std::cell::Cell;
-use std::ops::Range;
+use core::cell::Cell;
+use core::ops::Range;
 
 use syscap_rt::unwind::Memory;
 
-use crate::collector::process::{pid, tid, unnoticed};
+use crate::sys;
 
 const PAGE: u64 = 4096;
 /// A stack is not followed further than this.
@@ -30,7 +30,7 @@ impl HomeStack {
     #[inline]
     pub fn above(&mut self, sp: u64) -> Readable {
         if self.known.end == 0 {
-            self.known = unnoticed(|| top()..top());
+            self.known = top()..top();
         }
         if (self.floor..self.known.start).contains(&sp) && self.known.start - sp < LARGEST_STACK {
             match first_unreadable(sp..self.known.start) {
@@ -47,22 +47,24 @@ impl HomeStack {
 
 /// Above all frames: the kernel puts the program's name there, and the C library a thread's record.
 fn top() -> u64 {
-    let is_first_thread = tid() == pid();
-    // SAFETY: neither call can fail.
-    unsafe {
-        if is_first_thread { libc::getauxval(libc::AT_EXECFN) } else { libc::pthread_self() as u64 }
+    if sys::tid() == sys::pid() {
+        return sys::auxiliary(libc::AT_EXECFN) as u64;
     }
+    let thread_pointer;
+    // SAFETY: this only reads the thread pointer, which the C library has set for every thread.
+    unsafe {
+        #[cfg(target_arch = "aarch64")]
+        core::arch::asm!("mrs {}, tpidr_el0", out(reg) thread_pointer, options(nomem, nostack));
+        #[cfg(target_arch = "x86_64")]
+        core::arch::asm!("mov {}, fs:0", out(reg) thread_pointer, options(readonly, nostack));
+    }
+    thread_pointer
 }
 
-/// Asks the kernel, which reads the set that it is given before it looks at the bad request.
 #[cold]
 fn first_unreadable(range: Range<u64>) -> Option<u64> {
-    let is_unreadable = |&page: &u64| {
-        // SAFETY: the request is not valid, so it changes nothing.
-        unsafe { libc::syscall(libc::SYS_rt_sigprocmask, -1, page, 0usize, 8usize) };
-        std::io::Error::last_os_error().raw_os_error() != Some(libc::EINVAL)
-    };
-    unnoticed(|| (range.start & !(PAGE - 1)..range.end).step_by(PAGE as usize).find(is_unreadable))
+    let mut pages = (range.start & !(PAGE - 1)..range.end).step_by(PAGE as usize);
+    pages.find(|&page| !sys::is_readable(page))
 }
 
 /// Memory that is known to be there, and that grows upwards as long as it proves to be.
@@ -93,7 +95,7 @@ impl Memory for Readable {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::collector::memory::Mapping;
+    use crate::memory::Mapping;
 
     #[test]
     fn another_stack_is_read_only_as_far_as_it_is_mapped_now() {

@@ -1,10 +1,9 @@
 //! A ring, mapped for writing.
 
-use std::os::fd::{AsRawFd, BorrowedFd};
-
 use syscap_rt::ring::{Header, Producer};
 
-use super::memory::{self, Mapping, page_size};
+use crate::memory::Mapping;
+use crate::sys::{Fd, page_size};
 
 /// The header's page, then the body twice in a row, so that no frame wraps.
 pub struct Ring {
@@ -15,8 +14,8 @@ pub struct Ring {
 
 impl Ring {
     /// `file` is a page and `size` more bytes long, and the ring in it is empty.
-    pub fn map(file: BorrowedFd<'_>, size: u32) -> Option<Self> {
-        let (page, len, fd) = (page_size(), size as usize, file.as_raw_fd());
+    pub fn map(file: &Fd, size: u32) -> Option<Self> {
+        let (page, len, fd) = (page_size(), size as usize, file.0);
         let mut mapping = Mapping::anonymous(page + 2 * len, libc::PROT_NONE)?;
         mapping.share(0, page + len, fd, 0)?;
         mapping.share(page + len, len, fd, page)?;
@@ -33,43 +32,21 @@ impl Ring {
         unsafe { &*self.mapping.start().cast() }
     }
 
-    pub fn first_page(&self) -> *mut u8 {
-        self.mapping.start()
-    }
-
     pub fn body(&self) -> *mut u8 {
         self.body
     }
 
     pub fn size(&self) -> u32 {
-        ((self.mapping.len - page_size()) / 2) as u32
+        ((self.mapping.size() - page_size()) / 2) as u32
     }
 
-    /// The child of a `fork` must then never touch it.
-    pub fn keep_from_children(&self) {
-        // SAFETY: the pages are this ring's own.
-        unsafe {
-            libc::madvise(self.mapping.start().cast(), self.mapping.len, libc::MADV_DONTFORK)
-        };
+    pub fn mapping(&self) -> &Mapping {
+        &self.mapping
     }
 
-    /// In such a child, puts private memory where the ring was.
-    pub fn stand_in(&self) {
-        let flags = libc::MAP_PRIVATE
-            | libc::MAP_ANONYMOUS
-            | libc::MAP_NORESERVE
-            | libc::MAP_FIXED_NOREPLACE;
-        // SAFETY: it replaces nothing.
-        unsafe {
-            memory::map(
-                self.mapping.start().cast(),
-                self.mapping.len,
-                libc::PROT_READ | libc::PROT_WRITE,
-                flags,
-                -1,
-                0,
-            )
-        };
+    /// How many bytes the recorder has not read yet.
+    pub fn backlog(&self) -> u32 {
+        self.producer.used(&self.header().head).unwrap_or(self.size())
     }
 
     /// Lets `write` fill up to `most` bytes, and sends as many as it returns. False if there is no room.
@@ -80,13 +57,13 @@ impl Ring {
         let Some(at) = self.producer.reserve(&header.head, most as u32) else { return false };
         // SAFETY: `at` is inside the body and `most` is less than its size, so the second copy holds
         // what runs over. The recorder leaves reserved bytes alone.
-        let room = unsafe { std::slice::from_raw_parts_mut(self.body.add(at as usize), most) };
+        let room = unsafe { core::slice::from_raw_parts_mut(self.body.add(at as usize), most) };
         // The ring is far larger than the cache, so fetch what the next few frames will need.
         #[cfg(target_arch = "x86_64")]
         for ahead in [1024, 1088] {
             // SAFETY: a prefetch is a hint, and cannot fault.
             unsafe {
-                std::arch::asm!("prefetchw [{}]", in(reg) room.as_ptr().wrapping_add(ahead), options(nostack, preserves_flags, readonly))
+                core::arch::asm!("prefetchw [{}]", in(reg) room.as_ptr().wrapping_add(ahead), options(nostack, preserves_flags, readonly))
             };
         }
         if let Some(len) = write(room) {

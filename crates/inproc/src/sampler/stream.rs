@@ -1,6 +1,6 @@
 //! One thread's samples, and what the recorder needs to make sense of them.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use syscap_rt::agent::{self, DEEPEST, note};
 use syscap_rt::event::{self, Origin};
@@ -8,9 +8,11 @@ use syscap_rt::label::{self, Label};
 use syscap_rt::ring::Header;
 use syscap_rt::unwind::Registers;
 
-use crate::collector::ring::Ring;
-use crate::collector::stack::{Atlas, Caller, LoadedCode, Walker};
-use crate::collector::{labels, link, local, now, process};
+use super::{Plan, Route};
+use crate::ring::Ring;
+use crate::stack::{Caller, LoadedCode, SentMappings, Walker};
+use crate::sys::{self, now, thread_name, until_nul};
+use crate::{link, local};
 
 /// Several seconds of usual stacks. Each thread takes twice this of address space.
 const RING: u32 = 256 << 10;
@@ -21,27 +23,12 @@ const RETRY_PERIODS: u64 = 64;
 /// The periods that fell while their threads were paused.
 pub static PAUSED_PERIODS: AtomicU64 = AtomicU64::new(0);
 
-/// Who reads the samples.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Route {
-    /// The recorder that preloaded the sampler.
-    Agent,
-    /// The recorder, which has a sampler of its own.
-    Recorder,
-    /// A thread of this process.
-    Local,
-}
-
-/// Where samples go, and what their stacks hold.
+/// The time and the weight of a sample.
 #[derive(Clone, Copy)]
-pub struct Plan {
-    pub route: Route,
-    pub has_native: bool,
-    pub has_labels: bool,
-}
-
-impl Plan {
-    pub const AGENT: Self = Self { route: Route::Agent, has_native: true, has_labels: false };
+struct Moment {
+    time: i64,
+    periods: u64,
+    is_at_tick: bool,
 }
 
 pub struct Stream {
@@ -52,13 +39,13 @@ pub struct Stream {
     unsent: (u64, u64),
     walker: Walker,
     name: [u8; 16],
-    atlas: Atlas,
+    mappings: SentMappings,
     /// Addresses of labels that the ring has named.
     labels: [u64; 256],
 }
 
 impl Stream {
-    pub const fn new(plan: Plan) -> Self {
+    pub(super) const fn new(plan: Plan) -> Self {
         Self {
             plan,
             labels: [0; 256],
@@ -66,7 +53,7 @@ impl Stream {
             unsent: (0, 0),
             walker: Walker::new(),
             name: [0; 16],
-            atlas: Atlas::EMPTY,
+            mappings: SentMappings::EMPTY,
         }
     }
 
@@ -78,60 +65,55 @@ impl Stream {
         time: i64,
         arguments: impl Iterator<Item = &'a [u8]>,
     ) {
-        let (name, mut digits) = (thread_name(), [0; 12]);
-        let len = crate::text::format_into(&mut digits, format_args!("{parent}"));
-        let arguments = arguments.map(|argument| -> &[u8] { argument });
-        self.note(kind, time, [&digits[..len], until_nul(&name)].into_iter().chain(arguments));
-    }
-
-    pub fn stopped(&mut self, reason: &str) {
-        self.note(note::STOPPED, now(), [until_nul(&thread_name()), reason.as_bytes()].into_iter());
+        let mut digits = [0; 10];
+        for (place, digit) in (0..).zip(digits.iter_mut().rev()) {
+            *digit = b'0' + (parent as u32 / 10u32.pow(place) % 10) as u8;
+        }
+        let (name, arguments) = (thread_name(), arguments.map(|argument| -> &[u8] { argument }));
+        self.note(kind, time, [&digits[..], until_nul(&name)].into_iter().chain(arguments));
     }
 
     /// Sends the interrupted thread's stack. It needs many pages of stack itself.
-    pub fn sample(&mut self, registers: Registers, periods: u32) {
-        let labels = labels::of_this_thread();
+    pub(super) fn sample(&mut self, registers: Registers, periods: u64, is_at_tick: bool) {
+        let labels = (self.plan.label_stack)();
         if labels.is_some_and(|labels| labels.pauses.load(Relaxed) > 0) {
-            PAUSED_PERIODS.fetch_add(periods.into(), Relaxed);
+            PAUSED_PERIODS.fetch_add(periods, Relaxed);
             return;
         }
-        let (time, caller, name) = (now(), Caller::interrupted(registers), thread_name());
-        if name != self.name && self.note(note::THREAD, time, [until_nul(&name)].into_iter()) {
+        let moment = Moment { time: now(), periods, is_at_tick };
+        let (caller, name) = (Caller::interrupted(registers), thread_name());
+        if name != self.name && self.note(note::THREAD, moment.time, [until_nul(&name)].into_iter()) {
             self.name = name;
         }
         let is_sent = self.ring().is_some()
+            && (!self.plan.has_native || self.walker.prepare())
             && match labels.filter(|labels| self.plan.has_labels && labels.depth.load(Relaxed) > 0)
             {
-                Some(labels) => self.sample_labels(&caller, labels, time, periods),
-                None if self.plan.has_native => self.sample_native(&caller, time, periods),
-                None => self.send_stack([agent::NO_LABEL].into_iter(), 1, time, periods),
+                Some(labels) => self.sample_labels(&caller, labels, moment),
+                None if self.plan.has_native => self.sample_native(&caller, moment),
+                None => self.send_stack([agent::NO_LABEL].into_iter(), 1, moment),
             };
         match &self.ring {
             _ if is_sent => {}
-            Some((ring, _)) => _ = ring.header().dropped.fetch_add(periods.into(), Relaxed),
-            None => self.unsent.0 += u64::from(periods),
+            Some((ring, _)) => _ = ring.header().dropped.fetch_add(periods, Relaxed),
+            None => self.unsent.0 += periods,
         }
     }
 
     #[inline(never)]
-    fn sample_native(&mut self, caller: &Caller, time: i64, periods: u32) -> bool {
-        let mut stack = [0; DEEPEST + 1];
-        let depth = self.walker.walk_into(caller, &mut stack, true, |_, _| {});
-        self.name_mappings(&stack[..depth], time)
-            && self.send_stack(stack.iter().copied(), depth, time, periods)
+    fn sample_native(&mut self, caller: &Caller, moment: Moment) -> bool {
+        let (mut stack, code) = ([0; DEEPEST + 1], LoadedCode::default());
+        let depth = self.walker.walk_into(caller, &code, &mut stack, true, |_, _| {});
+        self.name_mappings(&code, &stack[..depth], moment.time)
+            && self.send_stack(stack.iter().copied(), depth, moment)
     }
 
     #[inline(never)]
-    fn sample_labels(
-        &mut self,
-        caller: &Caller,
-        stack: &label::Stack,
-        time: i64,
-        periods: u32,
-    ) -> bool {
+    fn sample_labels(&mut self, caller: &Caller, stack: &label::Stack, moment: Moment) -> bool {
+        let (code, time) = (LoadedCode::default(), moment.time);
         let (mut native, mut sps, mut depth) = ([0; DEEPEST + 1], [0; DEEPEST], 0);
         if self.plan.has_native {
-            depth = self.walker.walk_into(caller, &mut native, true, |index, sp| sps[index] = sp);
+            depth = self.walker.walk_into(caller, &code, &mut native, true, |index, sp| sps[index] = sp);
         }
         let native = &native[..depth];
         let sps = &sps[..native
@@ -149,12 +131,11 @@ impl Stream {
         }
         labels[0] = (agent::MORE_LABELS, labels[1].1);
         let labels = &labels[usize::from(!stack.overflows())..count];
-        self.name_mappings(native, time)
+        self.name_mappings(&code, native, time)
             && self.send_stack(
                 label::weave(native, sps, labels),
                 depth + labels.len(),
-                time,
-                periods,
+                moment,
             )
     }
 
@@ -162,15 +143,14 @@ impl Stream {
         &mut self,
         stack: impl Iterator<Item = u64>,
         depth: usize,
-        time: i64,
-        periods: u32,
+        moment: Moment,
     ) -> bool {
-        self.send(event::THREAD_STACK + 8 * depth, time, |room, origin| {
+        self.send(event::THREAD_STACK + 8 * depth, moment.time, |room, origin| {
             for (index, address) in stack.take(depth).enumerate() {
                 event::put(room, event::THREAD_STACK + 8 * index, &address.to_ne_bytes());
             }
             let len = event::thread_stack(room, origin, None, depth);
-            agent::set_weight(room, periods.try_into().unwrap_or(u16::MAX));
+            agent::set_weight(room, moment.periods.try_into().unwrap_or(u16::MAX), moment.is_at_tick);
             Some(len)
         })
     }
@@ -192,7 +172,7 @@ impl Stream {
     }
 
     /// Ends the ring, and readies the stream for another thread.
-    pub fn close(&mut self) {
+    pub(super) fn close(&mut self) {
         if let Some((ring, origin)) = &mut self.ring {
             ring.send(event::HEADER, |room| {
                 Some(event::end(room, Origin { time: now(), ..*origin }))
@@ -205,16 +185,16 @@ impl Stream {
     }
 
     /// False if the ring has no room.
-    fn name_mappings(&mut self, stack: &[u64], time: i64) -> bool {
-        let (code, mut last) = (LoadedCode::default(), 0..0);
+    fn name_mappings(&mut self, code: &LoadedCode, stack: &[u64], time: i64) -> bool {
+        let mut last = 0..0;
         let Some((ring, origin)) = &mut self.ring else { return false };
         let mut instructions =
             stack.iter().enumerate().filter(|(_, address)| **address != event::TRUNCATED);
         instructions.all(|(depth, address)| {
             let address = address.wrapping_sub(u64::from(depth > 0));
             last.contains(&address) || {
-                let named = self.atlas.name(&code, address, |write| {
-                    ring.send(Atlas::ROOM, |room| Some(write(room, Origin { time, ..*origin })))
+                let named = self.mappings.name(code, address, |write| {
+                    ring.send(SentMappings::ROOM, |room| Some(write(room, Origin { time, ..*origin })))
                 });
                 named.map(|named| last = named).is_some()
             }
@@ -222,10 +202,12 @@ impl Stream {
     }
 
     fn note<'a>(&mut self, kind: u8, time: i64, words: impl Iterator<Item = &'a [u8]>) -> bool {
-        self.send(agent::NOTE + LONGEST_NOTE + 8, time, |room, origin| {
+        // Under a limit on address space the ring is smaller than the longest note.
+        let longest = self.ring().map_or(0, |(ring, _)| LONGEST_NOTE.min(ring.size() as usize / 4));
+        self.send(agent::NOTE + longest + 8, time, |room, origin| {
             let words =
                 words.flat_map(|word| [note::SEPARATOR].into_iter().chain(word.iter().copied()));
-            let places = room[agent::NOTE..].iter_mut().take(LONGEST_NOTE);
+            let places = room[agent::NOTE..].iter_mut().take(longest);
             let len = places
                 .zip([kind].into_iter().chain(words))
                 .map(|(place, byte)| *place = byte)
@@ -249,7 +231,7 @@ impl Stream {
         let (lost, next_try) = self.unsent;
         if self.ring.is_none() && lost >= next_try {
             self.unsent.1 = lost + RETRY_PERIODS;
-            let (pid, tid) = (process::pid(), process::tid());
+            let (pid, tid) = (sys::pid(), sys::tid());
             // Labels make samples larger, and their names come too.
             let size = if self.plan.has_labels { 4 * RING } else { RING };
             let ring = match self.plan.route {
@@ -257,22 +239,18 @@ impl Stream {
                 Route::Recorder => link::offer(tid, size, Header::PROFILER),
                 Route::Local => local::post(tid, size, Header::PROFILER),
             };
+            if ring.as_ref().is_err_and(|&it| it == link::Failure::ForNow)
+                && self.plan.route == Route::Agent
+                && lost > 0
+            {
+                let reason = b"it has too little address space or too few descriptors left";
+                crate::preload::warn(Header::SAMPLER, [b" is missing samples: ", reason]);
+            }
             let ring = ring.ok()?;
             ring.header().dropped.store(lost, Relaxed);
-            ring.keep_from_children();
+            ring.mapping().keep_from_children();
             self.ring = Some((ring, Origin { time: 0, pid, tid }));
         }
         self.ring.as_mut()
     }
-}
-
-fn thread_name() -> [u8; 16] {
-    let mut name = [0; 16];
-    // SAFETY: the kernel writes at most 16 bytes.
-    unsafe { libc::prctl(libc::PR_GET_NAME, name.as_mut_ptr()) };
-    name
-}
-
-fn until_nul(name: &[u8]) -> &[u8] {
-    name.split(|&byte| byte == 0).next().unwrap_or_default()
 }

@@ -2,15 +2,15 @@
 //!
 //! The reader has a mapping of its own, so either side may go first.
 
-use std::os::fd::AsFd;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use syscap_rt::ring::{Consumer, Header};
 
-use super::link::{self, Failure};
-use super::process::PROCESS;
-use super::ring::Ring;
+use crate::link::{self, Failure};
+use crate::process::PROCESS;
+use crate::ring::Ring;
+use crate::sys::portable_call;
 
 /// Periods of threads that never got a ring for their samples.
 pub static UNSENT_PERIODS: AtomicU64 = AtomicU64::new(0);
@@ -25,9 +25,9 @@ pub struct Posted {
 pub fn post(tid: i32, size: u32, dialect: u32) -> Result<Ring, Failure> {
     const NODE: usize = 2048;
     let (file, ring) = link::create(tid, size, dialect)?;
-    let view = Ring::map(file.as_fd(), ring.size()).ok_or(Failure::ForNow)?;
-    view.keep_from_children();
-    let node = view.first_page().wrapping_add(NODE).cast::<Posted>();
+    let view = Ring::map(&file, ring.size()).ok_or(Failure::ForNow)?;
+    view.mapping().keep_from_children();
+    let node = view.mapping().start().wrapping_add(NODE).cast::<Posted>();
     // SAFETY: the node is aligned, lies within the page, and is no one else's until it is listed.
     unsafe {
         node.write(Posted { next: PROCESS.posted.load(Relaxed), view });
@@ -39,17 +39,15 @@ pub fn post(tid: i32, size: u32, dialect: u32) -> Result<Ring, Failure> {
     Ok(ring)
 }
 
-/// The rings that were posted since the last call, oldest first.
-pub fn arrivals() -> Vec<Inbox> {
-    let (mut node, mut inboxes) = (PROCESS.posted.swap(std::ptr::null_mut(), Acquire), Vec::new());
-    while !node.is_null() {
+/// Takes the rings that were posted since the last call, newest first. The caller must use them all.
+pub fn arrivals() -> impl Iterator<Item = Inbox> {
+    let mut node = PROCESS.posted.swap(core::ptr::null_mut(), Acquire);
+    core::iter::from_fn(move || {
         // SAFETY: each node is whole before it is listed, and is taken off the list once.
-        let Posted { next, view } = unsafe { node.read() };
-        inboxes.push(Inbox { consumer: Consumer::new(view.size()), view });
+        let Posted { next, view } = (!node.is_null()).then(|| unsafe { node.read() })?;
         node = next;
-    }
-    inboxes.reverse();
-    inboxes
+        Some(Inbox { consumer: Consumer::new(view.size()), view })
+    })
 }
 
 /// The reading side of a ring.
@@ -68,7 +66,7 @@ impl Inbox {
         let (at, len) = self.consumer.unread(&self.view.header().tail).unwrap_or_default();
         // SAFETY: the body is mapped twice in a row, and the writer leaves unread bytes alone.
         let frames =
-            unsafe { std::slice::from_raw_parts(self.view.body().add(at as usize), len as usize) };
+            unsafe { core::slice::from_raw_parts(self.view.body().add(at as usize), len as usize) };
         let result = read(frames);
         self.consumer.consume(len);
         self.consumer.release(&self.view.header().head);
@@ -79,9 +77,8 @@ impl Inbox {
 impl Drop for Inbox {
     /// The writing thread keeps its mapping until its next event, which may never come.
     fn drop(&mut self) {
+        let (body, len) = (self.view.body(), self.view.size());
         // SAFETY: the pages are the ring's, and no one reads them any more.
-        unsafe {
-            libc::madvise(self.view.body().cast(), self.view.size() as usize, libc::MADV_REMOVE)
-        };
+        let _ = unsafe { portable_call!(SYS_madvise, madvise(body, len, libc::MADV_REMOVE)) };
     }
 }

@@ -5,27 +5,17 @@
 //! unknown. The kernel sees to that by wiping the page, which covers a raw `clone` too; a fork
 //! handler does the same for old kernels.
 
-use std::ffi::c_int;
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64, AtomicUsize};
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64, AtomicUsize};
 
-use super::local::Posted;
+use crate::local::Posted;
+use crate::sys::{self, portable_call};
 
 const UNKNOWN: u32 = 0;
 const INACTIVE: u32 = 1;
 
 /// Not wiped, so that a child never repeats an ancestor's. It is even; see [`is_local`].
 static LAST_EPOCH: AtomicU32 = AtomicU32::new(0);
-
-pub fn pid() -> i32 {
-    // SAFETY: it cannot fail.
-    unsafe { libc::getpid() }
-}
-
-pub fn tid() -> i32 {
-    // SAFETY: it cannot fail.
-    unsafe { libc::syscall(libc::SYS_gettid) as i32 }
-}
 
 /// All zeros in a new process.
 #[repr(C, align(4096))]
@@ -44,17 +34,20 @@ pub struct Process {
     pub heap: AtomicPtr<()>,
     /// As `uncounted`, for that profiler to take.
     pub dropped_locally: AtomicU64,
+    /// The address space that this copy of the runtime has taken in this process.
+    pub(crate) mapped_bytes: AtomicUsize,
 }
 
 pub static PROCESS: Process = Process {
     epoch: AtomicU32::new(UNKNOWN),
     program: AtomicU64::new(0),
-    tally: AtomicPtr::new(std::ptr::null_mut()),
+    tally: AtomicPtr::new(core::ptr::null_mut()),
     uncounted: AtomicU64::new(0),
     open_rings: AtomicUsize::new(0),
-    posted: AtomicPtr::new(std::ptr::null_mut()),
-    heap: AtomicPtr::new(std::ptr::null_mut()),
+    posted: AtomicPtr::new(core::ptr::null_mut()),
+    heap: AtomicPtr::new(core::ptr::null_mut()),
     dropped_locally: AtomicU64::new(0),
+    mapped_bytes: AtomicUsize::new(0),
 };
 
 #[inline(always)]
@@ -72,7 +65,7 @@ pub fn epoch() -> u32 {
 #[cold]
 pub fn start() -> Option<u32> {
     if epoch() == UNKNOWN {
-        let new = if super::address::learn() { new_epoch() } else { INACTIVE };
+        let new = if crate::address::learn() { new_epoch() } else { INACTIVE };
         // If another thread came first, its answer stands.
         let _ = PROCESS.epoch.compare_exchange(UNKNOWN, new, Relaxed, Relaxed);
     }
@@ -80,7 +73,7 @@ pub fn start() -> Option<u32> {
 }
 
 fn new_epoch() -> u32 {
-    unnoticed(watch_forks);
+    watch_forks();
     LAST_EPOCH.fetch_add(2, Relaxed) + 2
 }
 
@@ -101,53 +94,37 @@ pub fn set_local(is_local: bool) {
 }
 
 pub fn program() -> u64 {
-    let _ = PROCESS.program.compare_exchange(0, super::now() as u64, Relaxed, Relaxed);
+    let _ = PROCESS.program.compare_exchange(0, sys::now() as u64, Relaxed, Relaxed);
     PROCESS.program.load(Relaxed)
 }
 
-fn watch_forks() {
+/// Makes sure that [`PROCESS`] is all zeros in the child of a `fork`.
+pub fn watch_forks() {
     static IS_WATCHING: AtomicBool = AtomicBool::new(false);
     extern "C" fn in_child() {
         PROCESS.epoch.store(UNKNOWN, Relaxed);
         PROCESS.program.store(0, Relaxed);
-        PROCESS.tally.store(std::ptr::null_mut(), Relaxed);
+        PROCESS.tally.store(core::ptr::null_mut(), Relaxed);
         PROCESS.uncounted.store(0, Relaxed);
         PROCESS.open_rings.store(0, Relaxed);
-        PROCESS.posted.store(std::ptr::null_mut(), Relaxed);
-        PROCESS.heap.store(std::ptr::null_mut(), Relaxed);
+        PROCESS.posted.store(core::ptr::null_mut(), Relaxed);
+        PROCESS.heap.store(core::ptr::null_mut(), Relaxed);
         PROCESS.dropped_locally.store(0, Relaxed);
+        PROCESS.mapped_bytes.store(0, Relaxed);
     }
     if IS_WATCHING.swap(true, Relaxed) {
         return;
     }
-    let (page, size) = ((&raw const PROCESS).cast_mut().cast(), size_of::<Process>());
+    let (page, size) = ((&raw const PROCESS).cast_mut(), size_of::<Process>());
     // SAFETY: `PROCESS` fills that page alone, and zeros are a valid state for it. The handler only
     // stores to atomics.
     unsafe {
         // Registering a handler takes a lock, so it is left for where the kernel cannot help.
-        if super::memory::page_size() != size
-            || libc::madvise(page, size, libc::MADV_WIPEONFORK) != 0
+        if sys::page_size() != size
+            || portable_call!(SYS_madvise, madvise(page, size, libc::MADV_WIPEONFORK)).is_err()
         {
             libc::pthread_atfork(None, None, Some(in_child));
         }
-    }
-}
-
-/// Runs system calls without the program noticing: an event may come between a failed call and the
-/// look at its `errno`, or in a thread that is to be cancelled at its next call.
-pub fn unnoticed<T>(work: impl FnOnce() -> T) -> T {
-    const CANCEL_DISABLE: c_int = 1;
-    unsafe extern "C" {
-        fn pthread_setcancelstate(new: c_int, old: *mut c_int) -> c_int;
-    }
-    // SAFETY: the location is this thread's own, and always valid; so is `cancels`.
-    unsafe {
-        let (errno, mut cancels) = (*libc::__errno_location(), 0);
-        pthread_setcancelstate(CANCEL_DISABLE, &mut cancels);
-        let result = work();
-        pthread_setcancelstate(cancels, &mut cancels);
-        *libc::__errno_location() = errno;
-        result
     }
 }
 
@@ -168,10 +145,10 @@ pub fn count_dropped(events: u64) {
 /// Gives the process a ring that holds no frames, for [`count_dropped`].
 pub fn open_tally(tid: i32) {
     if PROCESS.tally.load(SeqCst).is_null()
-        && let Ok((ring, _)) = super::link::open(tid, super::memory::page_size() as u32)
+        && let Ok((ring, _)) = crate::link::open(tid, sys::page_size() as u32)
     {
-        PROCESS.tally.store(std::ptr::from_ref(&ring.header().dropped).cast_mut(), SeqCst);
-        std::mem::forget(ring);
+        PROCESS.tally.store(core::ptr::from_ref(&ring.header().dropped).cast_mut(), SeqCst);
+        core::mem::forget(ring);
         count_dropped(0);
     }
 }

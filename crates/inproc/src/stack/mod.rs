@@ -1,17 +1,16 @@
 //! Walks the calling thread's own stack.
 
-mod atlas;
 mod bounds;
 mod loaded;
+mod sent_mappings;
 
-pub use atlas::Atlas;
 pub use bounds::HomeStack;
-pub use loaded::{LoadedCode, Segment, is_signal_safe};
+pub use loaded::{LoadedCode, Segment};
+pub use sent_mappings::SentMappings;
 use syscap_rt::event::TRUNCATED;
 use syscap_rt::unwind::{End, Registers, Unwinder};
 
-use super::memory::Mapping;
-use super::process::unnoticed;
+use crate::memory::{Mapping, READ_WRITE};
 
 type ThreadUnwinder = Unwinder<4096>;
 
@@ -24,7 +23,7 @@ pub struct Caller {
 
 impl Caller {
     /// The function that a signal interrupted.
-    pub(super) fn interrupted(registers: Registers) -> Self {
+    pub(crate) fn interrupted(registers: Registers) -> Self {
         Self { registers, skip: 0 }
     }
     /// Inlined, so that these are the registers of the function that calls it. Passing the result
@@ -51,13 +50,14 @@ impl Walker {
     pub fn walk(&mut self, caller: &Caller, room: &mut [u8], marks_cuts: bool) -> usize {
         // SAFETY: any bytes are a valid `u64`. Frames are aligned, so nothing is left in front.
         let (_, addresses, _) = unsafe { room.align_to_mut::<u64>() };
-        self.walk_into(caller, addresses, marks_cuts, |_, _| {})
+        self.walk_into(caller, &LoadedCode::default(), addresses, marks_cuts, |_, _| {})
     }
 
     /// `note` gets the index and the stack pointer of each frame.
     pub fn walk_into(
         &mut self,
         caller: &Caller,
+        code: &LoadedCode,
         addresses: &mut [u64],
         marks_cuts: bool,
         note: impl FnMut(usize, u64),
@@ -69,7 +69,7 @@ impl Walker {
         };
         let walk = unwinder.walk_noting(
             caller.registers,
-            &LoadedCode::default(),
+            code,
             &stack,
             &mut addresses[..limit],
             note,
@@ -88,9 +88,14 @@ impl Walker {
         len
     }
 
+    /// Maps the memory that walks need. Returns false if there is none to be had.
+    pub fn prepare(&mut self) -> bool {
+        self.unwinder().is_some()
+    }
+
     fn unwinder(&mut self) -> Option<&mut ThreadUnwinder> {
         if self.unwinder.is_none() {
-            self.unwinder = unnoticed(new_unwinder);
+            self.unwinder = new_unwinder();
         }
         // SAFETY: the mapping holds an unwinder, which only this walker uses.
         Some(unsafe { &mut *self.unwinder.as_ref()?.start().cast() })
@@ -101,7 +106,7 @@ impl Walker {
 #[inline(never)]
 fn new_unwinder() -> Option<Mapping> {
     let mapping =
-        Mapping::anonymous(size_of::<ThreadUnwinder>(), libc::PROT_READ | libc::PROT_WRITE)?;
+        Mapping::anonymous(size_of::<ThreadUnwinder>(), READ_WRITE)?;
     // SAFETY: the mapping is large enough and aligned to a page.
     unsafe { ThreadUnwinder::init(mapping.start().cast()) };
     Some(mapping)

@@ -1,0 +1,85 @@
+//! What the preloaded libraries share: how they hook functions, when they stand aside, and how they
+//! get by without linking any C library.
+
+mod conflicts;
+mod freestanding;
+mod hooks;
+
+use core::ffi::{CStr, c_char};
+use core::sync::atomic::Ordering::Relaxed;
+
+pub use conflicts::conflict;
+pub use freestanding::{asan_default_options, register_fork_handlers};
+pub use hooks::Hook;
+
+use crate::loader::link_map::{self, Entry};
+use crate::{address, link, memory, process, sys, weak_address};
+
+/// Whether the process has a C library. A Go program may have only the loader, and nothing else in
+/// this crate may be used then.
+pub fn has_c_library() -> bool {
+    weak_address!("environ") != 0 && weak_address!("getauxval") != 0
+}
+
+/// Prepares the runtime for a preloaded library, whose recorder is named in the variable `recorder`.
+/// Returns false if there is no such recorder.
+pub fn start(recorder: &CStr) -> bool {
+    memory::ration();
+    process::watch_forks();
+    let names = [c"__vdso_clock_gettime", c"__kernel_clock_gettime"];
+    let clock = objects().find_map(|object| names.iter().find_map(|name| object.function(name)));
+    sys::FAST_CLOCK.store(clock.unwrap_or(0) as *mut (), Relaxed);
+    address::learn_from(recorder)
+}
+
+/// Has the report warn of this program. `parts` continue a sentence that starts with its name.
+pub fn warn(dialect: u32, parts: [&[u8]; 2]) {
+    link::warn(dialect, &[sys::until_nul(&sys::thread_name()), parts[0], parts[1]]);
+}
+
+/// The loaded objects. The preloaded libraries look at them only before the first thread starts.
+fn objects() -> impl Iterator<Item = &'static Entry> + Clone {
+    // SAFETY: there is no other thread.
+    unsafe { link_map::entries() }
+}
+
+fn is_this_library(object: &Entry) -> bool {
+    unsafe extern "C" {
+        /// The linker's name for the dynamic section of the file that refers to it.
+        static _DYNAMIC: u8;
+    }
+    object.dynamic_section == &raw const _DYNAMIC as u64
+}
+
+/// The function `name` that the program would get without this library's hook on it. Call this
+/// only before the first thread starts.
+pub fn next_function(name: &CStr) -> Option<usize> {
+    objects().skip_while(|it| !is_this_library(it)).skip(1).find_map(|it| it.function(name))
+}
+
+/// The file name of the object from which the program gets `function`, unless that is this library.
+/// The executable's name may be empty. Call this only before the first thread starts.
+pub fn other_provider(function: &CStr) -> Option<&'static [u8]> {
+    let provider = objects().find(|object| object.defines(function))?;
+    (!is_this_library(provider)).then(|| provider.file_name())
+}
+
+/// The program's arguments, since musl passes none to a constructor. There are none if the
+/// environment has been moved, or if this is not the main thread.
+pub fn arguments() -> impl Iterator<Item = &'static [u8]> {
+    // The kernel puts the count, the arguments, a null pointer and the environment on the stack,
+    // below some random bytes.
+    let environment = address::environment();
+    let stack = &raw const environment as usize..sys::auxiliary(libc::AT_RANDOM);
+    let is_in_place = sys::tid() == sys::pid() && stack.contains(&(environment as usize));
+    let before = |count: usize| environment.wrapping_sub(count + 2);
+    let places = (0..).take_while(|&count| is_in_place && stack.contains(&(before(count) as usize)));
+    // SAFETY: each word lies on the stack, above this frame.
+    let mut words = places.map(|count| (count, unsafe { *before(count) } as usize));
+    let end_of_pointers = words.find(|&(_, word)| word < stack.start);
+    let count = end_of_pointers.filter(|&(count, word)| word == count).map_or(0, |it| it.0);
+    // SAFETY: the words between the count and the null pointer are C strings.
+    (0..count).rev().map(move |index| unsafe {
+        CStr::from_ptr(*environment.sub(index + 2) as *const c_char).to_bytes()
+    })
+}

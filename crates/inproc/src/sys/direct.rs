@@ -1,0 +1,150 @@
+//! The system call instruction of x86-64 and AArch64, and the calls that are needed only there.
+
+use core::ffi::{CStr, c_int, c_long};
+
+use super::{Errno, Fd, Result};
+
+/// Makes a system call by the name of its number in `libc`, such as `SYS_close`. It is unsafe.
+#[macro_export]
+macro_rules! call {
+    ($number:ident $(, $argument:expr)* $(,)?) => {
+        $crate::sys::system_call(libc::$number, [$($argument as usize),*])
+    };
+}
+
+/// The address of the C symbol `$name`, or 0 if no loaded object defines it.
+#[macro_export]
+macro_rules! weak_address {
+    ($name:literal) => {{
+        let address: usize;
+        // SAFETY: the loader has put the symbol's address, or 0, in that slot.
+        unsafe {
+            #[cfg(target_arch = "aarch64")]
+            core::arch::asm!(
+                concat!(".weak ", $name),
+                concat!("adrp {0}, :got:", $name),
+                concat!("ldr {0}, [{0}, :got_lo12:", $name, "]"),
+                out(reg) address,
+                options(pure, readonly, nostack, preserves_flags),
+            );
+            #[cfg(target_arch = "x86_64")]
+            core::arch::asm!(
+                concat!(".weak ", $name),
+                concat!("mov {}, [rip + ", $name, "@GOTPCREL]"),
+                out(reg) address,
+                options(pure, readonly, nostack, preserves_flags),
+            );
+        }
+        address
+    }};
+}
+
+/// # Safety
+///
+/// The arguments must suit the system call `number`.
+#[inline]
+pub unsafe fn system_call<const N: usize>(number: c_long, given: [usize; N]) -> Result<usize> {
+    let [a, b, c, d, e, f] = core::array::from_fn(|index| given.get(index).copied().unwrap_or(0));
+    let result: isize;
+    // SAFETY: this is the kernel's calling convention, and the caller vouches for the arguments.
+    unsafe {
+        #[cfg(target_arch = "aarch64")]
+        core::arch::asm!(
+            "svc 0",
+            in("x8") number,
+            inlateout("x0") a => result,
+            in("x1") b, in("x2") c, in("x3") d, in("x4") e, in("x5") f,
+            options(nostack),
+        );
+        #[cfg(target_arch = "x86_64")]
+        core::arch::asm!(
+            "syscall",
+            inlateout("rax") number => result,
+            in("rdi") a, in("rsi") b, in("rdx") c, in("r10") d, in("r8") e, in("r9") f,
+            lateout("rcx") _, lateout("r11") _,
+            options(nostack),
+        );
+    }
+    if (-4095..0).contains(&result) { Err(Errno(-result as c_int)) } else { Ok(result as usize) }
+}
+
+/// The bit that stands for `signal` in a signal mask.
+pub const fn signal_bit(signal: c_int) -> u64 {
+    1 << (signal - 1)
+}
+
+/// Changes the calling thread's signal mask as `sigprocmask` does, and returns the mask before.
+pub fn mask_signals(how: c_int, signals: u64) -> u64 {
+    let mut before = 0u64;
+    // SAFETY: both sets have the size that is given.
+    let _ = unsafe { call!(SYS_rt_sigprocmask, how, &raw const signals, &raw mut before, 8) };
+    before
+}
+
+/// The handler and the flags that the kernel has for `signal`.
+pub fn signal_action(signal: c_int) -> (libc::sighandler_t, c_int) {
+    let mut action = [0usize; 4];
+    // SAFETY: the kernel's `struct sigaction` is four words, and the call only fills it in.
+    let _ = unsafe { call!(SYS_rt_sigaction, signal, 0, &raw mut action, 8) };
+    (action[0], action[1] as c_int)
+}
+
+/// The calling thread's name, padded with NULs.
+pub fn thread_name() -> [u8; 16] {
+    let mut name = [0; 16];
+    // SAFETY: the kernel writes at most 16 bytes.
+    let _ = unsafe { call!(SYS_prctl, libc::PR_GET_NAME, &raw mut name) };
+    name
+}
+
+/// The part of `text` before its first NUL.
+pub fn until_nul(text: &[u8]) -> &[u8] {
+    CStr::from_bytes_until_nul(text).map_or(text, CStr::to_bytes)
+}
+
+/// The number that `/proc` gives for `field` in the calling thread's status.
+pub fn status_number(field: &[u8]) -> Option<u32> {
+    let (path, flags) = (c"/proc/thread-self/status", libc::O_RDONLY | libc::O_CLOEXEC);
+    let mut status = [0u8; 2048];
+    // SAFETY: the path is a C string, and the kernel writes no more than `status` holds.
+    let len = unsafe {
+        let file = Fd(call!(SYS_openat, libc::AT_FDCWD, path.as_ptr(), flags).ok()? as c_int);
+        call!(SYS_read, file.0, status.as_mut_ptr(), status.len()).ok()?
+    };
+    let mut lines = status.get(..len)?.split(|&byte| byte == b'\n');
+    let value = lines.find_map(|line| line.strip_prefix(field)?.strip_prefix(b":\t"))?;
+    str::from_utf8(value).ok()?.parse().ok()
+}
+
+/// Whether the eight bytes at `address` can be read.
+pub fn is_readable(address: u64) -> bool {
+    // SAFETY: the request is not valid, so it changes nothing. The kernel reads the set first, and
+    // so fails with another error if it cannot.
+    let result = unsafe { call!(SYS_rt_sigprocmask, -1isize, address, 0, 8) };
+    address != 0 && result == Err(Errno(libc::EINVAL))
+}
+
+/// Copies memory that another thread may be unmapping. Returns false if any of it is not mapped.
+///
+/// # Safety
+///
+/// Any bytes must be a valid `T`, which is no larger than a page.
+pub unsafe fn read_checked<T>(address: u64, value: &mut T) -> bool {
+    let len = size_of::<T>();
+    let to = libc::iovec { iov_base: core::ptr::from_mut(value).cast(), iov_len: len };
+    let from = libc::iovec { iov_base: address as *mut _, iov_len: len };
+    // SAFETY: either way, only `value` is written.
+    unsafe {
+        match call!(SYS_process_vm_readv, super::tid(), &raw const to, 1, &raw const from, 1, 0) {
+            Ok(copied) => copied == len,
+            Err(Errno(libc::EFAULT)) => false,
+            // Old container runtimes deny that call. Checking first leaves only an instant in
+            // which the memory could go.
+            Err(_) if is_readable(address) && is_readable(address + len as u64 - 8) => {
+                core::ptr::copy_nonoverlapping(address as *const u8, to.iov_base.cast(), len);
+                true
+            }
+            Err(_) => false,
+        }
+    }
+}

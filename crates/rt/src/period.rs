@@ -1,0 +1,61 @@
+//! Chooses a sampling period that cannot lock on to periodic work.
+//!
+//! If the period divides that of some work, or is a multiple of it, every sample meets the work in
+//! the same few phases, and a function can read anything from 0 to 100%. The kernel cannot vary the
+//! period of an inherited event. So the period is moved by up to 3%, to the value whose samples
+//! spread most evenly over the periods that programs commonly have.
+
+/// Common periods of work, in microseconds. The last is a frame at 60 Hz.
+const WORK_PERIODS: [u64; 7] = [1_000, 2_000, 4_000, 5_000, 10_000, 20_000, 16_667];
+/// How many samples in a row should meet the work in distinct phases.
+const SAMPLES_COMPARED: u64 = 128;
+const MAX_CANDIDATES: usize = 2_000;
+
+/// The period in nanoseconds for `hertz` samples a second. It is a whole number of microseconds, so
+/// that reports add up exactly, and at least `shortest` nanoseconds.
+pub fn for_rate(hertz: u64, shortest: u64) -> u64 {
+    let shortest = shortest.div_ceil(1_000).max(1);
+    let asked = ((1_000_000 + hertz / 2) / hertz.max(1)).max(shortest);
+    let leeway = asked * 3 / 100;
+    // A shorter period is preferred, since it gives at least the rate that was asked for.
+    let first = if asked - leeway >= shortest { asked - leeway } else { asked };
+    let candidates = (first..=first + leeway).rev().take(MAX_CANDIDATES);
+    1_000 * candidates.max_by_key(|&period| evenness(period)).unwrap_or(asked)
+}
+
+/// If every `n`th sample comes back to within a share `d` of the same phase, the samples bunch up
+/// unless `n * d` is large. Returns the least such product, in millionths.
+fn evenness(period: u64) -> u64 {
+    let products = WORK_PERIODS.into_iter().flat_map(|work| {
+        (1..=SAMPLES_COMPARED).map(move |n| {
+            let phase = n * period % work;
+            n * phase.min(work - phase) * 1_000_000 / work
+        })
+    });
+    products.min().unwrap_or(0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::for_rate;
+
+    #[test]
+    fn periodic_work_reads_its_share_at_every_rate() {
+        for hertz in [1, 10, 49, 50, 97, 99, 100, 200, 250, 500, 997, 999, 1000, 2000, 4000, 10_000] {
+            let period = for_rate(hertz, 0) / 1_000;
+            assert!((0.995..=1.035).contains(&(1e6 / (period * hertz) as f64)), "{hertz}: {period}");
+            for work in [1_000, 2_000, 10_000, 20_000] {
+                for start in (0..work).step_by(work as usize / 20) {
+                    let hits = (0..2_000).filter(|n| (start + n * period) % work < work / 5).count();
+                    assert!((360..=440).contains(&hits), "{hertz} Hz on {work} µs: {hits}");
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn the_period_is_never_shorter_than_allowed() {
+        assert_eq!(for_rate(100_000, 10_000), 10_000);
+        assert!((101_000..=103_000).contains(&for_rate(10_000, 100_000)));
+    }
+}
