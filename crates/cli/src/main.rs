@@ -13,9 +13,11 @@ mod capture;
 mod commands;
 mod diff;
 mod export;
+mod files;
 #[cfg(any(test, fuzzing))]
 mod fuzz;
 mod import;
+mod memory;
 mod pprof;
 mod profile;
 mod record;

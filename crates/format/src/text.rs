@@ -19,6 +19,13 @@ impl<'a> Text<'a> {
     }
 }
 
+impl<'a> From<&'a str> for Text<'a> {
+    /// The string up to its first NUL, to put in a frame that is being edited.
+    fn from(text: &'a str) -> Self {
+        Self(until_nul(text.as_bytes()))
+    }
+}
+
 impl AsRef<[u8]> for Text<'_> {
     fn as_ref(&self) -> &[u8] {
         self.0

@@ -68,6 +68,10 @@ impl Read for Decoder<'_> {
             None if error.to_string().contains("too much memory") => io::Error::other(
                 "its zstd window is larger than 128 MiB; unpack it with `zstd -d --long=31`",
             ),
+            None if error.to_string().contains("not enough memory") => {
+                crate::memory::exhausted();
+                io::ErrorKind::OutOfMemory.into()
+            }
             None => {
                 let cause = format!("its compressed data is cut short or corrupt ({error})");
                 io::Error::new(io::ErrorKind::InvalidData, cause)
@@ -101,7 +105,7 @@ pub const TOO_LARGE: &str = "it is larger than 1 GiB";
 /// All of `source`, and the damage that ended it early.
 pub fn read_whole(source: impl Read) -> Result<(Vec<u8>, Option<io::Error>)> {
     let (mut source, mut bytes) = (source.take(LARGEST_WHOLE + 1), Vec::new());
-    let damage = source.read_to_end(&mut bytes).err();
+    let damage = crate::memory::fallibly(|| source.read_to_end(&mut bytes)).err();
     let lacks_memory = damage.as_ref().is_some_and(|it| it.kind() == io::ErrorKind::OutOfMemory);
     if lacks_memory {
         // Only to learn whether more memory would help.

@@ -1,6 +1,7 @@
 //! Captures as the command line meets them: files that may be compressed, and the `syscap.*`
 //! extensions inside them. `docs/format.md` is the reference.
 
+pub mod arguments;
 mod compress;
 pub mod extension;
 mod files;

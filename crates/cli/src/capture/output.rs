@@ -1,23 +1,27 @@
 //! Creates a capture without harming the one that was there.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::Seek;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use syscap_format::Writer;
-use tempfile::TempPath;
 
 use super::Input;
 use super::compress::{Compression, Compressor};
+use crate::files::{self, Destination, NameLock, StagedFile};
 
-/// A new capture. It has a temporary name, and goes away when dropped, until it is published.
+const IN_USE: &str = "another process is writing a capture there; wait for it, or give another -o";
+
+/// A new capture. Until it is published it has no name, and goes away when dropped. No other
+/// `Output` can have the same path while this one exists.
 pub struct Output {
-    /// As the user gave it.
+    /// The path as the user gave it.
     pub path: PathBuf,
     file: File,
-    /// The temporary name, and the final one with links followed.
-    unpublished: Option<(TempPath, PathBuf)>,
+    unpublished: Option<StagedFile>,
+    _name_lock: Option<NameLock>,
 }
 
 impl Output {
@@ -40,39 +44,34 @@ impl Output {
         if path == Path::new("-") {
             bail!("a capture does not go to standard output; name a file");
         }
-        let is_descriptor =
-            ["/dev/fd", "/dev/stdout", "/proc"].iter().any(|it| path.starts_with(it));
-        if is_descriptor || fs::metadata(path).is_ok_and(|existing| !existing.is_file()) {
+        let Destination::File(target) = Destination::of(path)? else {
             let file = File::options().write(true).open(path)?;
-            return Ok(Self { path: path.to_owned(), file, unpublished: None });
-        }
-        let target = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
-        let folder = target.parent().context("it has no folder")?;
-        // Made by hand, because the crate's own errors would name the temporary file.
-        let (file, temporary) = tempfile::Builder::new()
-            .prefix(".syscap-")
-            .make_in(folder, |name| {
-                let mut options = File::options();
-                std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-                options.read(true).write(true).create_new(true).open(name)
-            })?
-            .into_parts();
-        Ok(Self { path: path.to_owned(), file, unpublished: Some((temporary, target)) })
+            ensure!(!file.metadata()?.is_file() || files::lock_file(&file), IN_USE);
+            return Ok(Self { path: path.to_owned(), file, unpublished: None, _name_lock: None });
+        };
+        let name = target.file_name().context("it is not the name of a file")?;
+        let lock = NameLock::acquire(files::folder_of(&target), name).context(IN_USE)?;
+        ensure!(!files::is_locked(&target), IN_USE);
+        let staged = StagedFile::create(&target, 0o600)?;
+        let file = staged.file().try_clone()?;
+        files::lock_file(&file);
+        Ok(Self { path: path.to_owned(), file, unpublished: Some(staged), _name_lock: Some(lock) })
     }
 
     /// Gives the capture its name. A file that had the name may be kept, with `.old` added.
     pub fn publish(&mut self, keeps_old: bool) -> Result<()> {
-        let Some((temporary, target)) = self.unpublished.take() else { return Ok(()) };
-        let mut old = target.clone().into_os_string();
+        let Some(staged) = self.unpublished.take() else { return Ok(()) };
+        let mut old = staged.target().as_os_str().to_owned();
         old.push(".old");
-        match if keeps_old { fs::rename(&target, &old) } else { Ok(()) } {
-            Err(error) if error.kind() != std::io::ErrorKind::NotFound => Err(error)
-                .with_context(|| format!("cannot keep {} as {}", target.display(), old.display())),
-            _ => temporary
-                .persist(&target)
-                .map_err(|failure| failure.error)
-                .with_context(|| format!("cannot create {}", self.path.display())),
-        }
+        let published =
+            if keeps_old { staged.commit_with_backup(old.as_ref()) } else { staged.commit() };
+        published.with_context(|| format!("cannot create {}", self.path.display()))
+    }
+
+    /// Whether the capture is a regular file that has a name.
+    pub fn is_on_disk(&self) -> bool {
+        self.unpublished.is_none()
+            && self.file.metadata().is_ok_and(|it| it.is_file() && it.nlink() > 0)
     }
 
     /// Bytes on disk so far.

@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use foldhash::HashMap;
 use indexmap::IndexSet;
 use serde::{Deserialize, Serialize};
 use syscap_format::{Stamp, Writer};
 
+use super::compress::LARGEST_WHOLE;
 use super::{Compression, embed};
 
 pub const FILE: &str = "syscap.totals/1.zst";
@@ -69,6 +70,9 @@ impl Builder {
             stacks,
             rows,
         };
-        Ok(embed(writer, stamp, FILE, &Compression::Zstd.compress(&serde_json::to_vec(&totals)?)?)?)
+        let json = serde_json::to_vec(&totals)?;
+        // The reader would pass over a larger embedded file, and show an empty profile.
+        ensure!(json.len() as u64 <= LARGEST_WHOLE, "its names and stacks take more than 1 GiB");
+        Ok(embed(writer, stamp, FILE, &Compression::Zstd.compress(&json)?)?)
     }
 }

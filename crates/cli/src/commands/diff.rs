@@ -68,7 +68,7 @@ impl DiffArgs {
             paths.iter().try_for_each(|input| ensure_apart(output, input))
         })?;
         let load = |path| Profile::load(&self.import.open(path)?, &dirs);
-        let profiles = [load(paths[0])?, load(paths[1])?];
+        let profiles = [load(paths[0])?, load(paths[1])?].map(|it| self.question.redact(it));
         let select = |side: usize| {
             Selection::new(&profiles[side], self.question.metric, &filter)
                 .with_context(|| paths[side].display().to_string())

@@ -1,6 +1,6 @@
 //! `syscap export`
 
-use std::fs::{self, File};
+use std::fs;
 use std::io::{self, BufWriter, IsTerminal, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -13,8 +13,8 @@ use crate::capture::overlap::Overlaps;
 use crate::capture::{Compression, Output, heap};
 use crate::export::{Format, parquet};
 use crate::profile::{Metric, Profile, Selection};
-use crate::report;
 use crate::text::say;
+use crate::{files, report};
 
 /// Write a profile for another tool
 #[derive(clap::Args)]
@@ -77,27 +77,22 @@ pub fn write_to(
     compression: Option<Compression>,
     write: impl FnOnce(&mut dyn Write) -> Result<()>,
 ) -> Result<()> {
-    let write_all = || {
-        let mut out: Box<dyn Write> = if path == Path::new("-") {
-            ensure!(
-                compression.is_none() || !io::stdout().is_terminal(),
-                "this format is not text; give -o FILE"
-            );
-            Box::new(BufWriter::new(io::stdout().lock()))
-        } else {
-            Box::new(BufWriter::new(File::create(path)?))
-        };
-        match compression {
-            None => write(&mut out)?,
-            Some(compression) => {
-                let mut bytes = Vec::new();
-                write(&mut bytes)?;
-                out.write_all(&compression.compress(&bytes)?)?;
-            }
-        }
-        Ok(out.flush()?)
+    let encode = |out: &mut (dyn Write + Send)| {
+        let Some(compression) = compression else { return write(out) };
+        let mut bytes = Vec::new();
+        write(&mut bytes)?;
+        Ok(out.write_all(&compression.compress(&bytes)?)?)
     };
-    write_all().with_context(|| format!("cannot write {}", path.display()))
+    if path != Path::new("-") {
+        return files::replace(path, encode)
+            .with_context(|| format!("cannot write {}", path.display()));
+    }
+    ensure!(
+        compression.is_none() || !io::stdout().is_terminal(),
+        "this format is not text; give -o FILE"
+    );
+    let mut out = BufWriter::with_capacity(64 << 10, io::stdout());
+    encode(&mut out).and_then(|()| Ok(out.flush()?)).context("cannot write to standard output")
 }
 
 fn for_sysprof(selection: &SelectionArgs, path: &Path) -> Result<()> {
@@ -110,7 +105,10 @@ fn for_sysprof(selection: &SelectionArgs, path: &Path) -> Result<()> {
         true => (None, Writer::from_stream(std::io::stdout())),
         false => Output::create(path).map(|(output, writer)| (Some(output), writer))?,
     };
-    heap::expand(&selection.input.open()?, &mut writer)?.iter().for_each(|note| say!("{note}"));
+    let keeps_arguments = !selection.question.no_arguments;
+    for note in heap::expand(&selection.input.open()?, &mut writer, keeps_arguments)? {
+        say!("{note}");
+    }
     output.iter_mut().try_for_each(|output| output.publish(true))
 }
 
@@ -135,6 +133,9 @@ fn for_sql(arguments: &SelectionArgs, output: &Path) -> Result<()> {
     let mut overlaps = Overlaps::default();
     for path in input.paths()? {
         let profile = Profile::load(&input.import.open(&path)?, &dirs)?;
+        // The name must not depend on `--no-arguments`, or a second export would add a second file.
+        let file_name = parquet::partition_file_name(&profile.facts, &path);
+        let profile = question.redact(profile);
         if let Some(it) = profile.facts.recordings().next() {
             let (system, name) = ((it.boot_id.clone(), it.pid_namespace), path.to_string_lossy());
             overlaps.add(&name, system, profile.extent()).inspect(|warning| say!("{warning}"));
@@ -145,7 +146,7 @@ fn for_sql(arguments: &SelectionArgs, output: &Path) -> Result<()> {
                 .iter()
                 .for_each(|warning| say!("{}: {warning}", path.display()));
             let rows = parquet::Rows::of(&selection, question.metric.is_some())?;
-            if is_folder { rows.write_partitions(output, &path) } else { table.add(&rows) }
+            if is_folder { rows.write_partitions(output, &file_name) } else { table.add(&rows) }
         };
         add().with_context(|| path.display().to_string())?;
     }

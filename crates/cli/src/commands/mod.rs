@@ -86,6 +86,10 @@ pub fn run() -> u8 {
             };
         }
     };
+    if !matches!(command, Command::Record(_)) {
+        crate::memory::exit_when_exhausted(FAILED);
+        crate::files::survive_file_size_limit();
+    }
     let result = match command {
         Command::Record(record) => return record.run(),
         Command::Report(report) => report.run(),

@@ -29,6 +29,10 @@ pub struct QuestionArgs {
     #[arg(long, value_enum)]
     pub metric: Option<Metric>,
 
+    /// Leave out the arguments of every command, which may hold secrets
+    #[arg(long)]
+    pub no_arguments: bool,
+
     /// Keep only these processes
     #[arg(long, value_parser = values::pid, value_delimiter = ',', help_heading = "Filters")]
     pid: Vec<Pid>,
@@ -71,6 +75,14 @@ pub struct QuestionArgs {
 }
 
 impl QuestionArgs {
+    /// Applies `--no-arguments`.
+    pub fn redact(&self, mut profile: Profile) -> Profile {
+        if self.no_arguments {
+            profile.remove_arguments();
+        }
+        profile
+    }
+
     pub fn filter(&self) -> Result<Filter> {
         let Self { from, to, slower_than, hide_idle, .. } = *self;
         ensure!(
@@ -96,6 +108,7 @@ impl SelectionArgs {
         let load =
             if draws_time || filter.goes_by_time() { Profile::load } else { Profile::load_sums };
         let profile = load(&self.input.open()?, &self.question.symbols.search()?)?;
+        let profile = self.question.redact(profile);
         let shown = view(&Selection::new(&profile, self.question.metric, &filter)?);
         // The process is about to end, which frees it faster.
         std::mem::forget(profile);

@@ -6,6 +6,7 @@ use anyhow::{Context, Result};
 use clap::CommandFactory;
 use clap_complete::Shell;
 
+use super::export::write_to;
 use super::{Cli, to_stdout};
 
 /// Print the script that completes syscap's commands in a shell
@@ -32,15 +33,15 @@ impl Completions {
 
 impl Man {
     pub fn run(self) -> Result<()> {
-        let write = |command| {
-            let page = clap_mangen::Man::new(command);
-            page.source(concat!("syscap ", env!("CARGO_PKG_VERSION"))).generate_to(&self.folder)
-        };
+        std::fs::create_dir_all(&self.folder)
+            .with_context(|| format!("cannot write to {}", self.folder.display()))?;
         let mut all = Cli::command().disable_help_subcommand(true);
         all.build();
-        let mut commands = all.get_subcommands().chain([&all]).cloned();
-        std::fs::create_dir_all(&self.folder)
-            .and_then(|()| commands.try_for_each(|command| write(command).map(drop)))
-            .with_context(|| format!("cannot write to {}", self.folder.display()))
+        for command in all.get_subcommands().chain([&all]) {
+            let page = clap_mangen::Man::new(command.clone())
+                .source(concat!("syscap ", env!("CARGO_PKG_VERSION")));
+            write_to(&self.folder.join(page.get_filename()), None, |out| Ok(page.render(out)?))?;
+        }
+        Ok(())
     }
 }

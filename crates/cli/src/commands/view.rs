@@ -38,7 +38,7 @@ impl View {
             is_set("BROWSER").or(has_screen.then(|| "xdg-open".into())).filter(|_| !self.no_open);
         let start = |browser| {
             Command::new(browser)
-                .arg(&url)
+                .arg(server.owner_url())
                 .stdin(Stdio::null())
                 .stdout(Stdio::null())
                 .stderr(Stdio::null())

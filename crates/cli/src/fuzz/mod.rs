@@ -96,7 +96,7 @@ fn read(file: File, choice: usize) {
         Format::Parquet => parquet::Rows::of(selection, true)
             .and_then(|rows| parquet::Table::new(io::sink())?.add(&rows)),
         Format::Sysprof => input.rewind().map_err(Into::into).and_then(|()| {
-            let _ = heap::expand(&input, &mut Writer::in_memory());
+            let _ = heap::expand(&input, &mut Writer::in_memory(), true);
             input.rewind()?;
             capture::merge([Ok(input)].into_iter(), &mut Writer::in_memory()).map(drop)
         }),

@@ -2,6 +2,7 @@
 
 mod folded;
 mod foundationdb;
+mod limits;
 mod perf;
 mod pprof;
 
@@ -14,9 +15,6 @@ use syscap_format::{Header, Nanos, Pid, Stamp, Writer};
 use crate::capture::Input;
 use crate::capture::extension::{End, Recording, Warning};
 
-/// The most frames in one stack, and the most that all distinct stacks have between them.
-const DEEPEST_STACK: usize = 100_000;
-const MOST_FRAMES: usize = 20_000_000;
 /// For what has no time or process. A capture takes 0 for no time.
 const STAMP: Stamp = Stamp::new(Nanos(1), Pid(1));
 

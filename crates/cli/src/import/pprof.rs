@@ -7,7 +7,8 @@ use foldhash::{HashMap, HashSet};
 use prost::Message;
 use syscap_format::{Pid, Stamp, Writer};
 
-use super::{DEEPEST_STACK, MOST_FRAMES, STAMP};
+use super::STAMP;
+use super::limits::{self, MAX_DEPTH};
 use crate::capture::extension::{Program, Thread};
 use crate::capture::totals::{Builder, Frame};
 use crate::capture::{Input, varint};
@@ -109,25 +110,25 @@ pub fn convert(input: &Input, writer: &mut Writer) -> Result<()> {
 
     let mut totals = Builder::default();
     let frames = frames(&profile, &text, &mut totals).context(damaged)?;
+    let most_inlined = frames.values().map(Vec::len).max().unwrap_or(0);
+    let locations: usize = profile.samples.iter().map(|sample| sample.locations.len()).sum();
+    let stacks = profile.samples.iter().map(|sample| {
+        sample.locations.iter().rev().filter_map(|location| frames.get(location)).flatten()
+    });
+    limits::precheck(locations.saturating_mul(most_inlined), stacks)?;
     let mut introduced = HashSet::default();
     // What rounding left over goes to the next sample, so that totals hold.
     let mut rests = vec![0.0; columns.len()];
     for sample in &profile.samples {
         let mut stack = 0;
-        ensure!(
-            sample.locations.len() <= DEEPEST_STACK,
-            "a stack has more than {DEEPEST_STACK} frames"
-        );
+        ensure!(sample.locations.len() <= MAX_DEPTH, "a stack has more than {MAX_DEPTH} frames");
         for location in sample.locations.iter().rev() {
             stack = frames
                 .get(location)
                 .context(damaged)?
                 .iter()
                 .fold(stack, |outer, &frame| totals.stack(outer, frame));
-            ensure!(
-                totals.stack_count() <= MOST_FRAMES,
-                "its stacks have more than {MOST_FRAMES} distinct frames"
-            );
+            limits::check_distinct_frames(totals.stack_count())?;
         }
         let value = |(&(_, scale, index), rest): (&(_, f64, usize), &mut f64)| {
             let value = *sample.values.get(index).context(damaged)?;

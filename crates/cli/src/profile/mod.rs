@@ -41,8 +41,8 @@ pub use tree::{NodeId, Tree};
 pub use trust::Trust;
 pub use waits::{NOT_CAUGHT, ThreadTime, Wait};
 
-use crate::capture::Input;
 use crate::capture::overlap::Extent;
+use crate::capture::{Input, arguments};
 use crate::symbols::SymbolDirs;
 
 /// Stacks, sharing their outer frames. A stack is the node of its leaf.
@@ -193,6 +193,21 @@ impl Profile {
             );
         }
         self
+    }
+
+    /// Removes the arguments from every command line, including those that titles are made of.
+    pub fn remove_arguments(&mut self) {
+        for recording in self.facts.parts.iter_mut().filter_map(|part| part.recording.as_mut()) {
+            recording.target = arguments::target_of(recording);
+        }
+        for process in &mut self.processes {
+            process.command_line = arguments::program_of(&process.command_line).into();
+            process.name = arguments::without_options(&process.name).into();
+        }
+        let thread_names = self.threads.iter_mut().flat_map(|it| [&mut it.name, &mut it.program]);
+        for name in thread_names.chain(&mut self.wakers) {
+            *name = arguments::without_options(name).into();
+        }
     }
 
     pub fn thread(&self, id: ThreadId) -> &Thread {

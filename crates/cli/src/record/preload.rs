@@ -1,15 +1,19 @@
 //! Gets an embedded library into the command, by way of a file. A descriptor would not do, since
 //! children close theirs.
 
+mod folder;
+
 use std::ffi::{OsStr, OsString};
-use std::fs::{self, DirBuilder, Permissions};
+use std::fs::{self, Permissions};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Result, bail};
-use rustix::fs::StatVfsMountFlags;
+use rustix::fs::{AtFlags, CWD, Timespec, Timestamps, UTIME_NOW};
+
+use crate::files::StagedFile;
 
 pub struct Library {
     name: &'static str,
@@ -43,49 +47,37 @@ fn add_to_list(command: &mut Command, variable: &str, item: &OsStr, comes_first:
     command.env(variable, items.join(OsStr::new(":")));
 }
 
-/// It is left there, for programs that outlive the recording and for the next one.
+/// Writes the library to a file that no other user can replace, and returns its path. The file
+/// stays, for programs that outlive the recording and for the next recording.
 pub fn install(library: &Library) -> Result<PathBuf> {
-    let variable = |name| std::env::var_os(name).map(PathBuf::from);
-    let shared = [std::env::temp_dir(), "/tmp".into(), "/var/tmp".into(), "/dev/shm".into()];
-    let mut first_failure = None;
-    for parent in shared.into_iter().chain(variable("XDG_RUNTIME_DIR")).chain(variable("HOME")) {
-        match install_under(&parent, library) {
-            Ok(library) => return Ok(library),
-            Err(error) => _ = first_failure.get_or_insert(format!("{}: {error}", parent.display())),
+    let mut failures = Vec::new();
+    for candidate in folder::candidates() {
+        match candidate.prepare().and_then(|folder| install_in(&folder, library)) {
+            Ok(path) => return Ok(path),
+            Err(error) => failures.push(format!("{}: {error}", candidate.parent.display())),
         }
     }
-    let failure = first_failure.unwrap_or_default();
+    failures.dedup();
     bail!(
-        "the library to preload needs a folder that allows programs ({failure}); set TMPDIR to one"
+        "the library to preload needs a folder that allows programs, and that no other user can \
+         change ({}); set TMPDIR to one",
+        failures.join("; ")
     )
 }
 
-fn install_under(parent: &Path, &Library { name, bytes }: &Library) -> io::Result<PathBuf> {
-    let user = rustix::process::geteuid().as_raw();
-    let folder = fs::canonicalize(parent)?.join(format!("syscap-{user}"));
-    if folder.as_os_str().as_encoded_bytes().iter().any(|byte| b" :$".contains(byte)) {
-        return Err(io::Error::other("LD_PRELOAD cannot name it"));
+fn install_in(folder: &Path, &Library { name, bytes }: &Library) -> io::Result<PathBuf> {
+    let path = folder.join(format!("{name}-{:08x}.so", crc32fast::hash(bytes)));
+    if !fs::read(&path).is_ok_and(|found| found == bytes) {
+        let staged = StagedFile::create(&path, 0o444)?;
+        staged.file().write_all(bytes)?;
+        staged.file().set_permissions(Permissions::from_mode(0o444))?;
+        staged.commit()?;
     }
-    if rustix::fs::statvfs(parent)?.f_flag.contains(StatVfsMountFlags::NOEXEC) {
-        return Err(io::Error::other("it is mounted noexec"));
-    }
-    match DirBuilder::new().mode(0o700).create(&folder) {
-        // Others may read it, since a program may become another user before it runs the next.
-        Ok(()) => fs::set_permissions(&folder, Permissions::from_mode(0o755))?,
-        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
-        Err(error) => return Err(error),
-    }
-    let found = fs::symlink_metadata(&folder)?;
-    if !found.is_dir() || found.uid() != user || found.mode() & 0o022 != 0 {
-        return Err(io::Error::other(format!("others can write to {}", folder.display())));
-    }
-
-    let library = folder.join(format!("{name}-{:08x}.so", crc32fast::hash(bytes)));
-    if !fs::read(&library).is_ok_and(|found| found == bytes) {
-        let mut file = tempfile::NamedTempFile::new_in(&folder)?;
-        file.write_all(bytes)?;
-        file.as_file().set_permissions(Permissions::from_mode(0o444))?;
-        file.persist(&library)?;
-    }
-    Ok(library)
+    // Keep cleaners away from the file, and so from its folder: systemd-tmpfiles skips a file that
+    // has the sticky bit, and others go by its age. Nothing cleans a read-only file system.
+    let _ = fs::set_permissions(&path, Permissions::from_mode(libc::S_ISVTX | 0o444));
+    let now = Timespec { tv_sec: 0, tv_nsec: UTIME_NOW };
+    let times = Timestamps { last_access: now, last_modification: now };
+    let _ = rustix::fs::utimensat(CWD, &path, &times, AtFlags::empty());
+    Ok(path)
 }

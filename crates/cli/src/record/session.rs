@@ -148,9 +148,7 @@ impl<'a> Session<'a> {
                 !std::iter::from_fn(|| self.signals.take()).any(|signal| signal.asks_to_end())
             })
         };
-        let path = options.output.display();
-        rest()
-            .with_context(|| format!("the recording stopped early; {path} has what came before"))?;
+        rest().with_context(|| format!("the recording stopped early; {}", sink.what_is_saved()))?;
         sink.finish()
     }
 

@@ -6,6 +6,7 @@
 mod columns;
 mod data;
 mod events;
+mod peer;
 mod rows;
 mod server;
 

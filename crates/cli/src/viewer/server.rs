@@ -1,4 +1,8 @@
-//! Serves one page on loopback. Other users of the machine can connect too, so its path is a secret.
+//! Serves one page on loopback, where other users of the machine can connect too.
+//!
+//! The page has two random paths. The one that is printed is a secret, and is served to any client
+//! that knows it, so it works through a tunnel. The other is given to the browser as an argument,
+//! which every user can read, so it is served only to sockets of the user who runs the server.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
@@ -6,34 +10,39 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
+use super::peer;
 use crate::symbols::hex;
 
 /// Browsers open connections that they may never use.
 const WORKERS: usize = 16;
 const PATIENCE: Duration = Duration::from_secs(5);
 const LONGEST_REQUEST: u64 = 64 << 10;
+const NOT_THE_OWNER: &str = "syscap cannot confirm that this browser belongs to the user who \
+    started it. Use the address that syscap printed.\n";
 
 pub struct Server {
     listener: TcpListener,
     pub port: u16,
-    path: String,
+    secret_path: String,
+    owner_path: String,
 }
 
 impl Server {
     pub fn bind(port: u16) -> Result<Self> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port))
             .with_context(|| format!("cannot listen on 127.0.0.1:{port}"))?;
-        let mut secret = [0; 16];
-        rustix::rand::getrandom(&mut secret, rustix::rand::GetRandomFlags::empty())?;
-        Ok(Self {
-            port: listener.local_addr()?.port(),
-            listener,
-            path: format!("/{}/", hex(&secret)),
-        })
+        let port = listener.local_addr()?.port();
+        Ok(Self { listener, port, secret_path: random_path()?, owner_path: random_path()? })
     }
 
+    /// The address that works for anyone who knows it.
     pub fn url(&self) -> String {
-        format!("http://127.0.0.1:{}{}", self.port, self.path)
+        format!("http://127.0.0.1:{}{}", self.port, self.secret_path)
+    }
+
+    /// The address that works only for this user's processes on this machine.
+    pub fn owner_url(&self) -> String {
+        format!("http://127.0.0.1:{}{}", self.port, self.owner_path)
     }
 
     pub fn serve(&self, page: &[u8]) -> ! {
@@ -55,20 +64,23 @@ impl Server {
         stream.set_write_timeout(Some(10 * PATIENCE))?;
         let mut lines = BufReader::new((&stream).take(LONGEST_REQUEST)).lines();
         let request = lines.next().transpose()?.unwrap_or_default();
-        while lines.next().transpose()?.is_some_and(|header| !header.is_empty()) {}
+        let mut host = String::new();
+        while let Some(header) = lines.next().transpose()?.filter(|header| !header.is_empty()) {
+            if let Some(value) = header.to_ascii_lowercase().strip_prefix("host:") {
+                host = value.trim().into();
+            }
+        }
         let mut words = request.split([' ', '?']);
         let (method, path) = (words.next().unwrap_or_default(), words.next().unwrap_or_default());
-        // How long this takes tells nothing of the secret.
-        let differences = path
-            .bytes()
-            .zip(self.path.bytes())
-            .fold(0, |bits, (theirs, ours)| bits | (theirs ^ ours));
-        let is_ours =
-            path.len() == self.path.len() && differences == 0 && ["GET", "HEAD"].contains(&method);
-        let (status, body) = if is_ours {
+        let is_read = ["GET", "HEAD"].contains(&method);
+        let (status, body) = if is_read && equal_in_constant_time(path, &self.secret_path) {
+            ("200 OK", page)
+        } else if !is_read || !equal_in_constant_time(path, &self.owner_path) {
+            ("404 Not Found", &b"Use the whole address that syscap printed.\n"[..])
+        } else if is_from_owner(&stream, &host) {
             ("200 OK", page)
         } else {
-            ("404 Not Found", &b"Use the whole address that syscap printed.\n"[..])
+            ("403 Forbidden", NOT_THE_OWNER.as_bytes())
         };
         let head = format!(
             "HTTP/1.1 {status}\r\nContent-Type: text/html; charset=utf-8\r\nContent-Length: {}\r\n\
@@ -78,4 +90,23 @@ impl Server {
         stream.write_all(head.as_bytes())?;
         stream.write_all(if method == "HEAD" { &[] } else { body })
     }
+}
+
+fn random_path() -> io::Result<String> {
+    let mut bytes = [0; 16];
+    rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty())?;
+    Ok(format!("/{}/", hex(&bytes)))
+}
+
+fn equal_in_constant_time(given: &str, secret: &str) -> bool {
+    let differences = given.bytes().zip(secret.bytes()).fold(0, |bits, (a, b)| bits | (a ^ b));
+    given.len() == secret.len() && differences == 0
+}
+
+/// The `Host` header is checked too. Otherwise a web site whose name resolves to loopback could read
+/// the page through the owner's browser.
+fn is_from_owner(stream: &TcpStream, host: &str) -> bool {
+    let name = host.split(':').next().unwrap_or_default();
+    ["127.0.0.1", "localhost"].contains(&name)
+        && peer::owner(stream) == Some(rustix::process::geteuid().as_raw())
 }

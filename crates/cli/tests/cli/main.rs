@@ -17,6 +17,7 @@ mod inputs;
 mod limits;
 mod made_up;
 mod names;
+mod outputs;
 mod own_profiler;
 mod processes;
 mod releases;

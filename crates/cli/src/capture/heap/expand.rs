@@ -7,7 +7,7 @@ use syscap_rt::event::{self, TRUNCATED};
 use syscap_rt::heap::MAPPING;
 
 use super::{Act, Definition, Event, EventReader, FILE, Piece, unpack, weight};
-use crate::capture::{self, EmbeddedFiles, Input};
+use crate::capture::{self, EmbeddedFiles, Input, arguments};
 
 /// A stack's most addresses that fit a frame.
 const DEEPEST: usize = 8000;
@@ -27,10 +27,12 @@ struct Expander<'a> {
 }
 
 /// Returns what was wrong with the capture.
-pub fn expand(input: &Input, writer: &mut Writer) -> Result<Vec<String>> {
+pub fn expand(input: &Input, writer: &mut Writer, keeps_arguments: bool) -> Result<Vec<String>> {
     let (mut reader, damage) = input.rewindable_reader()?;
     let is_piece = |body: &Body<'_>| matches!(body, Body::FileChunk { path, .. } if path.as_bytes() == FILE.as_bytes());
-    writer.append_with(&mut reader, |frame| !is_piece(&frame.body))?;
+    writer.append_with(&mut reader, |frame| {
+        !is_piece(&frame.body) && (keeps_arguments || arguments::remove_from(frame))
+    })?;
     reader.rewind()?;
     let (mut files, mut lives) = (EmbeddedFiles::default(), HashMap::<(Pid, u64), Life>::default());
     let mut expander = Expander { writer, last_address: 0, stack: Vec::new() };

@@ -4,14 +4,14 @@ mod table;
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use foldhash::HashMap;
 pub use table::Table;
 
-use crate::profile::{Metric, NodeId, Selection, ThreadId};
+use crate::files;
+use crate::profile::{Facts, Metric, NodeId, Selection, ThreadId};
 
 const DAY: i64 = 86_400;
 
@@ -32,6 +32,20 @@ struct Row {
     stack: NodeId,
     metric: Metric,
     value: i64,
+}
+
+/// A name that tells this capture from all others, so that exporting it again replaces its files.
+/// The path `input` tells apart captures that say nothing of their origin.
+pub fn partition_file_name(facts: &Facts, input: &Path) -> String {
+    let origin = match facts.recordings().next().filter(|it| !it.boot_id.is_empty()) {
+        Some(it) => format!("{} {} {}", it.boot_id, it.pid_namespace, it.target),
+        None => fs::canonicalize(input).unwrap_or(input.into()).display().to_string(),
+    };
+    format!(
+        "{:x}-{:08x}.parquet",
+        facts.time_range.unwrap_or_default().0.0,
+        crc32fast::hash(origin.as_bytes())
+    )
 }
 
 impl<'a> Rows<'a> {
@@ -91,19 +105,8 @@ impl<'a> Rows<'a> {
         Ok(Self { selection, host: host.unwrap_or("unknown"), labels, all })
     }
 
-    /// Writes a file for each of its days. Their name tells this capture from all others, so doing it
-    /// again replaces them. `input` is what tells apart files that say nothing of their origin.
-    pub fn write_partitions(&self, folder: &Path, input: &Path) -> Result<()> {
-        let facts = &self.selection.profile.facts;
-        let origin = match facts.recordings().next().filter(|it| !it.boot_id.is_empty()) {
-            Some(it) => format!("{} {} {}", it.boot_id, it.pid_namespace, it.target),
-            None => fs::canonicalize(input).unwrap_or(input.into()).display().to_string(),
-        };
-        let name = format!(
-            "{:x}-{:08x}.parquet",
-            facts.time_range.unwrap_or_default().0.0,
-            crc32fast::hash(origin.as_bytes())
-        );
+    /// Writes a file called `name` in the partition of each of the capture's days.
+    pub fn write_partitions(&self, folder: &Path, name: &str) -> Result<()> {
         let escape = |byte: u8| match byte.is_ascii_alphanumeric() || b"-_.".contains(&byte) {
             true => char::from(byte).to_string(),
             false => format!("%{byte:02X}"),
@@ -114,14 +117,11 @@ impl<'a> Rows<'a> {
             let folder = folder.join(format!("date={date}/host={host}"));
             let write = || {
                 fs::create_dir_all(&folder)?;
-                // Engines pass over a hidden file, and so never see half of one.
-                let mut file = tempfile::Builder::new()
-                    .permissions(fs::Permissions::from_mode(0o666))
-                    .tempfile_in(&folder)?;
-                let mut table = Table::new(&mut file)?;
-                table.add_some(self, rows)?;
-                table.finish()?;
-                anyhow::Ok(file.persist(folder.join(&name))?)
+                files::replace(&folder.join(name), |out| {
+                    let mut table = Table::new(out)?;
+                    table.add_some(self, rows)?;
+                    table.finish()
+                })
             };
             write().with_context(|| format!("cannot write to {}", folder.display()))?;
         }

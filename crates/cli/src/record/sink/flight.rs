@@ -160,11 +160,17 @@ impl Sink for Flight {
         Ok(())
     }
 
+    fn what_is_saved(&self) -> String {
+        format!("nothing was saved as {}", self.last.0.path.display())
+    }
+
     fn finish(mut self: Box<Self>) -> Result<Option<Output>> {
         self.flushed(self.pieces.len() - 1 - self.complete)?;
         self.forget(Instant::now());
-        drop(self.saver.map(JoinHandle::join));
+        drop(self.saver.take().map(JoinHandle::join));
+        let failure = self.what_is_saved();
         join(self.pieces.into_iter().map(|piece| piece.file).collect(), self.last, self.keeps_old)
             .map(Some)
+            .context(failure)
     }
 }

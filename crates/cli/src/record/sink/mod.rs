@@ -44,6 +44,9 @@ pub trait Sink {
         Ok(())
     }
 
+    /// Tells the user what is on disk if the recording fails now, as the end of a sentence.
+    fn what_is_saved(&self) -> String;
+
     /// All pieces are complete. Returns the capture to sum up, if there is just one.
     fn finish(self: Box<Self>) -> Result<Option<Output>>;
 }
@@ -81,6 +84,15 @@ impl Sink for Single {
 
     fn size(&self) -> u64 {
         self.output.size()
+    }
+
+    fn what_is_saved(&self) -> String {
+        let path = self.output.path.display();
+        if self.output.is_on_disk() {
+            format!("{path} has what came before")
+        } else {
+            format!("what came before was sent to {path}")
+        }
     }
 
     fn finish(self: Box<Self>) -> Result<Option<Output>> {

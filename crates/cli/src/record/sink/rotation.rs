@@ -12,6 +12,7 @@ use syscap_format::{Nanos, Writer};
 
 use super::{Sink, TIME_IN_NAME, time_for_name};
 use crate::capture::Output;
+use crate::files::{self, NameLock};
 
 const ENDING: &str = ".syscap.zst";
 /// One part in this many of the limit stays free for what is written between two looks, and a
@@ -20,6 +21,8 @@ const SHARES: u64 = 8;
 
 pub struct Rotation {
     folder: PathBuf,
+    /// Keeps out a second recorder, whose `--keep` would remove the pieces of this one.
+    _lock: NameLock,
     every: Duration,
     keep: u64,
     due: Instant,
@@ -33,19 +36,25 @@ pub struct Rotation {
 impl Rotation {
     pub fn start(folder: &Path, every: Duration, keep: Option<u64>) -> Result<(Self, Writer)> {
         ensure!(folder != Path::new("-"), "--rotate writes to a folder, not to standard output");
+        let cannot_use = || format!("cannot use {} as a folder", folder.display());
+        fs::DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(folder)
+            .with_context(cannot_use)?;
+        let lock = lock_series(folder)?;
         let list = || {
-            fs::DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
             let entries = fs::read_dir(folder)?.collect::<Result<Vec<_>, _>>()?;
             let sized = |entry: fs::DirEntry| {
                 Some((entry.path(), entry.metadata().ok().filter(|it| it.is_file())?.len()))
             };
             std::io::Result::Ok(entries.into_iter().filter(is_piece).filter_map(sized).collect())
         };
-        let mut complete: Vec<_> =
-            list().with_context(|| format!("cannot use {} as a folder", folder.display()))?;
+        let mut complete: Vec<_> = list().with_context(cannot_use)?;
         complete.sort();
         let mut rotation = Self {
             folder: folder.into(),
+            _lock: lock,
             every,
             keep: keep.unwrap_or(u64::MAX),
             due: Instant::now(),
@@ -55,6 +64,12 @@ impl Rotation {
         };
         rotation.next_piece().map(|writer| (rotation, writer))
     }
+}
+
+fn lock_series(folder: &Path) -> Result<NameLock> {
+    NameLock::acquire(folder, format!("*{ENDING}").as_ref()).with_context(|| {
+        format!("another recorder is writing to {}; give each its own folder", folder.display())
+    })
 }
 
 /// No other file is counted or removed.
@@ -78,8 +93,10 @@ impl Sink for Rotation {
     }
 
     fn next_piece(&mut self) -> Result<Writer> {
-        // It may have been moved away. If it cannot be made, the next line says why.
-        let _ = fs::DirBuilder::new().mode(0o700).create(&self.folder);
+        // It may have been moved away. If it cannot be made again, creating the piece says why.
+        if fs::DirBuilder::new().mode(0o700).create(&self.folder).is_ok() {
+            self._lock = lock_series(&self.folder)?;
+        }
         let (output, writer) = Output::create(&self.folder.join(time_for_name() + ENDING))?;
         self.open.push_back(output);
         (self.due, self.is_full) = (Instant::now() + self.every, false);
@@ -95,6 +112,10 @@ impl Sink for Rotation {
             && let Some((path, size)) = self.complete.pop_front()
         {
             total -= size;
+            // The folder's lock does not reach a recorder on another host, but a piece's does.
+            if files::is_locked(&path) {
+                continue;
+            }
             match fs::remove_file(&path) {
                 Err(error) if error.kind() != ErrorKind::NotFound => {
                     return Err(error).with_context(|| format!("cannot remove {}", path.display()));
@@ -103,6 +124,17 @@ impl Sink for Rotation {
             }
         }
         Ok(())
+    }
+
+    fn what_is_saved(&self) -> String {
+        let folder = self.folder.display();
+        let mut paths =
+            self.open.iter().map(|it| &it.path).chain(self.complete.iter().map(|it| &it.0));
+        if paths.any(|path| path.exists()) {
+            format!("{folder} has what came before")
+        } else {
+            format!("its captures are no longer in {folder}")
+        }
     }
 
     fn finish(mut self: Box<Self>) -> Result<Option<Output>> {
