@@ -276,6 +276,9 @@ fn record(options: &Options, opens: bool) -> Result<u8> {
         view.args(["view", "--"]).arg(&options.output).stdout(std::io::stderr());
         session.hand_over(view)?;
     }
+    if failure.is_none() {
+        session.close();
+    }
     Ok(failure.unwrap_or(status))
 }
 

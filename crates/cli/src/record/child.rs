@@ -43,6 +43,8 @@ impl std::error::Error for LaunchError {}
 pub struct Exit {
     /// As a shell gives it: 128 plus the number of a signal that ended it.
     pub status: u8,
+    /// The signal that ended the command, if one did.
+    pub signal: Option<c_int>,
     /// Its CPU time and that of the children that it waited for.
     pub user_ns: u64,
     pub system_ns: u64,
@@ -74,11 +76,11 @@ impl Child {
             };
             let nanos =
                 |time: libc::timeval| (time.tv_sec * 1_000_000 + time.tv_usec) as u64 * 1000;
-            let was_killed = libc::WIFSIGNALED(status);
-            let status =
-                if was_killed { 128 + libc::WTERMSIG(status) } else { libc::WEXITSTATUS(status) };
+            let signal = libc::WIFSIGNALED(status).then(|| libc::WTERMSIG(status));
+            let status = signal.map_or(libc::WEXITSTATUS(status), |signal| 128 + signal);
             self.exit = (reaped == self.pid.0).then(|| Exit {
                 status: status as u8,
+                signal,
                 user_ns: nanos(usage.ru_utime),
                 system_ns: nanos(usage.ru_stime),
             });

@@ -6,7 +6,9 @@ use std::io;
 use std::mem::MaybeUninit;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::process::{
+    Resource, Rlimit, getpriority_process, getrlimit, setpriority_process, setrlimit,
+};
 
 static PIPE_WAS_IGNORED: AtomicBool = AtomicBool::new(false);
 static WAS_CLOSED: [AtomicBool; 3] = [const { AtomicBool::new(false) }; 3];
@@ -36,12 +38,16 @@ pub fn is_ignored(signal: c_int) -> bool {
 }
 
 const RAISED: [Resource; 2] = [Resource::Nofile, Resource::Memlock];
+/// The nice value that the recorder asks for, because falling behind loses samples.
+const RECORDER_NICE: i32 = -10;
 
 #[derive(Clone, Copy)]
 pub struct Inherited {
     mask: libc::sigset_t,
     ignored: [(c_int, bool); 2],
     limits: [Rlimit; RAISED.len()],
+    /// The nice value from before the recorder raised its priority, if it has done so.
+    nice: Option<i32>,
 }
 
 impl Inherited {
@@ -64,13 +70,26 @@ impl Inherited {
             libc::pthread_sigmask(libc::SIG_BLOCK, std::ptr::null(), mask.as_mut_ptr());
             mask.assume_init()
         };
-        Self { mask, ignored, limits }
+        Self { mask, ignored, limits, nice: None }
+    }
+
+    /// Raises the priority of the calling thread, if this user may do so.
+    pub fn raise_priority(&mut self) {
+        if let Ok(nice) = getpriority_process(None)
+            && nice > RECORDER_NICE
+            && setpriority_process(None, RECORDER_NICE).is_ok()
+        {
+            self.nice = Some(nice);
+        }
     }
 
     /// Makes system calls only, so it may run between `fork` and `exec`.
     pub fn restore(&self) -> io::Result<()> {
         for (resource, limit) in RAISED.into_iter().zip(self.limits) {
             setrlimit(resource, limit)?;
+        }
+        if let Some(nice) = self.nice {
+            setpriority_process(None, nice)?;
         }
         // SAFETY: neither action is a handler, the mask came from the kernel, and the
         // descriptors are not used again before `exec`.

@@ -1,19 +1,22 @@
 //! Opens the files that processes map, while they are still there and once each.
+//!
+//! A module that nothing uses any more stays cached, so that a build parses its compiler only once.
+//! It is dropped if its binary keeps a mount busy or has been deleted.
 
 use std::ffi::OsStr;
-use std::fs::{self, File};
+use std::fs::{File, Metadata};
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use foldhash::HashMap;
 use syscap_format::{Body, Pid, Stamp, Writer};
 
 use super::procfs;
 use crate::capture::names::ModuleId;
-use crate::symbols::{self, Binary, open_regular};
+use crate::symbols::{self, Binary, ForeignRoot, open_regular};
 
 /// Code that a process has mapped, as the kernel reports it.
 pub struct MapRecord {
@@ -70,6 +73,11 @@ impl Module {
             && (self.path == symbols::ANONYMOUS || self.path.starts_with("/memfd:"))
     }
 
+    /// The same module for the capture, but one that holds no file open.
+    pub fn without_binary(&self) -> Self {
+        Self { path: self.path.clone(), build_id: self.build_id.clone(), binary: None, ..*self }
+    }
+
     pub fn write_map(
         &self,
         writer: &mut Writer,
@@ -98,23 +106,78 @@ impl PartialEq for Module {
     }
 }
 
+/// When the recorder learned of a mapping.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Discovery {
+    /// The process mapped the file during the recording.
+    Reported,
+    /// The process was already running. Its files are not copied, as a machine may have thousands.
+    Adopted,
+}
+
+/// What tells apart two files that had the same inode at different times.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct FileVersion {
+    len: u64,
+    modified: (i64, i64),
+}
+
+impl FileVersion {
+    fn of(file: &Metadata) -> Self {
+        Self { len: file.len(), modified: (file.mtime(), file.mtime_nsec()) }
+    }
+}
+
+struct Cached {
+    module: Arc<Module>,
+    /// The value of [`Modules::lookups`] when a process last mapped the module.
+    last_lookup: u64,
+}
+
+impl Cached {
+    fn is_in_use(&self) -> bool {
+        Arc::strong_count(&self.module) > 1
+    }
+}
+
 #[derive(Default)]
 pub struct Modules {
-    known: HashMap<(FileId, Vec<u8>), Arc<Module>>,
-    by_build_id: HashMap<String, Arc<Binary>>,
-    /// The root folders of other mount namespaces, by device and inode.
-    roots: HashMap<(u64, u64), Arc<File>>,
+    known: HashMap<(FileId, Vec<u8>), Cached>,
+    by_build_id: HashMap<String, Weak<Binary>>,
+    /// For each path and inode without a build id, the last file that had them and its generation.
+    generations: HashMap<(String, u64), (Option<FileVersion>, u64)>,
+    lookups: u64,
 }
 
 impl Modules {
-    /// Closes the files that no process maps any more.
+    /// Drops all modules that are not in use.
     pub fn forget_unused(&mut self) {
-        self.known.retain(|_, module| Arc::strong_count(module) > 1);
-        self.by_build_id.retain(|_, binary| Arc::strong_count(binary) > 1);
-        self.roots.retain(|_, root| Arc::strong_count(root) > 1);
+        self.known.retain(|_, cached| cached.is_in_use());
+        self.by_build_id.retain(|_, binary| binary.strong_count() > 0);
+        let paths: foldhash::HashSet<_> = self.known.values().map(|it| &it.module.path).collect();
+        self.generations.retain(|(path, _), _| paths.contains(path));
     }
 
-    pub fn get(&mut self, pid: Pid, map: &MapRecord) -> Arc<Module> {
+    /// Drops the modules that are not in use and that `must_release`, and the oldest unused copies
+    /// if memory for copies is short. Returns whether it dropped any.
+    pub fn release_unused(&mut self, mut must_release: impl FnMut(&Module) -> bool) -> bool {
+        let before = self.known.len();
+        self.known.retain(|_, cached| cached.is_in_use() || !must_release(&cached.module));
+        if symbols::is_copy_budget_low() {
+            let is_spare = |cached: &Cached| {
+                !cached.is_in_use() && cached.module.binary.as_ref().is_some_and(|it| it.is_copy())
+            };
+            let spare = self.known.values().filter(|it| is_spare(it));
+            let mut lookups: Vec<_> = spare.map(|it| it.last_lookup).collect();
+            lookups.sort_unstable();
+            if let Some(&newest_dropped) = lookups.get(lookups.len() / 4) {
+                self.known.retain(|_, it| !is_spare(it) || it.last_lookup > newest_dropped);
+            }
+        }
+        self.known.len() < before
+    }
+
+    pub fn get(&mut self, pid: Pid, map: &MapRecord, discovery: Discovery) -> Arc<Module> {
         let path = match map.path.strip_suffix(b" (deleted)").unwrap_or(&map.path) {
             b"" | b"//anon" | b"/dev/zero" | b"/anon_hugepage" => symbols::ANONYMOUS.as_bytes(),
             // The one in a 32-bit process is another file.
@@ -131,60 +194,103 @@ impl Modules {
             });
         }
         let key = (map.file.clone(), path.to_vec());
-        let before = self.known.get(&key).cloned();
+        self.lookups += 1;
+        let was_in_use = self.known.get(&key).is_some_and(Cached::is_in_use);
+        let before = self.known.get_mut(&key).map(|cached| {
+            cached.last_lookup = self.lookups;
+            cached.module.clone()
+        });
         let is_file = path.starts_with(b"/");
-        let is_current = |module: &Arc<Module>| match &module.binary {
-            Some(binary) => !(binary.has_changed() || (is_file && map.file == FileId::Unknown)),
-            None => !is_file,
+        let is_current = |module: &Arc<Module>| match (&module.binary, &map.file) {
+            (None, _) => !is_file,
+            (Some(_), FileId::Unknown) if is_file => false,
+            (Some(binary), FileId::Inode { .. }) if binary.is_copy() => false,
+            (Some(binary), _) => !binary.has_changed(),
         };
         if let Some(module) = before.clone().filter(is_current) {
             return module;
         }
 
+        let earlier = before.as_ref().and_then(|module| module.binary.as_ref());
         let binary = match path {
             b"[vdso]" => Binary::vdso().map(Arc::new),
-            _ if is_file => self.binary(pid, map, Path::new(OsStr::from_bytes(path))),
+            _ if is_file => {
+                self.binary(pid, map, Path::new(OsStr::from_bytes(path)), earlier, discovery)
+            }
             _ => None,
         };
-        let (build_id, mut inode) = match &map.file {
+        let is_same_binary = earlier.is_some_and(|earlier| match &binary {
+            Some(binary) => Arc::ptr_eq(earlier, binary),
+            // A library that was deleted while it is mapped cannot be opened again to check the copy.
+            None => earlier.is_copy() && was_in_use && procfs::is_running(pid),
+        });
+        if let Some(module) = before.filter(|_| is_same_binary) {
+            return module;
+        }
+        let (build_id, inode) = match &map.file {
             FileId::BuildId(id) => (Some(id.clone()), None),
             FileId::Inode { inode, .. } => (None, Some(*inode)),
             FileId::Unknown => (None, None),
         };
         let build_id = build_id.or_else(|| Some(binary.as_ref()?.build_id()?.to_owned()));
-        let was_overwritten =
-            |old: &Arc<Module>| old.binary.as_ref().is_some_and(|it| it.has_changed());
-        if let Some(old) = before.filter(|old| build_id.is_none() && was_overwritten(old)) {
-            // Path and inode are all that tell such files apart, so the new one gets its own.
-            inode = Some(old.inode.wrapping_add(1 << 48));
-        }
-        let inode = inode.or_else(|| Some(binary.as_ref()?.metadata()?.ino())).unwrap_or(0);
+        let file = binary.as_ref().and_then(|binary| binary.metadata());
+        let mut inode = inode.or(file.map(Metadata::ino)).unwrap_or(0);
         let path = String::from_utf8_lossy(path).into_owned();
+        if is_file && build_id.is_none() {
+            inode = self.distinct_inode(&path, inode, file.map(FileVersion::of));
+        }
         let module = Arc::new(Module { path, inode, build_id, binary });
-        self.known.insert(key, module.clone());
+        self.known.insert(key, Cached { module: module.clone(), last_lookup: self.lookups });
         module
     }
 
-    fn binary(&mut self, pid: Pid, map: &MapRecord, path: &Path) -> Option<Arc<Binary>> {
-        let parsed = |all: &HashMap<String, Arc<Binary>>, id: &str| {
-            all.get(id).filter(|binary| !binary.has_changed()).cloned()
-        };
+    /// A capture tells files without a build id apart only by path and inode. A file that overwrote
+    /// another, or that was given the inode of a deleted one, therefore gets a number of its own.
+    fn distinct_inode(&mut self, path: &str, inode: u64, version: Option<FileVersion>) -> u64 {
+        let (last_version, generation) =
+            self.generations.entry((path.to_owned(), inode)).or_insert((version, 0));
+        if *last_version != version {
+            *last_version = version;
+            *generation += 1;
+        }
+        inode.wrapping_add(*generation << 48)
+    }
+
+    /// `earlier` is the binary that the same path and file id last stood for.
+    fn binary(
+        &mut self,
+        pid: Pid,
+        map: &MapRecord,
+        path: &Path,
+        earlier: Option<&Arc<Binary>>,
+        discovery: Discovery,
+    ) -> Option<Arc<Binary>> {
+        let parsed =
+            |id: &str| self.by_build_id.get(id)?.upgrade().filter(|binary| !binary.has_changed());
         if let FileId::BuildId(id) = &map.file
-            && let Some(binary) = parsed(&self.by_build_id, id)
+            && let Some(binary) = parsed(id)
         {
             return Some(binary);
         }
-        let binary = self.open(pid, map, path)?;
-        let Some(id) = binary.build_id().map(str::to_owned) else { return Some(Arc::new(binary)) };
-        let binary = parsed(&self.by_build_id, &id).unwrap_or_else(|| Arc::new(binary));
-        self.by_build_id.insert(id, binary.clone());
+        let binary = Self::open(pid, map, path)?;
+        let identity = |it: &Binary| it.metadata().map(|it| (it.ino(), FileVersion::of(it)));
+        let same = match binary.build_id() {
+            Some(id) => parsed(id),
+            None => earlier.filter(|it| identity(it) == identity(&binary)).cloned(),
+        };
+        if same.is_some() {
+            return same;
+        }
+        let binary = Arc::new(binary.for_recording(discovery == Discovery::Reported));
+        if let Some(id) = binary.build_id() {
+            self.by_build_id.insert(id.to_owned(), Arc::downgrade(&binary));
+        }
         Some(binary)
     }
 
     /// Tries each way to the file, and takes the first that proves to be the mapped one.
-    fn open(&mut self, pid: Pid, map: &MapRecord, path: &Path) -> Option<Binary> {
+    fn open(pid: Pid, map: &MapRecord, path: &Path) -> Option<Binary> {
         let process = PathBuf::from(format!("/proc/{pid}"));
-        let root = self.foreign_root(&process.join("root"));
         let is_deleted = map.path.ends_with(b" (deleted)");
         let Range { start, end } = map.addresses;
         let by_name = [process.join("root").join(path.strip_prefix("/").ok()?), path.to_owned()];
@@ -206,23 +312,24 @@ impl Modules {
                 }
                 FileId::Unknown => is_named,
             };
-            let binary = may_be.then(|| Binary::open(file, path, root.clone()))??;
+            if !may_be {
+                return None;
+            }
+            // The recorder's own path to the same file holds no mount of another namespace.
+            let file = reopen(path, &file).unwrap_or(file);
+            let binary = Binary::open(file, path, ForeignRoot::new(&process.join("root")))?;
             match &map.file {
                 FileId::BuildId(id) => (binary.build_id()? == id).then_some(binary),
                 _ => Some(binary),
             }
         })
     }
+}
 
-    fn foreign_root(&mut self, link: &Path) -> Option<Arc<File>> {
-        let identity = |path: &Path| fs::metadata(path).ok().map(|it| (it.dev(), it.ino()));
-        let theirs = identity(link).filter(|&theirs| Some(theirs) != identity(Path::new("/")))?;
-        if let Some(known) = self.roots.get(&theirs) {
-            return Some(known.clone());
-        }
-        let root = File::options().read(true).custom_flags(libc::O_PATH).open(link).ok()?;
-        Some(self.roots.entry(theirs).or_insert(Arc::new(root)).clone())
-    }
+/// Opens `path`, if it is the same file as `file`.
+fn reopen(path: &Path, file: &File) -> Option<File> {
+    let identity = |file: &File| file.metadata().ok().map(|it| (it.dev(), it.ino()));
+    open_regular(path).filter(|reopened| identity(reopened) == identity(file))
 }
 
 fn is_on_overlay(file: &File) -> bool {

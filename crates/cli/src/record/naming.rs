@@ -16,6 +16,9 @@ use crate::capture::names::{self, ModuleId};
 use crate::capture::{KALLSYMS, instruction, sysprof_symbols};
 use crate::symbols::{KERNEL, KernelSymbols, Site, SourceFrame, Symbolizer};
 
+/// A queued address keeps its binary open, so it waits for no longer than this.
+const MAX_SEND_DELAY: Duration = Duration::from_millis(50);
+
 /// An address that a process has in a stack for the first time.
 struct Request {
     pid: Pid,
@@ -41,6 +44,8 @@ pub type Embedded = (&'static str, Vec<u8>);
 enum Message {
     Name(Vec<Request>),
     Flush,
+    /// The recorder has let go of binaries, which the thread may still hold open.
+    Release,
     /// The files so far are the last of their capture, and those of the next go here.
     NextPiece(Sender<Result<Embedded>>),
 }
@@ -137,7 +142,7 @@ impl Naming {
     pub fn send_if_due(&mut self) {
         let now = Instant::now();
         if now >= self.next_send && !self.queued.is_empty() {
-            self.next_send = now + (now - self.started) / 32;
+            self.next_send = now + ((now - self.started) / 32).min(MAX_SEND_DELAY);
             self.send();
         }
     }
@@ -147,6 +152,11 @@ impl Naming {
             let requests = std::mem::take(&mut self.queued);
             self.post(Message::Name(requests));
         }
+    }
+
+    /// Has the thread close the binaries that the recorder has let go of.
+    pub fn release_binaries(&self) {
+        self.post(Message::Release);
     }
 
     /// Returns the files that are ready, and asks for the next.
@@ -212,7 +222,11 @@ impl Namer {
             match message {
                 Message::Name(requests) => self.name_all(requests),
                 // Sending fails only when the recorder has stopped waiting.
-                Message::Flush => drop(self.names_file().map(|file| outbox.send(file))),
+                Message::Flush => {
+                    drop(self.names_file().map(|file| outbox.send(file)));
+                    self.symbolizer.release_orphans();
+                }
+                Message::Release => self.symbolizer.release_orphans(),
                 Message::NextPiece(next) => {
                     self.send_last(std::mem::replace(&mut outbox, next));
                     self.functions.clear();

@@ -17,17 +17,22 @@ use crate::files::StagedFile;
 
 pub struct Library {
     name: &'static str,
+    extension: &'static str,
     bytes: &'static [u8],
 }
 
 pub const AGENT: Library = Library {
     name: "agent",
+    extension: "so",
     bytes: include_bytes!(concat!(env!("SYSCAP_PRELOADED"), "/libagent.so")),
 };
 pub const HEAP: Library = Library {
     name: "heap",
+    extension: "so",
     bytes: include_bytes!(concat!(env!("SYSCAP_PRELOADED"), "/libheap.so")),
 };
+pub const NODE_SCRIPT: Library =
+    Library { name: "node", extension: "cjs", bytes: include_bytes!("runtimes/hide_options.cjs") };
 
 /// Adds `library` before or after those that the user preloads.
 pub fn add(command: &mut Command, library: &Path, comes_first: bool) {
@@ -65,8 +70,8 @@ pub fn install(library: &Library) -> Result<PathBuf> {
     )
 }
 
-fn install_in(folder: &Path, &Library { name, bytes }: &Library) -> io::Result<PathBuf> {
-    let path = folder.join(format!("{name}-{:08x}.so", crc32fast::hash(bytes)));
+fn install_in(folder: &Path, &Library { name, extension, bytes }: &Library) -> io::Result<PathBuf> {
+    let path = folder.join(format!("{name}-{:08x}.{extension}", crc32fast::hash(bytes)));
     if !fs::read(&path).is_ok_and(|found| found == bytes) {
         let staged = StagedFile::create(&path, 0o444)?;
         staged.file().write_all(bytes)?;

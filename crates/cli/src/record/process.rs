@@ -28,6 +28,8 @@ pub struct Process {
     pub ended_threads: VecDeque<(Tid, Thread)>,
     pub has_execed: bool,
     pub exited: Option<Nanos>,
+    /// How many times the recorder has looked for files to release since the process exited.
+    pub release_rounds: u8,
     pub maps: AddressMap<Arc<Module>>,
     /// Whether it has ever mapped generated code.
     pub has_generated: bool,
@@ -78,6 +80,20 @@ impl Process {
         self.maps
             .iter()
             .try_for_each(|it| it.module.write_map(writer, stamp, it.addresses.clone(), it.offset))
+    }
+
+    /// Replaces each module that `must_release` by one that holds no file.
+    pub fn release_modules(&mut self, mut must_release: impl FnMut(&Module) -> bool) {
+        if !self.maps.iter().any(|it| must_release(&it.module)) {
+            return;
+        }
+        // The map would take a replacement for a repetition, so it is built again.
+        for mut mapping in std::mem::take(&mut self.maps).iter().cloned() {
+            if must_release(&mapping.module) {
+                mapping.module = Arc::new(mapping.module.without_binary());
+            }
+            self.maps.insert(mapping);
+        }
     }
 
     /// The library at `address`, for messages.

@@ -1,12 +1,13 @@
 //! Follows processes through fork, exec, mmap and exit, and writes the frames that tell of them.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 use foldhash::{HashMap, HashSet};
 use syscap_format::{Nanos, Pid, Stamp, Tid, Writer};
 
-use super::modules::{MapRecord, Module, Modules};
+use super::modules::{Discovery, MapRecord, Module, Modules};
 use super::process::{Process, Thread};
 use super::{now, procfs};
 use crate::address_map::{Change, Mapping};
@@ -19,6 +20,12 @@ const ARGUMENTS_PATIENCE: Nanos = Nanos(200_000_000);
 /// A process is still sampled for a moment after its exit is reported.
 const AFTERLIFE: Nanos = Nanos(2_000_000_000);
 
+/// The bounds of the time between two searches for files to release.
+const MIN_RELEASE_INTERVAL: Nanos = Nanos(5_000_000);
+const MAX_RELEASE_INTERVAL: Nanos = Nanos(100_000_000);
+/// Within those bounds, the searches take one part in this many of the recorder's time.
+const RELEASE_TIME_DIVISOR: i64 = 100;
+
 const ENDED_THREADS_KEPT: usize = 256;
 
 #[derive(Default)]
@@ -26,6 +33,9 @@ pub struct Processes {
     all: HashMap<Pid, Process>,
     modules: Modules,
     last_version: u32,
+    next_release: Nanos,
+    /// Whether a file is likely to become free for release within the next few searches.
+    is_release_pending: bool,
     /// The command and its name, until a preloaded agent speaks from inside it.
     unreached: Option<(Pid, String)>,
     /// The last program that was run under each id, and a time before it loaded any library.
@@ -61,7 +71,11 @@ impl Processes {
         let parent = procfs::parent(pid).map(|parent| parent.0);
         let program = extension::Program { name, exec: false, parent };
         describe(process, writer, stamp, program, &procfs::arguments(pid))?;
-        procfs::code_maps(pid).iter().try_for_each(|map| self.map(writer, stamp, map))
+        for map in procfs::code_maps(pid) {
+            let module = self.modules.get(pid, &map, Discovery::Adopted);
+            self.add_map(writer, stamp, &map, module, false)?;
+        }
+        Ok(())
     }
 
     /// Only one that something trustworthy has told of.
@@ -182,11 +196,12 @@ impl Processes {
     }
 
     pub fn module(&mut self, pid: Pid, map: &MapRecord) -> Arc<Module> {
-        self.modules.get(pid, map)
+        self.modules.get(pid, map, Discovery::Reported)
     }
 
     pub fn map(&mut self, writer: &mut Writer, stamp: Stamp, map: &MapRecord) -> Result<()> {
-        self.add_map(writer, stamp, map, false)
+        let module = self.module(stamp.pid, map);
+        self.add_map(writer, stamp, map, module, false)
     }
 
     /// For a source whose threads are read in no order, so that the same map may be needed earlier.
@@ -196,7 +211,8 @@ impl Processes {
         stamp: Stamp,
         map: &MapRecord,
     ) -> Result<()> {
-        self.add_map(writer, stamp, map, true)
+        let module = self.module(stamp.pid, map);
+        self.add_map(writer, stamp, map, module, true)
     }
 
     fn add_map(
@@ -204,9 +220,9 @@ impl Processes {
         writer: &mut Writer,
         stamp: Stamp,
         map: &MapRecord,
+        module: Arc<Module>,
         repeats: bool,
     ) -> Result<()> {
-        let module = self.modules.get(stamp.pid, map);
         self.mapped.insert(stamp.pid);
         // Offsets mean nothing without a file. This one lets neighbouring pieces agree.
         let is_anonymous = module.path == crate::symbols::ANONYMOUS;
@@ -258,6 +274,7 @@ impl Processes {
         let Some(process) = self.all.get_mut(&stamp.pid) else { return Ok(()) };
         if process.threads.is_empty() && process.exited.is_none() {
             process.exited = Some(stamp.time);
+            self.is_release_pending = true;
             self.settle_exec(writer, stamp.pid, true)?;
             writer.exit(stamp)?;
         }
@@ -333,6 +350,54 @@ impl Processes {
         self.modules.forget_unused();
         let mut running = self.all.iter_mut().filter(|(_, process)| process.exited.is_none());
         running.try_for_each(|(&pid, process)| process.write_again(writer, Stamp::new(time, pid)))
+    }
+
+    /// How soon [`release_files`](Self::release_files) should be called again, if that is urgent.
+    pub fn release_timeout(&self) -> Option<Duration> {
+        let remaining = Duration::from_nanos((self.next_release.0 - now().0).max(0) as u64);
+        self.is_release_pending.then_some(remaining)
+    }
+
+    /// Lets go of the binaries that keep a mount busy or have been deleted, if no running process
+    /// maps them and their addresses are resolved. Call this after each drain of the sources.
+    /// Returns whether it let go of any. `not_before` is when the recording began.
+    pub fn release_files(&mut self, not_before: i64) -> bool {
+        let start = now();
+        if start < self.next_release {
+            return false;
+        }
+        // Many processes share a binary, and each check costs a system call.
+        let mut checked = HashMap::default();
+        let mut must_release = |module: &Module| {
+            module.binary.as_ref().is_some_and(|binary| {
+                *checked.entry(Arc::as_ptr(binary)).or_insert_with(|| binary.holds_resources())
+            })
+        };
+        self.is_release_pending = false;
+        for (&pid, process) in self.all.iter_mut().filter(|(_, it)| it.exited.is_some()) {
+            process.release_rounds = process.release_rounds.saturating_add(1);
+            // One source may report the exit before another has handed over the last stacks.
+            if process.release_rounds == 1 {
+                self.is_release_pending = true;
+                continue;
+            }
+            if process.release_rounds == 2 && process.has_generated {
+                process.generated.catch_up(pid, not_before, true);
+                process.generated.close();
+            }
+            process.release_modules(|module| {
+                // Addresses that are still waiting for their names may keep the module in use.
+                let is_released = must_release(module);
+                self.is_release_pending |= is_released;
+                is_released
+            });
+        }
+        let has_released = self.modules.release_unused(must_release);
+        let end = now();
+        let interval = ((end.0 - start.0) * RELEASE_TIME_DIVISOR)
+            .clamp(MIN_RELEASE_INTERVAL.0, MAX_RELEASE_INTERVAL.0);
+        self.next_release = Nanos(end.0 + interval);
+        has_released
     }
 
     pub fn forget_exited(&mut self) {

@@ -123,6 +123,11 @@ pub fn ready_threads() -> Option<usize> {
     load.split(' ').nth(3)?.split_once('/')?.0.parse().ok()
 }
 
+/// The id of the process or thread that was created last.
+pub fn last_pid() -> Option<Pid> {
+    fs::read_to_string("/proc/loadavg").ok()?.split_whitespace().nth(4)?.parse().ok().map(Pid)
+}
+
 fn code_map(line: &[u8]) -> Option<MapRecord> {
     let mut fields = line.splitn(6, |&byte| byte == b' ');
     let mut next = || str::from_utf8(fields.next()?).ok();

@@ -14,7 +14,7 @@ use super::naming::{Embedded, LastFiles, Naming};
 use super::now;
 use super::process::Process;
 use super::processes::Processes;
-use super::runtimes::launch;
+use super::runtimes::perf_map;
 use crate::address_map::Mapping;
 use crate::capture::extension::{self, End, Flaw, Loss};
 use crate::capture::{self, TRUNCATED, embed, instruction};
@@ -349,6 +349,9 @@ impl Recording {
     /// Does what waits on the sources, once they have all been drained.
     pub fn settle(&mut self) -> Result<()> {
         self.naming.send_if_due();
+        if self.processes.release_files(self.wall_start) {
+            self.naming.release_binaries();
+        }
         self.processes.settle_execs(&mut self.writer, false)
     }
 
@@ -406,7 +409,7 @@ impl Recording {
         self.processes.settle_execs(&mut self.writer, true)?;
         self.name_late_code(true);
         if self.removes_maps {
-            launch::remove_maps(self.processes.all_ids(), self.wall_start);
+            perf_map::remove(self.processes.all_ids(), self.wall_start);
         }
         std::mem::take(&mut self.end).write(&mut self.writer, stamp)?;
         self.write_out(Vec::new(), stamp)

@@ -1,5 +1,7 @@
 //! One recording, from its first event to its command's end.
 
+use std::collections::BTreeSet;
+use std::ffi::c_int;
 use std::os::fd::AsFd;
 use std::process::Command;
 use std::time::{Duration, Instant};
@@ -9,8 +11,9 @@ use syscap_format::{Pid, Stamp};
 
 use super::child::Child;
 use super::inherited::Inherited;
-use super::runtimes::launch;
-use super::signals::Signals;
+use super::runtimes::launch::Launch;
+use super::runtimes::perf_map;
+use super::signals::{self, Signal, Signals};
 use super::sink::{self, Sink};
 use super::sources::{self, Sources};
 use super::status::StatusLine;
@@ -39,6 +42,12 @@ pub struct Session<'a> {
     is_interrupted: bool,
     /// The signal that made the recorder give up on the command.
     given_up: Option<i32>,
+    /// The signals that have asked the recorder to end.
+    received: BTreeSet<c_int>,
+    /// How many signals have asked for the recording to end.
+    end_requests: u64,
+    /// The signal that the recorder will die of.
+    fatal_signal: Option<c_int>,
     /// Whether SIGUSR1 has come, and was kept from the command.
     is_asked_to_save: bool,
     /// For a command that outlasts the recording.
@@ -56,6 +65,9 @@ impl<'a> Session<'a> {
             asked_to_end: None,
             is_interrupted: false,
             given_up: None,
+            received: BTreeSet::new(),
+            end_requests: 0,
+            fatal_signal: None,
             is_asked_to_save: false,
             removes_map_since: None,
         })
@@ -77,11 +89,15 @@ impl<'a> Session<'a> {
             let Some(child) = &mut self.child else { return 0 };
             match (child.exit(), self.given_up) {
                 (Some(exit), _) => {
-                    self.removes_map_since.inspect(|&it| launch::remove_maps([child.pid], it));
+                    self.removes_map_since.inspect(|&it| perf_map::remove([child.pid], it));
+                    // Dying of SIGQUIT would dump the recorder's core over the command's.
+                    self.fatal_signal =
+                        exit.signal.filter(|it| self.received.contains(it) && *it != libc::SIGQUIT);
                     return exit.status;
                 }
                 (None, Some(signal)) => {
                     say!("the command is left running, as process {}", child.pid);
+                    self.fatal_signal = Some(signal);
                     return 128 + signal as u8;
                 }
                 (None, None) if !std::mem::replace(&mut has_said, true) => {
@@ -89,6 +105,16 @@ impl<'a> Session<'a> {
                 }
                 (None, None) => _ = wait_for(&[self.signals.as_fd()], FLUSH_EVERY),
             }
+        }
+    }
+
+    /// Dies of the signal that the recorder received, if that ended the command. A shell stops its
+    /// loop or script after Ctrl-C only if its child died of SIGINT, and not if that exited with 130.
+    pub fn close(self) {
+        let fatal_signal = self.fatal_signal;
+        drop(self);
+        if let Some(signal) = fatal_signal {
+            signals::die_of(signal);
         }
     }
 
@@ -122,8 +148,7 @@ impl<'a> Session<'a> {
         self.advise(&mut recording)?;
         self.launch(&mut sources, &mut recording, is_followed)?;
         sink.publish()?;
-        // Falling behind loses samples. Only a privileged user gets this; the command does not.
-        let _ = rustix::process::setpriority_process(None, -10);
+        self.inherited.raise_priority();
 
         let rest = || {
             self.follow(&mut sources, &mut recording, &mut *sink)?;
@@ -145,7 +170,9 @@ impl<'a> Session<'a> {
             self.note_exit(&mut recording, is_followed, Some(earlier))?;
             recording.finish(|| {
                 self.status.show(|| " syscap: finding names; Ctrl-C goes on without them ".into());
-                !std::iter::from_fn(|| self.signals.take()).any(|signal| signal.asks_to_end())
+                let before = self.end_requests;
+                self.take_signals();
+                self.end_requests == before
             })
         };
         rest().with_context(|| format!("the recording stopped early; {}", sink.what_is_saved()))?;
@@ -182,10 +209,17 @@ impl<'a> Session<'a> {
             && self.options.sampling.is_some()
             && is_followed
             && self.options.heap_interval.is_none();
-        let (mut command, leaves_maps) =
-            launch::command(&self.options.command, &self.options.environment, switches_on);
-        recording.removes_maps = leaves_maps;
-        self.removes_map_since = leaves_maps.then_some(recording.wall_start);
+        let build = if switches_on { Launch::with_runtime_options } else { Launch::plain };
+        let Launch { mut command, writes_map, note } =
+            build(&self.options.command, &self.options.environment);
+        if let Some(note) = note {
+            if !self.options.quiet && self.child.is_none() {
+                say!("{note}");
+            }
+            recording.warn(note)?;
+        }
+        recording.removes_maps |= writes_map;
+        self.removes_map_since = writes_map.then_some(recording.wall_start);
         sources.iter_mut().try_for_each(|source| source.prepare(&mut command))?;
         let before = now();
         if self.options.runs > 1 {
@@ -220,6 +254,7 @@ impl<'a> Session<'a> {
             } else if matches!(self.options.target, Target::Processes(_)) {
                 patience = patience.min(WATCH_EVERY);
             }
+            patience = patience.min(recording.processes.release_timeout().unwrap_or(patience));
             let mut wakeups: Vec<_> = sources.iter().flat_map(|source| source.wakeups()).collect();
             wakeups.push(self.signals.as_fd());
             wait_for(&wakeups, patience);
@@ -280,16 +315,25 @@ impl<'a> Session<'a> {
                 self.status.clear();
                 self.signals.suspend();
             } else if signal.asks_to_end() {
-                let earlier = self.asked_to_end.replace(Instant::now());
-                if self.child.is_none() || earlier.is_some_and(|at| REPEAT.contains(&at.elapsed()))
-                {
-                    self.is_interrupted = true;
-                    // A command that outlives typed keys, as a REPL does, still needs the terminal.
-                    self.given_up = (!signal.was_typed).then_some(signal.number);
-                }
+                self.note_end_request(signal);
             }
         }
         any
+    }
+
+    fn note_end_request(&mut self, signal: Signal) {
+        self.received.insert(signal.number);
+        let has_command = self.child.as_mut().is_some_and(|child| child.exit().is_none());
+        if has_command && signal.is_routine() {
+            return;
+        }
+        self.end_requests += 1;
+        let earlier = self.asked_to_end.replace(Instant::now());
+        if self.child.is_none() || earlier.is_some_and(|at| REPEAT.contains(&at.elapsed())) {
+            self.is_interrupted = true;
+            // A command that outlives typed keys, as a REPL does, still needs the terminal.
+            self.given_up = (!signal.was_typed).then_some(signal.number);
+        }
     }
 
     /// `earlier` is the user and system time of earlier runs, and is given after the last.

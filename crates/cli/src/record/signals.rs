@@ -4,7 +4,10 @@ use std::ffi::c_int;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
-use libc::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2, SIGXFSZ};
+use libc::{
+    SIGALRM, SIGCHLD, SIGHUP, SIGINT, SIGPWR, SIGQUIT, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2,
+    SIGWINCH, SIGXFSZ,
+};
 
 use super::inherited::is_ignored;
 
@@ -15,14 +18,22 @@ pub struct Signals(OwnedFd);
 #[derive(Clone, Copy)]
 pub struct Signal {
     pub number: c_int,
-    /// Whether it was typed, in which case the terminal sent it to the command too.
+    /// Whether it came from the terminal, which sent it to the command too.
     pub was_typed: bool,
 }
 
 impl Signal {
+    /// Whether the signal stops a recording that has no running command to pass it on to.
     pub fn asks_to_end(self) -> bool {
-        // A shell starts a background job with the keys ignored.
-        ENDING.contains(&self.number) && !(self.was_typed && is_ignored(self.number))
+        // A shell starts a background job with the keys ignored, and `nohup` ignores SIGHUP.
+        let may_be_ignored = self.was_typed || self.number == SIGHUP;
+        ENDING.contains(&self.number) && !(may_be_ignored && is_ignored(self.number))
+    }
+
+    /// Whether programs commonly handle the signal and go on. Services reload on SIGHUP, and a JVM
+    /// prints its threads on SIGQUIT.
+    pub fn is_routine(self) -> bool {
+        [SIGHUP, SIGQUIT].contains(&self.number)
     }
 
     /// Whether the command would have got it, had it been started in the recorder's place.
@@ -35,9 +46,12 @@ impl Signals {
     /// Call this before any thread starts, so that all have the signals blocked.
     pub fn block() -> io::Result<Self> {
         // With SIGXFSZ blocked, passing the limit on file size is an error like a full disk.
-        let always = [SIGINT, SIGTERM, SIGQUIT, SIGUSR1, SIGUSR2, SIGCHLD, SIGXFSZ];
-        let unless_ignored = [SIGHUP, SIGTSTP].into_iter().filter(|&signal| !is_ignored(signal));
-        let set = mask(libc::SIG_BLOCK, always.into_iter().chain(unless_ignored));
+        let own = [SIGCHLD, SIGXFSZ];
+        let passed_on = [SIGUSR1, SIGUSR2, SIGALRM, SIGPWR, SIGWINCH];
+        let real_time = libc::SIGRTMIN()..=libc::SIGRTMAX();
+        let suspend = Some(SIGTSTP).filter(|&signal| !is_ignored(signal));
+        let all = ENDING.into_iter().chain(own).chain(passed_on).chain(real_time).chain(suspend);
+        let set = mask(libc::SIG_BLOCK, all);
         // SAFETY: the set is valid, and the new descriptor has no other owner.
         unsafe {
             match libc::signalfd(-1, &set, libc::SFD_CLOEXEC | libc::SFD_NONBLOCK) {
@@ -65,8 +79,8 @@ impl Signals {
             (info, read)
         };
         let number = info.ssi_signo as c_int;
-        let was_typed =
-            info.ssi_code == libc::SI_KERNEL && [SIGINT, SIGQUIT, SIGTSTP].contains(&number);
+        let was_typed = info.ssi_code == libc::SI_KERNEL
+            && [SIGINT, SIGQUIT, SIGTSTP, SIGWINCH].contains(&number);
         (read == size as isize).then_some(Signal { number, was_typed })
     }
 }
@@ -83,8 +97,20 @@ pub fn is_end_pending() -> bool {
     unsafe {
         let mut set = std::mem::zeroed();
         libc::sigpending(&mut set);
-        ENDING.into_iter().any(|signal| libc::sigismember(&set, signal) == 1)
+        let mut pending = ENDING.into_iter().filter(|&it| libc::sigismember(&set, it) == 1);
+        pending.any(|number| Signal { number, was_typed: false }.asks_to_end())
     }
+}
+
+/// Ends this process by the default action of `signal`. Returns only in the first process of a PID
+/// namespace, which the kernel protects from its own signals.
+pub fn die_of(signal: c_int) {
+    // SAFETY: the default action needs no handler, and `raise` touches no memory.
+    unsafe {
+        libc::signal(signal, libc::SIG_DFL);
+        libc::raise(signal);
+    }
+    mask(libc::SIG_UNBLOCK, [signal]);
 }
 
 /// Blocks or unblocks `signals` in this thread, and returns them as a set.

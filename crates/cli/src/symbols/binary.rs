@@ -2,26 +2,28 @@
 
 use std::fs::{File, Metadata};
 use std::ops::Range;
-use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, OnceLock};
+use std::sync::OnceLock;
 
 use object::{Object, ObjectSegment};
 use syscap_rt::unwind::{ENTRY_STUB, Entry, Place};
 
+use super::holdings::Holdings;
 use super::image::Image;
 use super::mapped::Mapped;
 use super::symbol_table::SymbolTable;
 use super::unwind_tables::UnwindTables;
-use super::{debug_file, go, hex, plt};
+use super::{ForeignRoot, debug_file, go, hex, plt};
 
-/// An ELF file, held open. Its addresses are those that the linker gave, before loading moved them.
+/// An ELF file, held open or copied. Its addresses are those that the linker gave, before loading moved them.
 pub struct Binary {
     pub(super) image: Image,
     /// Where the process saw it. Debug files are looked for from there.
     pub(super) path: PathBuf,
     /// The process's root folder, if it is not this one's.
-    root: Option<Arc<File>>,
+    root: Option<ForeignRoot>,
+    /// Only the recorder keeps track of these.
+    holdings: Option<Holdings>,
     build_id: Option<String>,
     /// Other files with its build id, which may have what was stripped from it.
     pub(super) twins: Vec<PathBuf>,
@@ -38,7 +40,7 @@ pub struct Binary {
 
 impl Binary {
     /// `None` if `file` is not ELF.
-    pub fn open(file: File, path: &Path, root: Option<Arc<File>>) -> Option<Self> {
+    pub fn open(file: File, path: &Path, root: Option<ForeignRoot>) -> Option<Self> {
         Self::new(Image::File(Mapped::new(file).ok()?), path, root)
     }
 
@@ -60,7 +62,7 @@ impl Binary {
         Self::new(image, Path::new("[vdso]"), None)
     }
 
-    fn new(image: Image, path: &Path, root: Option<Arc<File>>) -> Option<Self> {
+    fn new(image: Image, path: &Path, root: Option<ForeignRoot>) -> Option<Self> {
         let elf = image.elf()?;
         let segments = elf.segments().map(|segment| {
             let (offset, size) = segment.file_range();
@@ -69,6 +71,7 @@ impl Binary {
         Some(Self {
             path: path.to_owned(),
             root,
+            holdings: None,
             build_id: image.build_id().map(hex),
             twins: Vec::new(),
             segments: segments.collect(),
@@ -87,6 +90,29 @@ impl Binary {
         Self { twins: twins.to_vec(), ..self }
     }
 
+    /// Keeps track of the files that this binary holds open. With `makes_copies`, small files that
+    /// would keep a mount busy are copied and closed.
+    pub fn for_recording(self, makes_copies: bool) -> Self {
+        let holdings = Holdings::new(makes_copies);
+        let image = holdings.admit(self.image, &self.path);
+        let binary = Self { image, holdings: Some(holdings), ..self };
+        if makes_copies && (binary.is_copy() || binary.root.is_some()) {
+            // The separate debug file may be out of reach by the time that it is needed.
+            binary.image_with(".debug_info");
+        }
+        binary
+    }
+
+    /// Whether the file was copied and closed, so that another file may have its inode by now.
+    pub fn is_copy(&self) -> bool {
+        matches!(self.image, Image::Copy(_))
+    }
+
+    /// Whether this binary keeps a mount busy, or keeps the disk space of a deleted file in use.
+    pub fn holds_resources(&self) -> bool {
+        self.holdings.as_ref().is_some_and(Holdings::holds_resources)
+    }
+
     /// False for a file of debug information alone, whose offsets are not the binary's.
     pub fn has_code(&self) -> bool {
         self.image.has_section(".text")
@@ -100,6 +126,7 @@ impl Binary {
     pub fn metadata(&self) -> Option<&Metadata> {
         match &self.image {
             Image::File(mapped) => Some(mapped.metadata()),
+            Image::Copy(copy) => Some(copy.metadata()),
             Image::Memory(_) => None,
         }
     }
@@ -215,12 +242,17 @@ impl Binary {
         paths: impl IntoIterator<Item = PathBuf>,
         is_right: impl Fn(&Image) -> bool,
     ) -> Option<Image> {
-        let root = self.root.as_ref().map(|root| format!("/proc/self/fd/{}", root.as_raw_fd()));
+        let root = self.root.as_ref().and_then(ForeignRoot::path);
         let places = paths.into_iter().flat_map(|path| {
             let inside = path.strip_prefix("/").ok().zip(root.as_ref());
-            [inside.map(|(path, root)| Path::new(root).join(path)), Some(path)]
+            [inside.map(|(path, root)| root.join(path)), Some(path)]
         });
-        places.flatten().filter_map(|path| Image::open(&path)).find(is_right)
+        let mut images = places.flatten().filter_map(|path| Some((Image::open(&path)?, path)));
+        let (image, path) = images.find(|(image, _)| is_right(image))?;
+        Some(match &self.holdings {
+            Some(holdings) => holdings.admit(image, &path),
+            None => image,
+        })
     }
 }
 

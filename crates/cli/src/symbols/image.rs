@@ -6,6 +6,7 @@ use std::path::Path;
 
 use object::{CompressionFormat, Object, ObjectSection};
 
+use super::copy::FileCopy;
 use super::mapped::{Mapped, open_regular};
 
 /// A section that claims to be larger than this when decompressed is left alone.
@@ -13,6 +14,7 @@ const MAX_SECTION: u64 = 4 << 30;
 
 pub enum Image {
     File(Mapped),
+    Copy(FileCopy),
     Memory(Vec<u8>),
 }
 
@@ -24,6 +26,7 @@ impl Image {
     pub fn bytes(&self) -> &[u8] {
         match self {
             Self::File(mapped) => mapped.bytes(),
+            Self::Copy(copy) => copy.bytes(),
             Self::Memory(bytes) => bytes,
         }
     }

@@ -47,6 +47,10 @@ impl Mapped {
         &self.map
     }
 
+    pub fn file(&self) -> &File {
+        &self.file
+    }
+
     pub fn metadata(&self) -> &Metadata {
         &self.as_opened
     }

@@ -4,30 +4,37 @@
 //! its tables on first use. A [`Symbolizer`] turns places in binaries into [`Site`]s.
 
 mod binary;
+mod copy;
 mod debug_file;
 mod debuginfod;
 mod demangle;
 mod dirs;
 mod dwarf;
 mod go;
+mod holdings;
 mod image;
 mod kernel;
 mod mapped;
+mod mounts;
 mod plt;
+mod root;
 pub mod runtime;
 mod scopes;
 mod space;
 mod symbol_table;
 mod unwind_tables;
 
+use std::path::Path;
 use std::sync::Arc;
 
 pub use binary::Binary;
+pub use copy::is_copy_budget_low;
 pub use dirs::SymbolDirs;
 use dwarf::DebugInfo;
 use foldhash::HashMap;
 pub use kernel::{KERNEL, KernelSymbols, boot_id};
 pub use mapped::open_regular;
+pub use root::ForeignRoot;
 pub use space::{Copied, Loaded, Space};
 
 /// One function's part in a [`Site`].
@@ -81,7 +88,7 @@ pub struct Symbolizer {
 }
 
 struct Parsed {
-    _binary: Arc<Binary>,
+    binary: Arc<Binary>,
     fetched: Option<Arc<Binary>>,
     debug_info: Option<DebugInfo>,
     is_used: bool,
@@ -94,13 +101,21 @@ impl Symbolizer {
         self.texts.clear();
     }
 
+    /// Closes the binaries that only this symbolizer still refers to.
+    pub fn release_orphans(&mut self) {
+        self.debug_info.retain(|_, parsed| {
+            let is_in_debug_info = parsed.debug_info.is_some() && parsed.fetched.is_none();
+            Arc::strong_count(&parsed.binary) > 1 + usize::from(is_in_debug_info)
+        });
+    }
+
     /// What is `offset` bytes into the file.
     pub fn resolve(&mut self, binary: &Arc<Binary>, offset: u64) -> Site {
         let Some(address) = binary.address_of(offset) else { return Site::unnamed(offset) };
         let parse = || {
             let fetched = self.servers.find(binary).map(Arc::new);
             let debug_info = DebugInfo::load(fetched.as_ref().unwrap_or(binary));
-            Parsed { _binary: binary.clone(), fetched, debug_info, is_used: true }
+            Parsed { binary: binary.clone(), fetched, debug_info, is_used: true }
         };
         let Parsed { fetched, debug_info, is_used, .. } =
             self.debug_info.entry(Arc::as_ptr(binary) as usize).or_insert_with(parse);
@@ -148,6 +163,11 @@ impl Symbolizer {
 /// The part of a mapped path that reports show.
 pub fn library_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
+}
+
+/// Whether `path` is a readable regular file that contains `bytes`.
+pub fn file_contains(path: &Path, bytes: &[u8]) -> bool {
+    image::Image::open(path).is_some_and(|it| memchr::memmem::find(it.bytes(), bytes).is_some())
 }
 
 pub fn hex(bytes: &[u8]) -> String {

@@ -206,3 +206,54 @@ fn a_capture_opens_whenever_either_side_is_killed() {
         }
     }
 }
+
+#[test]
+#[ignore = "needs root"]
+fn every_run_has_the_nice_value_that_the_recorder_started_with() {
+    let sandbox = Sandbox::new();
+    for prefix in ["", "nice -n 3", "nice -n -15"] {
+        let plain = sandbox.run(&format!("{prefix} nice"));
+        let recorded = sandbox.run(&format!("{prefix} syscap record -q --repeat 3 nice"));
+        assert_eq!(recorded, plain.repeat(3));
+    }
+}
+
+#[test]
+fn ctrl_c_stops_a_shell_loop_unless_the_command_handles_it() {
+    let sandbox = Sandbox::new();
+    for (trap, status, output) in [("", 130, ""), ("trap 'exit 130' INT", 0, "next\n")] {
+        let program = format!("{trap}\necho ready; while :; do :; done");
+        std::fs::write(sandbox.path("program"), program).unwrap();
+        let mut job = sandbox
+            .start("set +e; for _ in once; do syscap record sh program 2>summary; echo next; done");
+        // A terminal sends the signal to the whole process group.
+        let group = Pid::from_raw(job.pid() as i32).unwrap();
+        rustix::process::kill_process_group(group, Signal::INT).unwrap();
+        assert_eq!((job.wait(), &*job.line()), (status, output));
+        assert_has(&sandbox.run("cat summary"), "wrote capture.syscap");
+        assert_eq!(sandbox.json("info")["recordings"][0]["finished"], true);
+    }
+}
+
+#[test]
+fn signals_that_a_service_handles_are_passed_on_and_recording_goes_on() {
+    let signals = [Signal::HUP, Signal::QUIT, Signal::ALARM, Signal::WINCH];
+    for prefix in ["", "nohup"] {
+        let sandbox = Sandbox::new();
+        let mut job = sandbox.build("chain").start(&format!(
+            r#"exec {prefix} syscap record -q node -e "
+                for (const name of ['SIGHUP', 'SIGQUIT', 'SIGALRM', 'SIGWINCH'])
+                    process.on(name, (_, number) => console.log(number));
+                process.stdin.resume().on('end', () => child_process.execFileSync('./chain'));
+                console.log('ready')""#
+        ));
+        for signal in signals.into_iter().flat_map(|signal| [signal; 2]) {
+            job.signal(signal);
+            assert_eq!(job.line(), format!("{}\n", signal.as_raw()));
+            // The recorder takes two signals in quick succession for one.
+            std::thread::sleep(Duration::from_millis(100));
+        }
+        assert_eq!(job.close_input().wait(), 0);
+        assert!(sandbox.folded("").under("main;a;b;spin") > 0.0);
+    }
+}

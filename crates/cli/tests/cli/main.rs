@@ -18,6 +18,7 @@ mod limits;
 mod made_up;
 mod names;
 mod outputs;
+mod open_files;
 mod own_profiler;
 mod processes;
 mod releases;

@@ -126,3 +126,134 @@ fn a_stripped_go_program_has_whole_named_stacks_with_lines() {
         assert_has(&sandbox.run("syscap report --view lines"), "shapes.go:");
     }
 }
+
+/// Runs `script` with `RUN` standing for nothing, and then for the recorder. Both runs must have the
+/// same output and status. Returns the standard output.
+#[track_caller]
+fn assert_unchanged(sandbox: &Sandbox, script: &str) -> String {
+    let [plain, recorded] = ["", "syscap record -q -f --"].map(|prefix| {
+        let outcome = sandbox.try_run(&script.replace("RUN", prefix));
+        (outcome.status, outcome.stdout, outcome.stderr)
+    });
+    assert_eq!(recorded, plain, "{script}");
+    plain.1
+}
+
+fn warnings(sandbox: &Sandbox) -> String {
+    sandbox.json("report")["trust"]["warnings"].to_string()
+}
+
+#[test]
+fn node_workers_and_children_see_only_the_users_options() {
+    let sandbox = Sandbox::new();
+    for options in ["", "--no-warnings"] {
+        let output =
+            assert_unchanged(&sandbox, &format!("RUN node {options} $FIXTURES/workers.cjs"));
+        assert_eq!(output.lines().count(), 5, "{output}");
+    }
+    assert_eq!(sandbox.run("ls -A"), "capture.syscap\n");
+}
+
+#[test]
+fn node_is_left_alone_where_the_options_could_conflict() {
+    let sandbox = Sandbox::new();
+    sandbox.run(
+        r#"echo 'console.log(process.execArgv)' >show.js
+           mkdir shims; printf '#!/bin/sh\necho "$@"\n' >shims/node; chmod +x shims/node"#,
+    );
+    for (script, reason) in [
+        ("RUN node --jitless show.js", "conflict with --jitless"),
+        ("NODE_OPTIONS=--jitless RUN node show.js", "conflict with --jitless"),
+        ("NODE_OPTIONS='-r ./show.js' RUN node -e 0", "NODE_OPTIONS requires"),
+        ("RUN shims/node show.js", "it is a wrapper"),
+    ] {
+        assert_ne!(assert_unchanged(&sandbox, script), "");
+        assert_has(&warnings(&sandbox), reason);
+    }
+}
+
+/// Runs `command` where `/tmp` is read-only, and where it is full.
+#[track_caller]
+fn assert_needs_no_tmp(sandbox: &Sandbox, command: &str) {
+    for mount in ["-o ro none /tmp", "-o size=4k none /tmp; head -c 4096 /dev/zero >/tmp/full"] {
+        // The recorder and the runtime may be under /tmp themselves, so they are reached through /mnt.
+        let script = format!(
+            r#"unshare -m sh -ec 'mount --rbind /tmp /mnt; cd "$(pwd | sed s,^/tmp/,/mnt/,)"
+                   PATH=$(echo "$PWD:$PATH" | sed s,:/tmp/,:/mnt/,g)
+                   mount -t tmpfs {mount}; RUN {command}'"#
+        );
+        assert_ne!(assert_unchanged(sandbox, &script), "");
+        assert_has(&warnings(sandbox), "could not write its function names to /tmp");
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn node_and_java_need_no_writable_temporary_folder() {
+    let sandbox = Sandbox::new();
+    assert_needs_no_tmp(&sandbox, "node -p 6*7");
+    assert_needs_no_tmp(&sandbox, "java -XX:-UsePerfData --version");
+}
+
+#[test]
+fn java_reports_the_users_mistakes() {
+    let sandbox = Sandbox::new();
+    let diagnostic = "-XX:-PrintInlining";
+    for (script, status) in [
+        ("RUN java".to_owned(), "0"),
+        ("RUN java -XX:+NoSuchOption".to_owned(), "1"),
+        (format!("RUN java {diagnostic}"), "1"),
+        (format!("RUN java -XX:+UnlockDiagnosticVMOptions {diagnostic}"), "0"),
+        (format!("JAVA_TOOL_OPTIONS=-XX:+UnlockDiagnosticVMOptions RUN java {diagnostic}"), "0"),
+    ] {
+        let script = format!("set +e; {script} -version; echo $?");
+        assert_eq!(assert_unchanged(&sandbox, &script).trim(), status, "{script}");
+    }
+}
+
+#[test]
+#[ignore = "needs java11"]
+fn an_old_java_gets_only_the_options_that_it_has() {
+    let sandbox = Sandbox::new();
+    assert_has(&assert_unchanged(&sandbox, "RUN java11 --version"), "11.");
+    assert_has(&warnings(&sandbox), "only from JDK 16 on");
+}
+
+#[test]
+#[ignore = "needs python3.14"]
+fn python_keeps_its_jit() {
+    let sandbox = Sandbox::new();
+    sandbox.run(
+        r#"echo 'import sys; print(sys._jit.is_enabled())' >jit.py
+           echo 'import os; os.system("PYTHON_JIT=1 python3.14 jit.py")' >parent.py"#,
+    );
+    assert_eq!(assert_unchanged(&sandbox, "RUN python3.14 parent.py"), "True\n");
+    assert_eq!(assert_unchanged(&sandbox, "PYTHON_JIT=1 RUN python3.14 jit.py"), "True\n");
+    assert_has(&warnings(&sandbox), "would switch off its JIT");
+}
+
+#[test]
+#[ignore = "needs python3.13"]
+fn python_keeps_its_environment_and_its_deep_recursion() {
+    let sandbox = Sandbox::new();
+    sandbox.run(
+        r"printf '%s\n' 'import sys' 'sys.setrecursionlimit(10**6)' \
+            'def depth(n): return n and 1 + depth(n - 1)' 'print(depth(100000))' >deep.py",
+    );
+    assert_eq!(assert_unchanged(&sandbox, "RUN python3.13 deep.py"), "100000\n");
+    assert_has(&warnings(&sandbox), "sets its recursion limit");
+    assert_unchanged(&sandbox, r#"RUN python3.13 -c 'import os; os.system("env | grep PYTHON")'"#);
+}
+
+#[test]
+#[ignore = "needs python3.13"]
+fn python_scripts_get_names_in_a_virtual_environment() {
+    let sandbox = Sandbox::new();
+    for option in ["--symlinks", "--copies"] {
+        sandbox.run(&format!(
+            r##"rm -rf venv; $(realpath $(command -v python3.13)) -m venv --without-pip {option} venv
+               (echo "#!$PWD/venv/bin/python -I"; cat $FIXTURES/hot.py) >tool; chmod +x tool"##
+        ));
+        assert_hot_under_caller(&record(&sandbox, "../tool"), "caller", "hot");
+    }
+}

@@ -35,6 +35,7 @@ pub struct GeneratedCode {
     /// Its path until it has a header.
     dump: Option<Result<JitDumpReader<File>, Vec<u8>>>,
     next_read: Nanos,
+    is_closed: bool,
 }
 
 /// Only a plain file, since the folder is shared.
@@ -66,6 +67,11 @@ impl GeneratedCode {
         Self { functions: self.functions.clone(), ..Self::default() }
     }
 
+    /// Closes the lists of a process that has ended, and keeps what was read from them.
+    pub fn close(&mut self) {
+        *self = Self { is_closed: true, ..self.inherit() };
+    }
+
     /// A runtime maps its jitdump, so that a profiler hears of it.
     pub fn notice_map(&mut self, path: &[u8]) {
         let name = path.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
@@ -77,7 +83,7 @@ impl GeneratedCode {
     /// Reads what is new, unless it has just done so. Returns whether a trampoline came.
     /// `not_before` is when the recording began, in seconds since 1970.
     pub fn catch_up(&mut self, pid: Pid, not_before: i64, is_last_chance: bool) -> bool {
-        if now() < self.next_read && !is_last_chance {
+        if self.is_closed || (now() < self.next_read && !is_last_chance) {
             return false;
         }
         if self.map.is_none() {
