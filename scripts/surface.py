@@ -13,7 +13,7 @@ os.chdir(Path(__file__).parent.parent)
 BUILT = Path(os.environ.get("CARGO_TARGET_DIR", "target"))
 SYSCAP = BUILT / "debug/syscap"
 # Only for building and for steering the libraries that the recorder embeds.
-PRIVATE_VARIABLES = {"SYSCAP_PRELOADED", "SYSCAP_AGENT_PERIOD", "SYSCAP_HEAP_INTERVAL"}
+PRIVATE_PREFIXES = ("SYSCAP_PRELOADED", "SYSCAP_AGENT_", "SYSCAP_HEAP_")
 
 
 def run(*command):
@@ -68,7 +68,7 @@ def flags():
 def variables():
     for source in Path("crates").glob("*/src/**/*.rs"):
         names = re.findall(r'"((?:SYSCAP|SYSPROF|DEBUGINFOD)_[A-Z_]+)"', source.read_text())
-        yield from set(names) - PRIVATE_VARIABLES
+        yield from (name for name in names if not name.startswith(PRIVATE_PREFIXES))
 
 
 def keys(path, value):

@@ -5,13 +5,16 @@ use core::sync::atomic::Ordering::SeqCst;
 use core::sync::atomic::{AtomicI32, AtomicI64, AtomicU32, AtomicU64};
 
 use libc::SIG_DFL;
-use syscap_inproc::sampler::{self, EventPlan, Plan, Route, Slot};
+use syscap_inproc::sampler::{self, Event, EventPlan, Plan, Route, Slot};
 use syscap_inproc::{address, call, preload, sys};
-use syscap_rt::agent::{self, SIGNAL, note};
+use syscap_rt::agent::{self, EVENT_SIGNAL, SIGNAL, note};
 use syscap_rt::ring::Header;
 
-use crate::signals::{EVENTS, TIMERS};
+use crate::signals::{self, EVENTS, TIMERS};
 use crate::threads;
+
+/// A sampled thread takes seven mappings, and the kernel allows a process about 65,000.
+const MAX_THREADS: usize = 4096;
 
 /// The settings are copied at the start, because a program may change its environment.
 static PERIOD: AtomicU64 = AtomicU64::new(0);
@@ -40,16 +43,19 @@ pub fn start() -> bool {
     }
     PERIOD.store(period, SeqCst);
     PID.store(sys::pid(), SeqCst);
-    if let Some(reason) = preload::conflict().or_else(|| (!TIMERS.claim()).then_some(SIGNAL_IN_USE)) {
+    if let Some(reason) = preload::conflict().or_else(|| (!TIMERS.claim()).then_some(SIGNAL_IN_USE))
+    {
         preload::warn(Header::SAMPLER, [b" was not sampled: ", reason.as_bytes()]);
         return false;
     }
-    if let Some(filters) = address::number(agent::EVENTS) {
+    let is_inherited_blocked =
+        signals::blocks_by_name(sys::mask_signals(libc::SIG_BLOCK, 0), EVENT_SIGNAL);
+    if let Some(filters) = address::number(agent::EVENTS).filter(|_| !is_inherited_blocked) {
         TRIED_FILTERS.store(filters, SeqCst);
         EVENTS.claim();
     }
     // SAFETY: the handlers do only what a child of `fork` may, and no thread has started.
-    unsafe { preload::register_fork_handlers(Some(before_fork), None, Some(after_fork)) };
+    unsafe { preload::register_fork_handlers(Some(before_fork), Some(in_parent), Some(in_child)) };
     threads::prepare_exit_hook();
     // SAFETY: the call takes no argument.
     let parent = unsafe { call!(SYS_getppid) }.unwrap_or(0) as i32;
@@ -59,18 +65,27 @@ pub fn start() -> bool {
 
 /// A slot for a thread that is about to start. The report is told if there is none.
 pub fn take_slot() -> Option<&'static Slot> {
-    let events = EventPlan { handler: on_signal, tried_filters: TRIED_FILTERS.load(SeqCst) };
-    let slot = Slot::take(Plan {
-        route: Route::Agent,
-        period: PERIOD.load(SeqCst),
-        is_cpu_time: true,
-        events: EVENTS.is_held().then_some(events),
-        has_native: true,
-        has_labels: false,
-        label_stack: || None,
-    });
+    let events = EventPlan {
+        signal: EVENT_SIGNAL,
+        handler: Some(on_signal),
+        tried_filters: TRIED_FILTERS.load(SeqCst),
+    };
+    let slot = Slot::take(
+        Plan {
+            route: Route::Agent,
+            period: PERIOD.load(SeqCst),
+            is_cpu_time: true,
+            events: EVENTS.is_held().then_some(events),
+            has_native: true,
+            has_labels: false,
+            label_stack: || None,
+        },
+        MAX_THREADS,
+    );
     if slot.is_none() {
-        warn_of_thread("its limit on address space leaves the sampler too little room");
+        warn_of_thread(
+            "it has over 4,096 threads, or its limit on address space leaves too little room",
+        );
     }
     slot
 }
@@ -79,11 +94,19 @@ pub fn take_slot() -> Option<&'static Slot> {
 fn warn_of_thread(reason: &str) {
     static WARNED_IN: AtomicI32 = AtomicI32::new(0);
     if WARNED_IN.swap(sys::pid(), SeqCst) != sys::pid() {
-        preload::warn(Header::SAMPLER, [b" has threads that were not sampled: ", reason.as_bytes()]);
+        preload::warn(
+            Header::SAMPLER,
+            [b" has threads that were not sampled: ", reason.as_bytes()],
+        );
     }
 }
 
-fn add_first_thread(kind: u8, parent: i32, time: i64, arguments: impl Iterator<Item = &'static [u8]>) {
+fn add_first_thread(
+    kind: u8,
+    parent: i32,
+    time: i64,
+    arguments: impl Iterator<Item = &'static [u8]>,
+) {
     let Some(slot) = take_slot() else { return };
     // SAFETY: the slot has just been taken.
     unsafe {
@@ -103,7 +126,7 @@ pub unsafe fn add_this_thread(slot: &'static Slot) {
         return;
     }
     sys::mask_signals(libc::SIG_UNBLOCK, TIMERS.mask() | EVENTS.mask());
-    // Either this thread sees that the sampler gave way, or the one that gives way sees this timer.
+    // Either this thread sees that the sampler has stopped, or the one that stops it sees this timer.
     // SAFETY: the caller's promise.
     if !unsafe { slot.start(sys::tid(), SIGNAL, || TIMERS.is_held()) } {
         warn_of_thread("it could get no more timers; see `ulimit -i`");
@@ -111,18 +134,24 @@ pub unsafe fn add_this_thread(slot: &'static Slot) {
 }
 
 extern "C" fn before_fork() {
+    Event::before_fork();
     FORKED_AT.store(sys::now(), SeqCst);
 }
 
+extern "C" fn in_parent() {
+    Event::after_fork(false);
+}
+
 /// A child has no timers and no events, and its rings are its parent's.
-extern "C" fn after_fork() {
+extern "C" fn in_child() {
+    Event::after_fork(true);
     Slot::all().for_each(Slot::disown);
     let parent = PID.swap(sys::pid(), SeqCst);
     add_first_thread(note::FORK, parent, FORKED_AT.load(SeqCst), core::iter::empty());
 }
 
 /// Stops for good in this process, and leaves both signals as the program believes they are.
-pub fn give_way(reason: &str) {
+pub fn stop(reason: &str) {
     let has_stopped = TIMERS.release(|| Slot::all().for_each(Slot::stop_timer));
     EVENTS.release(sampler::stop_events);
     if has_stopped {
@@ -133,7 +162,7 @@ pub fn give_way(reason: &str) {
 pub extern "C" fn on_signal(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
     // SAFETY: the kernel passes a valid description and context, and the action blocks all signals.
     let is_ours = unsafe { sampler::handle_signal(info, context) };
-    // If someone else sent it, it does what it would have done. For SIGURG that is nothing.
+    // If someone else sent it, it takes its default action, which for SIGURG is to do nothing.
     if !is_ours && signal == SIGNAL && TIMERS.programs_action() == SIG_DFL {
         let default_action = [0usize; 4];
         // SAFETY: the kernel's `struct sigaction` is four words. The signal is delivered, and ends

@@ -17,6 +17,11 @@ use crate::sampling;
 /// A set with at least this many signals is taken to mean all of them, and none in particular.
 const BLANKET_SET: u32 = 16;
 
+/// Whether a program that blocks the signals in `mask` means `signal` in particular.
+pub fn blocks_by_name(mask: u64, signal: c_int) -> bool {
+    mask & sys::signal_bit(signal) != 0 && mask.count_ones() < BLANKET_SET
+}
+
 /// A signal that the sampler holds until the program wants it.
 pub struct SharedSignal {
     number: c_int,
@@ -55,7 +60,9 @@ impl SharedSignal {
 
     /// Installs the sampler's handler. Returns false if the program has one already.
     pub fn claim(&self) -> bool {
-        let (before @ (SIG_DFL | SIG_IGN), _) = sys::signal_action(self.number) else { return false };
+        let (before @ (SIG_DFL | SIG_IGN), _) = sys::signal_action(self.number) else {
+            return false;
+        };
         self.programs_action.store(before, SeqCst);
         self.is_held.store(self.install(&sampler::action(sampling::on_signal)), SeqCst);
         self.is_held()
@@ -68,15 +75,21 @@ impl SharedSignal {
         }
         stop();
         // Ignoring a signal discards those that are pending, in every thread.
-        for handler in [SIG_IGN, self.programs_action()] {
-            self.install(&plain_action(handler));
+        if self.has_samplers_handler() {
+            self.install(&plain_action(SIG_IGN));
+            self.install(&plain_action(self.programs_action()));
         }
         true
     }
 
+    /// The program can replace the handler past the hooks, by a direct system call.
+    fn has_samplers_handler(&self) -> bool {
+        sys::signal_action(self.number).0 == sampling::on_signal as *const () as usize
+    }
+
     fn give_to_program(&self) {
         match self.number {
-            SIGNAL => sampling::give_way(sampling::SIGNAL_IN_USE),
+            SIGNAL => sampling::stop(sampling::SIGNAL_IN_USE),
             _ => _ = self.release(sampler::stop_events),
         }
     }
@@ -114,7 +127,11 @@ fn bits(set: &mut sigset_t) -> &mut u64 {
 /// # Safety
 ///
 /// As for `sigaction`.
-unsafe fn real_sigaction(signal: c_int, new: *const libc::sigaction, old: *mut libc::sigaction) -> c_int {
+unsafe fn real_sigaction(
+    signal: c_int,
+    new: *const libc::sigaction,
+    old: *mut libc::sigaction,
+) -> c_int {
     type Sigaction =
         unsafe extern "C" fn(c_int, *const libc::sigaction, *mut libc::sigaction) -> c_int;
     // SAFETY: that is its signature, and the caller vouches for the arguments.
@@ -143,8 +160,8 @@ unsafe extern "C" fn sigaction(
             }
         }
         let result = real_sigaction(signal, new.as_ref().map_or(core::ptr::null(), |it| it), old);
-        if new.is_some() && sampler::SIGNS_OF_GO.contains(&signal) && sampler::notice_go() {
-            for shared in SharedSignal::held() {
+        if new.is_some() && sampler::GO_RUNTIME_SIGNALS.contains(&signal) && sampler::notice_go() {
+            for shared in SharedSignal::held().filter(|it| it.has_samplers_handler()) {
                 shared.install(&sampler::action(sampling::on_signal));
             }
         }
@@ -168,17 +185,17 @@ unsafe fn set_handler(hook: &Hook, signal: c_int, new: sighandler_t) -> sighandl
 unsafe fn set_mask(hook: &Hook, how: c_int, set: *const sigset_t, old: *mut sigset_t) -> c_int {
     type SetMask = unsafe extern "C" fn(c_int, *const sigset_t, *mut sigset_t) -> c_int;
     // SAFETY: the caller's promise.
-    let mut spared = unsafe { set.as_ref() }.copied().filter(|_| how != libc::SIG_UNBLOCK);
+    let mut filtered = unsafe { set.as_ref() }.copied().filter(|_| how != libc::SIG_UNBLOCK);
     let held = SharedSignal::held();
-    if let Some(bits) = spared.as_mut().map(bits) {
+    if let Some(bits) = filtered.as_mut().map(bits) {
         for shared in held {
-            if *bits & shared.mask() != 0 && bits.count_ones() < BLANKET_SET {
+            if blocks_by_name(*bits, shared.number) {
                 shared.give_to_program();
             }
             *bits &= !shared.mask();
         }
     }
-    let set = spared.as_ref().map_or(set, |it| it);
+    let set = filtered.as_ref().map_or(set, |it| it);
     // SAFETY: the arguments are the caller's, or a copy of its set.
     unsafe { hook.next::<SetMask>().map_or(-1, |real| real(how, set, old)) }
 }

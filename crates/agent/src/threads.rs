@@ -4,9 +4,9 @@ use core::ffi::{c_int, c_long, c_void};
 use core::mem::transmute;
 use core::sync::atomic::{AtomicU32, AtomicUsize, Ordering::SeqCst};
 
+use syscap_inproc::export_hooks;
 use syscap_inproc::preload::{self, Hook};
 use syscap_inproc::sampler::Slot;
-use syscap_inproc::export_hooks;
 
 use crate::sampling;
 
@@ -83,7 +83,9 @@ unsafe extern "C" fn pthread_create(
     type Create = unsafe extern "C" fn(*mut c_void, *const c_void, Routine, *mut c_void) -> c_int;
     // SAFETY: that is its signature, and the arguments are the caller's.
     unsafe {
-        let Some(create) = real_creator::<Create>(&real::pthread_create) else { return libc::EAGAIN };
+        let Some(create) = real_creator::<Create>(&real::pthread_create) else {
+            return libc::EAGAIN;
+        };
         through_trampoline(Start { routine, argument }, |start| {
             create(thread, attributes, start.routine, start.argument)
         })
@@ -91,7 +93,11 @@ unsafe extern "C" fn pthread_create(
 }
 
 /// C11's function, which does not go through the other. Its routine differs only in what it returns.
-unsafe extern "C" fn thrd_create(thread: *mut c_void, routine: Routine, argument: *mut c_void) -> c_int {
+unsafe extern "C" fn thrd_create(
+    thread: *mut c_void,
+    routine: Routine,
+    argument: *mut c_void,
+) -> c_int {
     type Create = unsafe extern "C" fn(*mut c_void, Routine, *mut c_void) -> c_int;
     const THRD_ERROR: c_int = 2;
     // SAFETY: that is its signature, and the arguments are the caller's.
@@ -110,7 +116,7 @@ unsafe extern "C" fn ptrace(request: c_int, pid: c_int, address: usize, data: us
     const PTRACE_TRACEME: c_int = 0;
     crate::start_once();
     if request == PTRACE_TRACEME && sampling::is_running() {
-        sampling::give_way("it runs under a debugger or a tracer");
+        sampling::stop("it runs under a debugger or a tracer");
     }
     // SAFETY: that is its signature, and the arguments are the caller's.
     unsafe { real::ptrace.next::<Ptrace>().map_or(-1, |real| real(request, pid, address, data)) }

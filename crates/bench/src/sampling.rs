@@ -7,7 +7,6 @@ use crate::gate::{Run, together};
 use crate::lab::Lab;
 
 pub const SYSCAP: &str = "syscap record -o capture.syscap --";
-const SYSCAP_UNWATCHED: &str = "syscap record --no-watchpoints -o capture.syscap --";
 const SYSCAP_REPORT: &str = "syscap report capture.syscap";
 pub const PERF: &str =
     "perf record --no-bpf-event --call-graph dwarf -e cpu-clock -F 1000 -o perf.data --";
@@ -31,14 +30,12 @@ fn workloads(lab: &Lab) -> Result<[(&'static str, String); 4]> {
 /// How much more CPU time the workload takes than a plain run beside it.
 pub fn slowdown(lab: &Lab) -> Result<()> {
     titles(&["Extra CPU time, %", "plain", "syscap", "perf"]);
-    for (name, workload) in workloads(lab)? {
+    lab.output("gcc -O2 -fomit-frame-pointer $CRATES/bench/programs/deep_copy.c -o deep_copy")?;
+    let deep_copy = ("C that copies memory below 100 KiB of stack", "./deep_copy".into());
+    for (name, workload) in workloads(lab)?.into_iter().chain([deep_copy]) {
         let extra = |profiler| extra_percent(lab, profiler, &workload);
         let figures = repeat(|| Ok([extra("")?, extra(SYSCAP)?, extra(PERF)?]))?;
         row(name, figures.iter().map(|figure| figure.with_range(1)));
-        if name == "rustc" {
-            let [figure] = repeat(|| Ok([extra(SYSCAP_UNWATCHED)?]))?;
-            row("rustc, `--no-watchpoints`", [String::new(), figure.with_range(1), String::new()]);
-        }
     }
     Ok(())
 }

@@ -71,14 +71,13 @@ void syscap_allocated(const void *address, size_t size);
 void syscap_freed(const void *address);
 
 /* Samples the program from inside, and writes a capture, with the program's marks, logs and counters
- * in it. It needs no recorder and no privilege, but glibc 2.35 or later, on x86-64 or
- * AArch64.
+ * in it. It needs no recorder and no privilege, but glibc, on x86-64 or AArch64.
  *
  * One runs at a time in a process. In the child of a fork none runs, and any may be started. Any
  * thread may call these functions, but no signal handler. They take NULL for a profiler that does not run. */
 typedef struct syscap_profiler syscap_profiler;
 
-/* The signal of the profiler's timers: a real-time one, so SIGPROF stays the program's. */
+/* The signal of the profiler's timers and perf events: a real-time one, so SIGPROF stays the program's. */
 #define SYSCAP_PROFILER_SIGNAL 58
 
 enum {

@@ -18,8 +18,21 @@ use crate::{picking, pool};
 type Block = *mut c_void;
 
 export_hooks!(
-    malloc, calloc, realloc, reallocarray, aligned_alloc, memalign, valloc, pvalloc, posix_memalign,
-    free, mmap, mmap64, munmap, mremap, dlclose,
+    malloc,
+    calloc,
+    realloc,
+    reallocarray,
+    aligned_alloc,
+    memalign,
+    valloc,
+    pvalloc,
+    posix_memalign,
+    free,
+    mmap,
+    mmap64,
+    munmap,
+    mremap,
+    dlclose,
 );
 
 /// Calls the real function `$name`, or gives `$missing` if the C library has none.
@@ -56,7 +69,7 @@ fn emit_with_stack(guard: &Guard, caller: &Caller, tag: u32, address: Block, siz
 #[inline(always)]
 fn replace(old: Block, size: usize, call: impl FnOnce() -> Block) -> Block {
     let Some(guard) = Guard::take() else { return call() };
-    let was_recorded = !old.is_null() && guard.forgets(old as u64);
+    let was_recorded = !old.is_null() && guard.remove_if_recorded(old as u64);
     if was_recorded {
         emit(&guard, if size == 0 { tag::FREED } else { tag::MOVED }, old, 0);
     }
@@ -108,7 +121,7 @@ unsafe extern "C" fn posix_memalign(place: *mut Block, alignment: usize, size: u
 unsafe extern "C" fn free(block: Block) {
     #[inline(never)]
     fn record_free(block: Block) {
-        if let Some(guard) = Guard::take().filter(|guard| guard.forgets(block as u64)) {
+        if let Some(guard) = Guard::take().filter(|guard| guard.remove_if_recorded(block as u64)) {
             emit(&guard, tag::FREED, block, 0);
         }
     }

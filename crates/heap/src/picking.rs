@@ -33,7 +33,9 @@ fn blocks(bucket: usize) -> &'static [AtomicU64] {
 fn map_table() {
     if BLOCKS.load(Acquire).is_null()
         && let Some(table) = Mapping::anonymous(size_of::<Table>(), READ_WRITE)
-        && BLOCKS.compare_exchange(core::ptr::null_mut(), table.start().cast(), AcqRel, Acquire).is_ok()
+        && BLOCKS
+            .compare_exchange(core::ptr::null_mut(), table.start().cast(), AcqRel, Acquire)
+            .is_ok()
     {
         table.leak();
     }
@@ -98,9 +100,9 @@ impl Guard {
         }
     }
 
-    /// Whether a block that is about to be freed may have been recorded.
+    /// Forgets a block that is about to be freed, and returns whether it may have been recorded.
     #[inline(always)]
-    pub fn forgets(&self, block: u64) -> bool {
+    pub fn remove_if_recorded(&self, block: u64) -> bool {
         #[cold]
         fn remove(bucket: usize, block: u64) -> bool {
             let slot = blocks(bucket).iter().find(|slot| slot.load(Relaxed) == block);

@@ -5,7 +5,7 @@
 
 use core::cell::UnsafeCell;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use core::sync::atomic::{AtomicBool, AtomicI64, compiler_fence};
+use core::sync::atomic::{AtomicBool, AtomicI64, AtomicU32, compiler_fence};
 
 use syscap_inproc::link::{self, Failure};
 use syscap_inproc::memory::{Mapping, READ_WRITE};
@@ -23,8 +23,9 @@ const RING_SIZE: u32 = 8 << 20;
 const RETRY_NS: i64 = 10_000_000;
 const RETRY_ABSENT_NS: i64 = 1_000_000_000;
 
-/// No stream is added before this time, in the process that has this epoch.
-static RETRY_AT: (AtomicI64, AtomicI64) = (AtomicI64::new(0), AtomicI64::new(0));
+/// No stream is added before `RETRY_AT`, in the process that has `RETRY_EPOCH`.
+static RETRY_AT: AtomicI64 = AtomicI64::new(0);
+static RETRY_EPOCH: AtomicU32 = AtomicU32::new(0);
 
 pub struct SharedStream {
     next: *const SharedStream,
@@ -74,21 +75,20 @@ fn hold_another(thread: &Thread) -> Option<&'static SharedStream> {
     let mut held = hold_any().or_else(|| add(epoch));
     // A process that can make no more streams shares those that it has. A holder may never come
     // back, so a thread that has waited in vain does not wait again.
-    if held.is_none() && all().next().is_some() && !thread.has_waited_in_vain.get() {
+    if held.is_none() && all().next().is_some() && !thread.wait_timed_out.get() {
         held = (0..2 * stream::MAX_PAUSES).find_map(|_| {
             sys::sleep(stream::PAUSE_NS);
             hold_any()
         });
     }
-    thread.has_waited_in_vain.set(held.is_none() && all().next().is_some());
+    thread.wait_timed_out.set(held.is_none() && all().next().is_some());
     thread.stream.set(held);
     held
 }
 
 /// Makes a stream, and returns it held.
 fn add(epoch: u32) -> Option<&'static SharedStream> {
-    let (retry_at, retry_epoch) = &RETRY_AT;
-    if retry_epoch.load(Relaxed) == i64::from(epoch) && sys::now() < retry_at.load(Relaxed) {
+    if RETRY_EPOCH.load(Relaxed) == epoch && sys::now() < RETRY_AT.load(Relaxed) {
         return None;
     }
     let room = Mapping::anonymous(size_of::<SharedStream>(), READ_WRITE).ok_or(Failure::ForNow);
@@ -101,8 +101,8 @@ fn add(epoch: u32) -> Option<&'static SharedStream> {
                 crate::switch_off();
             }
             let pause = if failure == Failure::Absent { RETRY_ABSENT_NS } else { RETRY_NS };
-            retry_at.store(sys::now() + pause, Relaxed);
-            retry_epoch.store(epoch.into(), Relaxed);
+            RETRY_AT.store(sys::now() + pause, Relaxed);
+            RETRY_EPOCH.store(epoch, Relaxed);
             return None;
         }
     };
@@ -132,16 +132,5 @@ impl SharedStream {
     pub fn detach(&self) {
         // SAFETY: the stream is whole, and its holder is the interrupted code of this thread.
         unsafe { Stream::detach(self.stream.get()) };
-    }
-
-    /// Frees a stream whose holder jumped out of its hook.
-    ///
-    /// # Safety
-    ///
-    /// The calling thread is that holder, and will never return into that hook.
-    pub unsafe fn recover(&self) {
-        // SAFETY: the caller's promise.
-        unsafe { &mut *self.stream.get() }.recover();
-        self.is_held.store(false, Release);
     }
 }

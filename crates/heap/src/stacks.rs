@@ -1,9 +1,9 @@
-//! Numbers the stacks that a ring has told of. A stack is a shorter one and a call inside that.
+//! Numbers the stacks that a ring has told of. Each is its caller's number and one return address.
 
 use syscap_inproc::memory::{Mapping, READ_WRITE};
 
 /// With more than this, a stream starts anew.
-const MOST: u32 = 1 << 22;
+const MAX_STACKS: u32 = 1 << 22;
 
 #[derive(Clone, Copy)]
 struct Entry {
@@ -67,7 +67,7 @@ impl Stacks {
     }
 
     pub fn is_full(&self) -> bool {
-        self.count > MOST
+        self.count > MAX_STACKS
     }
 
     fn grow(&mut self) -> bool {

@@ -39,7 +39,8 @@ pub struct Stream {
     tid: i32,
     unloads: u32,
     /// The last reading of the clock, and of the cycle counter before it.
-    clock: (i64, u64),
+    last_time: i64,
+    last_cycles: u64,
     shadow: Shadow,
     unwinder: Unwinder<1024>,
     addresses: [u64; DEEPEST],
@@ -89,19 +90,16 @@ impl Stream {
         }
     }
 
-    /// Starts anew after an event that was left half done. The table of stacks may have been growing,
-    /// so it is leaked.
-    pub fn recover(&mut self) {
-        core::mem::forget(core::mem::replace(&mut self.output.stacks, Stacks::EMPTY));
-        self.output.is_dropping = true;
-    }
-
     /// Lets `work` send one event of the thread `tid`, or else counts it as lost.
     #[inline(always)]
     pub fn send_event(&mut self, tid: i32, work: impl FnOnce(&mut Self)) {
         if !self.output.is_dropping || self.resume() {
             if self.tid != tid {
-                self.output.send(Record { tag: tag::THREAD, number: tid as u32, ..Record::default() });
+                self.output.send(Record {
+                    tag: tag::THREAD,
+                    number: tid as u32,
+                    ..Record::default()
+                });
                 self.tid = tid;
             }
             work(self);
@@ -128,10 +126,11 @@ impl Stream {
     fn time(&mut self) -> i64 {
         const FRESH_CYCLES: u64 = 8192;
         let Some(cycles) = cycles().filter(|_| pool::has_one_stream()) else { return sys::now() };
-        if cycles.wrapping_sub(self.clock.1) > FRESH_CYCLES {
-            self.clock = (sys::now(), cycles);
+        if cycles.wrapping_sub(self.last_cycles) > FRESH_CYCLES {
+            self.last_time = sys::now();
+            self.last_cycles = cycles;
         }
-        self.clock.0
+        self.last_time
     }
 
     /// Sends an event that needs no stack.
@@ -143,7 +142,14 @@ impl Stream {
 
     /// Sends an event with the stack of whoever called the hook that `caller` is in.
     #[inline(always)]
-    pub fn emit_with_stack(&mut self, guard: &Guard, caller: &Caller, tag: u32, address: u64, size: u64) {
+    pub fn emit_with_stack(
+        &mut self,
+        guard: &Guard,
+        caller: &Caller,
+        tag: u32,
+        address: u64,
+        size: u64,
+    ) {
         if self.unloads != UNLOADS.load(Relaxed) || self.output.stacks.is_full() {
             self.reset();
         }
@@ -151,8 +157,9 @@ impl Stream {
         let memory = unsafe { &mut *guard.thread.home.get() }.above(caller.registers.sp());
         let Self { output, shadow, unwinder, .. } = self;
         let step_at = |address| unwinder.step(&LoadedCode::default(), address);
-        let walked = shadow
-            .walk(&caller.registers, &memory, step_at, |outer, address| output.number(outer, address));
+        let walked = shadow.walk(&caller.registers, &memory, step_at, |outer, address| {
+            output.number(outer, address)
+        });
         let mut number = walked.unwrap_or_else(|| self.walk_in_full(caller, &memory));
         if tag != tag::ALLOCATED {
             number = self.output.number(number, MAPPING);
@@ -240,10 +247,7 @@ impl Output {
         // The recorder may have emptied the ring since the write failed.
         while ring.backlog() == backlog && backlog >= ring.size() / 2 {
             pauses += 1;
-            if is_detached
-                || pauses > MAX_PAUSES
-                || header.is_closed.load(Relaxed) != 0
-            {
+            if is_detached || pauses > MAX_PAUSES || header.is_closed.load(Relaxed) != 0 {
                 return false;
             }
             sys::sleep(PAUSE_NS);
@@ -258,7 +262,10 @@ impl Output {
     #[cold]
     fn count_drop(&mut self) {
         losses::count(1);
-        if self.dropped.is_multiple_of(DROPS_PER_CHECK) && link::is_absent() && !losses::are_being_read() {
+        if self.dropped.is_multiple_of(DROPS_PER_CHECK)
+            && link::is_absent()
+            && !losses::are_being_read()
+        {
             crate::switch_off();
         }
         self.dropped += 1;

@@ -5,14 +5,15 @@ use core::cell::{Cell, UnsafeCell};
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicUsize, compiler_fence};
 
+use syscap_inproc::call;
 use syscap_inproc::stack::HomeStack;
-use syscap_inproc::{call, process};
 
 use crate::pool::SharedStream;
 use crate::{INTERVAL, OFF, UNKNOWN, losses};
 
 /// No allocator calls the hooks more often than this within one call of its own.
 const MAX_NESTED_CALLS: u32 = 256;
+const MAX_ABANDONED_STREAMS: usize = 16;
 
 /// All zeros are a new thread.
 pub struct Thread {
@@ -21,7 +22,7 @@ pub struct Thread {
     /// The calls that were let through since the thread entered that hook, and are not counted as lost.
     nested_calls: Cell<u32>,
     pub holds_stream: Cell<bool>,
-    pub has_waited_in_vain: Cell<bool>,
+    pub wait_timed_out: Cell<bool>,
     pub bytes_to_sample: Cell<u64>,
     pub random: Cell<u64>,
     /// The epoch of the process in which `tid` and `stream` were set.
@@ -76,13 +77,16 @@ impl Thread {
     #[cold]
     fn has_left_hook(&self, sp: usize) -> bool {
         // A nested call is deeper on the stack, unless it is a signal handler's on a stack of its own.
-        if sp >= self.hook_sp.load(Relaxed) && !is_on_signal_stack() {
+        // Such a handler cannot always be told from a jump, so a stream that the earlier hook holds is
+        // left to it. That may be for good, and so is allowed only a few times.
+        static ABANDONED_STREAMS: AtomicUsize = AtomicUsize::new(0);
+        let may_abandon = || ABANDONED_STREAMS.fetch_add(1, Relaxed) < MAX_ABANDONED_STREAMS;
+        if sp >= self.hook_sp.load(Relaxed)
+            && !is_on_signal_stack()
+            && (!self.holds_stream.get() || may_abandon())
+        {
             losses::count(1 + u64::from(self.nested_calls.get()));
-            let is_current = self.epoch.get() == process::epoch();
-            if let Some(stream) = self.stream.get().filter(|_| self.holds_stream.replace(false) && is_current) {
-                // SAFETY: this thread holds the stream, in the hook that it has left.
-                unsafe { stream.recover() };
-            }
+            self.holds_stream.set(false);
             return true;
         }
         self.nested_calls.set(self.nested_calls.get() + 1);

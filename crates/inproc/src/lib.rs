@@ -2,7 +2,8 @@
 //! own stacks, and the signal sampler. The `syscap` crate and the preloaded libraries are built on it.
 //!
 //! Most of this code can run in a signal handler or inside `malloc`. So it has no `std`, takes no
-//! lock, allocates nothing, and makes its system calls [directly](sys).
+//! lock, allocates nothing, and makes its system calls [directly](sys). Of the C library it uses only
+//! `environ`, `getauxval`, `_dl_find_object` and, on old kernels, `pthread_atfork`.
 //!
 //! It is an internal crate: any release may change any of it.
 

@@ -37,10 +37,10 @@ impl From<Errno> for Failure {
     }
 }
 
-/// A ring of about `size` bytes for the thread `tid`, and whether it went to the recorder in syscap's
-/// own way.
+/// A ring of about `size` bytes for the thread `tid`, and whether it went to syscap's socket rather
+/// than come from Sysprof's protocol.
 pub fn open(tid: i32, size: u32) -> Result<(Ring, bool), Failure> {
-    // The socket of the first way is out of reach in another network namespace.
+    // syscap's socket is out of reach in another network namespace.
     match offer(tid, size, Header::SYSCAP) {
         Err(Failure::Absent) => Ok((request(tid)?, false)),
         offered => Ok((offered?, true)),
@@ -48,7 +48,7 @@ pub fn open(tid: i32, size: u32) -> Result<(Ring, bool), Failure> {
 }
 
 /// A connection to syscap's recorder, and the secret that it asks for.
-fn reach() -> Result<(Fd, [u8; SECRET_LEN]), Failure> {
+fn connect_to_recorder() -> Result<(Fd, [u8; SECRET_LEN]), Failure> {
     let recorder = address::recorder();
     let mut parts = recorder.split(|&byte| byte == b':');
     let (name, secret) = parts.next().zip(parts.next()).ok_or(Failure::Absent)?;
@@ -64,12 +64,12 @@ fn reach() -> Result<(Fd, [u8; SECRET_LEN]), Failure> {
 
 /// Whether no syscap recorder listens, or none any more.
 pub fn is_absent() -> bool {
-    matches!(reach(), Err(Failure::Absent))
+    matches!(connect_to_recorder(), Err(Failure::Absent))
 }
 
 /// Makes a ring and posts it. The kernel queues it even while the recorder is stopped.
 pub fn offer(tid: i32, size: u32, dialect: u32) -> Result<Ring, Failure> {
-    let (socket, mut secret) = reach()?;
+    let (socket, mut secret) = connect_to_recorder()?;
     // A limit on address space or on locked memory may leave room only for a smaller one.
     let mut sizes =
         core::iter::successors(Some(size), |&size| (size > SMALL_BODY).then_some(size / 16));
@@ -85,7 +85,7 @@ pub fn offer(tid: i32, size: u32, dialect: u32) -> Result<Ring, Failure> {
 /// Has the recorder put a warning, made of `parts`, into the capture. It needs no ring. `dialect`
 /// tells which preloaded library speaks.
 pub fn warn(dialect: u32, parts: &[&[u8]]) {
-    let Ok((socket, secret)) = reach() else { return };
+    let Ok((socket, secret)) = connect_to_recorder() else { return };
     let (mut message, dialect) = ([0; SECRET_LEN + MAX_WARNING], dialect.to_ne_bytes());
     let bytes = secret.iter().chain(&dialect).chain(parts.iter().copied().flatten());
     let len = message.iter_mut().zip(bytes).map(|(place, byte)| *place = *byte).count();
@@ -146,7 +146,8 @@ fn connect(name: &[u8]) -> Result<Fd, Failure> {
 }
 
 fn send(socket: c_int, bytes: &[u8]) -> sys::Result<usize> {
-    let (start, len, flags) = (bytes.as_ptr(), bytes.len(), libc::MSG_NOSIGNAL | libc::MSG_DONTWAIT);
+    let (start, len, flags) =
+        (bytes.as_ptr(), bytes.len(), libc::MSG_NOSIGNAL | libc::MSG_DONTWAIT);
     // SAFETY: the kernel only reads `bytes`.
     unsafe { portable_call!(SYS_sendto, sendto(socket, start, len, flags, 0usize, 0)) }
 }
@@ -167,7 +168,8 @@ fn request(tid: i32) -> Result<Ring, Failure> {
             let flags = libc::MSG_CMSG_CLOEXEC | libc::MSG_DONTWAIT;
             // SAFETY: `exchange` passes a valid message, and the other pointers live for the calls.
             unsafe {
-                let _ = portable_call!(SYS_ppoll, ppoll(&raw mut ready, 1, &raw mut timeout, 0usize));
+                let _ =
+                    portable_call!(SYS_ppoll, ppoll(&raw mut ready, 1, &raw mut timeout, 0usize));
                 portable_call!(SYS_recvmsg, recvmsg(socket, message, flags))
             }
         });
@@ -196,7 +198,8 @@ fn is_inherited_pair(fd: c_int) -> bool {
     let named =
         unsafe { portable_call!(SYS_getpeername, getpeername(fd, &raw mut address, &raw mut len)) };
     named.is_ok()
-        && (address.sun_family, len as usize) == (libc::AF_UNIX as _, size_of::<libc::sa_family_t>())
+        && (address.sun_family, len as usize)
+            == (libc::AF_UNIX as _, size_of::<libc::sa_family_t>())
         && peer(fd).is_ok_and(|peer| peer.pid != sys::pid())
 }
 
@@ -239,8 +242,8 @@ impl Control {
     ) -> sys::Result<usize> {
         // SAFETY: it is plain data.
         let mut message: libc::msghdr = unsafe { zeroed() };
-        let mut piece = libc::iovec { iov_base: data.as_mut_ptr().cast(), iov_len: data.len() };
-        message.msg_iov = &raw mut piece;
+        let mut iovec = libc::iovec { iov_base: data.as_mut_ptr().cast(), iov_len: data.len() };
+        message.msg_iov = &raw mut iovec;
         message.msg_iovlen = 1;
         message.msg_control = core::ptr::from_mut(self).cast();
         message.msg_controllen = size_of::<Self>() as _;

@@ -12,17 +12,17 @@ const PRIVATE: c_int = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORES
 
 /// A preloaded library takes at most one part in this many of a limit on address space or data.
 const SHARE_OF_LIMIT: u64 = 32;
-static IS_RATIONED: AtomicBool = AtomicBool::new(false);
+static IS_LIMITED: AtomicBool = AtomicBool::new(false);
 
 /// From now on, mappings leave nearly all of `ulimit -v` and `ulimit -d` to the program.
-pub fn ration() {
-    IS_RATIONED.store(true, Relaxed);
+pub fn limit_address_space() {
+    IS_LIMITED.store(true, Relaxed);
 }
 
-fn fits_ration(len: usize) -> bool {
+fn is_within_share(len: usize) -> bool {
     let limit =
         || sys::soft_limit(libc::RLIMIT_AS as _).min(sys::soft_limit(libc::RLIMIT_DATA as _));
-    !IS_RATIONED.load(Relaxed)
+    !IS_LIMITED.load(Relaxed)
         || (PROCESS.mapped_bytes.load(Relaxed) + len) as u64 <= limit() / SHARE_OF_LIMIT
 }
 
@@ -39,9 +39,10 @@ impl Mapping {
 
     /// Maps the start of the file `fd`.
     pub fn new(len: usize, protection: c_int, flags: c_int, fd: c_int) -> Option<Self> {
-        fits_ration(len).then_some(())?;
+        is_within_share(len).then_some(())?;
         // SAFETY: the kernel chooses an address that nothing uses.
-        let start = unsafe { portable_call!(SYS_mmap, mmap(0usize, len, protection, flags, fd, 0)) };
+        let start =
+            unsafe { portable_call!(SYS_mmap, mmap(0usize, len, protection, flags, fd, 0)) };
         let start = NonNull::new(start.ok()? as *mut u8)?;
         PROCESS.mapped_bytes.fetch_add(len, Relaxed);
         Some(Self { start, len })
@@ -92,7 +93,9 @@ impl Mapping {
     pub fn replace_in_child(&self) {
         let (start, flags) = (self.start(), PRIVATE | libc::MAP_FIXED_NOREPLACE);
         // SAFETY: the flags keep the call from replacing anything.
-        let _ = unsafe { portable_call!(SYS_mmap, mmap(start, self.len, READ_WRITE, flags, -1isize, 0)) };
+        let _ = unsafe {
+            portable_call!(SYS_mmap, mmap(start, self.len, READ_WRITE, flags, -1isize, 0))
+        };
     }
 
     #[inline(always)]

@@ -24,7 +24,7 @@ pub struct Process {
     /// See [`Header::program`](syscap_rt::ring::Header::program).
     program: AtomicU64,
     /// The count of drops in a ring that the recorder reads for as long as the process lives.
-    tally: AtomicPtr<AtomicU64>,
+    drop_counter: AtomicPtr<AtomicU64>,
     /// Drops from before there was one.
     uncounted: AtomicU64,
     pub open_rings: AtomicUsize,
@@ -41,7 +41,7 @@ pub struct Process {
 pub static PROCESS: Process = Process {
     epoch: AtomicU32::new(UNKNOWN),
     program: AtomicU64::new(0),
-    tally: AtomicPtr::new(core::ptr::null_mut()),
+    drop_counter: AtomicPtr::new(core::ptr::null_mut()),
     uncounted: AtomicU64::new(0),
     open_rings: AtomicUsize::new(0),
     posted: AtomicPtr::new(core::ptr::null_mut()),
@@ -104,7 +104,7 @@ pub fn watch_forks() {
     extern "C" fn in_child() {
         PROCESS.epoch.store(UNKNOWN, Relaxed);
         PROCESS.program.store(0, Relaxed);
-        PROCESS.tally.store(core::ptr::null_mut(), Relaxed);
+        PROCESS.drop_counter.store(core::ptr::null_mut(), Relaxed);
         PROCESS.uncounted.store(0, Relaxed);
         PROCESS.open_rings.store(0, Relaxed);
         PROCESS.posted.store(core::ptr::null_mut(), Relaxed);
@@ -136,18 +136,18 @@ pub fn count_dropped(events: u64) {
         return;
     }
     PROCESS.uncounted.fetch_add(events, SeqCst);
-    // SAFETY: the tally's ring is never unmapped.
-    if let Some(tally) = unsafe { PROCESS.tally.load(SeqCst).as_ref() } {
-        tally.fetch_add(PROCESS.uncounted.swap(0, SeqCst), Relaxed);
+    // SAFETY: the counter's ring is never unmapped.
+    if let Some(drop_counter) = unsafe { PROCESS.drop_counter.load(SeqCst).as_ref() } {
+        drop_counter.fetch_add(PROCESS.uncounted.swap(0, SeqCst), Relaxed);
     }
 }
 
 /// Gives the process a ring that holds no frames, for [`count_dropped`].
-pub fn open_tally(tid: i32) {
-    if PROCESS.tally.load(SeqCst).is_null()
+pub fn open_drop_counter(tid: i32) {
+    if PROCESS.drop_counter.load(SeqCst).is_null()
         && let Ok((ring, _)) = crate::link::open(tid, sys::page_size() as u32)
     {
-        PROCESS.tally.store(core::ptr::from_ref(&ring.header().dropped).cast_mut(), SeqCst);
+        PROCESS.drop_counter.store(core::ptr::from_ref(&ring.header().dropped).cast_mut(), SeqCst);
         core::mem::forget(ring);
         count_dropped(0);
     }

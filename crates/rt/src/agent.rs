@@ -18,7 +18,7 @@ pub const EVENTS: &core::ffi::CStr = c"SYSCAP_AGENT_EVENTS";
 pub const SIGNAL: i32 = 59;
 /// That of a program's own profiler, which may run beside the preloaded sampler.
 pub const OWN_SIGNAL: i32 = 58;
-/// The signal of the threads' perf events: SIGURG, which does nothing unless it is handled.
+/// The signal of the preloaded sampler's perf events: SIGURG, which does nothing unless it is handled.
 pub const EVENT_SIGNAL: i32 = 23;
 
 /// The most addresses of native code that a sample keeps.

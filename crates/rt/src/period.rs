@@ -41,12 +41,17 @@ mod tests {
 
     #[test]
     fn periodic_work_reads_its_share_at_every_rate() {
-        for hertz in [1, 10, 49, 50, 97, 99, 100, 200, 250, 500, 997, 999, 1000, 2000, 4000, 10_000] {
+        for hertz in [1, 10, 49, 50, 97, 99, 100, 200, 250, 500, 997, 999, 1000, 2000, 4000, 10_000]
+        {
             let period = for_rate(hertz, 0) / 1_000;
-            assert!((0.995..=1.035).contains(&(1e6 / (period * hertz) as f64)), "{hertz}: {period}");
+            assert!(
+                (0.995..=1.035).contains(&(1e6 / (period * hertz) as f64)),
+                "{hertz}: {period}"
+            );
             for work in [1_000, 2_000, 10_000, 20_000] {
                 for start in (0..work).step_by(work as usize / 20) {
-                    let hits = (0..2_000).filter(|n| (start + n * period) % work < work / 5).count();
+                    let hits =
+                        (0..2_000).filter(|n| (start + n * period) % work < work / 5).count();
                     assert!((360..=440).contains(&hits), "{hertz} Hz on {work} µs: {hits}");
                 }
             }

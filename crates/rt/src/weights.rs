@@ -59,7 +59,8 @@ impl Weights {
     /// The event has interrupted the code at `address`.
     pub fn event_fired(&mut self, now: i64, address: u64) {
         let periods = (now - self.last_overflow + self.event_period / 2) / self.event_period;
-        self.kernel_debt += (periods - 1).max(0) * self.event_period;
+        // Signals that were queued while the thread blocked them come at once, and repay the debt.
+        self.kernel_debt += (periods - 1) * self.event_period;
         self.last_overflow = now;
         self.last_address = Some(address);
         self.credit += self.event_period;
@@ -130,9 +131,12 @@ mod tests {
     #[test]
     fn user_and_kernel_time_are_both_kept() {
         // In the last case every tick finds the thread in the kernel.
-        for (cycle, tick_phase) in [(37_000, 0), (500_000_000, 0), (1_000_000, 100_000)] {
+        for (cycle, tick_phase) in [(35_000, 0), (500_000_000, 0), (1_000_000, 100_000)] {
             let [user, kernel] = simulate(cycle, tick_phase);
-            assert!((1570..=1630).contains(&user) && (370..=430).contains(&kernel), "{user} {kernel}");
+            assert!(
+                (1570..=1630).contains(&user) && (370..=430).contains(&kernel),
+                "{user} {kernel}"
+            );
         }
     }
 

@@ -56,7 +56,7 @@ fn whole_stacks() -> Result<String, Refusal> {
         event,
         period: event.period_for(1000),
         unwind: Unwind::Auto,
-        watchpoints: true,
+        infers_callers: true,
     });
     let reason = match plan {
         Ok(plan) if plan.notes.is_empty() => {

@@ -43,7 +43,7 @@ pub struct Record {
     #[arg(long, value_name = "GROUP", conflicts_with_all = ["pid", "all", "waits", "heap", "memprof", "repeat"])]
     cgroup: Option<PathBuf>,
 
-    /// Samples for each second of CPU time
+    /// Samples for each second of CPU time. It is moved by up to 3%, to stay out of step with periodic work
     #[arg(short = 'F', long, value_name = "HZ", default_value_t = 1000)]
     #[arg(value_parser = clap::value_parser!(u64).range(1..))]
     rate: u64,
@@ -88,9 +88,9 @@ pub struct Record {
     #[arg(long, value_enum, default_value_t = Unwind::Auto)]
     unwind: Unwind,
 
-    /// Leave stacks deeper than 64 KiB cut short, which costs their threads less
-    #[arg(long)]
-    no_watchpoints: bool,
+    /// Cut stacks that go deeper than the kernel copies, rather than infer their outer callers
+    #[arg(long, visible_alias = "no-watchpoints")]
+    no_inferred_callers: bool,
 
     /// Launch node, java and python as they are, without the options that name their functions
     #[arg(long)]
@@ -224,7 +224,7 @@ impl Record {
             event,
             period,
             unwind,
-            watchpoints: !self.no_watchpoints,
+            infers_callers: !self.no_inferred_callers,
         });
         let traces = [
             (self.use_trace_fd, "SYSPROF_TRACE_FD"),

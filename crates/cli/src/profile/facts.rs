@@ -132,6 +132,17 @@ impl Facts {
         self.time_range.map_or(0, |(start, end)| end.0.abs_diff(start.0) / 1_000)
     }
 
+    /// When a part's recording began, in nanoseconds since 1970. Without syscap's own clock, this is
+    /// the end of the second that the header gives.
+    pub(super) fn start_unix_nanos(&self, part: usize) -> Option<i64> {
+        let by_header = self.wall_seconds()?.saturating_add(1).saturating_mul(1_000_000_000);
+        let exact = || {
+            let offset = self.parts.get(part)?.recording.as_ref()?.clock_offset_ns?;
+            Some(self.time_range?.0.0.saturating_add(offset))
+        };
+        Some(exact().map_or(by_header, |exact| exact.min(by_header)))
+    }
+
     /// The wall-clock start in seconds since 1970, if it is written in UTC.
     pub fn wall_seconds(&self) -> Option<i64> {
         let mut fields = self.wall_time.split(['-', 'T', ':', 'Z', '.']);

@@ -64,7 +64,8 @@ fn open_recorded(module: &Module, facts: &Facts) -> Option<Binary> {
         // A rebuilt file often gets the inode of the old one.
         ModuleId::File { inode, .. } => {
             let file = binary.metadata()?;
-            file.ino() == *inode && file.ctime() <= facts.wall_seconds()?
+            let changed = i128::from(file.ctime()) * 1_000_000_000 + i128::from(file.ctime_nsec());
+            file.ino() == *inode && changed <= facts.start_unix_nanos(module.part)?.into()
         }
         ModuleId::Kernel(_) => false,
     };

@@ -215,7 +215,8 @@ impl Scanner {
             Extension::End(end) => self.part.end = Some(end),
             Extension::Loss(loss) => self.scan.facts.loss.add(loss),
             Extension::Ticks(it) => {
-                self.scan.facts.tick_samples = self.scan.facts.tick_samples.saturating_add(it.samples);
+                self.scan.facts.tick_samples =
+                    self.scan.facts.tick_samples.saturating_add(it.samples);
             }
             Extension::Stacks(it) => {
                 let count = self.scan.facts.flaws.entry((it.flaw, it.library)).or_default();

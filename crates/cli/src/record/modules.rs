@@ -10,6 +10,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
+use std::time::{SystemTime, UNIX_EPOCH};
 
 use foldhash::HashMap;
 use syscap_format::{Body, Pid, Stamp, Writer};
@@ -24,6 +25,8 @@ pub struct MapRecord {
     pub offset: u64,
     pub file: FileId,
     pub path: Vec<u8>,
+    /// When the process mapped the file, in nanoseconds since 1970, if that is known.
+    pub mapped_at: Option<i64>,
 }
 
 impl MapRecord {
@@ -39,6 +42,7 @@ impl MapRecord {
             offset,
             file,
             path: path.as_bytes().to_vec(),
+            mapped_at: None,
         })
     }
 }
@@ -312,7 +316,7 @@ impl Modules {
                 }
                 FileId::Unknown => is_named,
             };
-            if !may_be {
+            if !may_be || map.mapped_at.is_some_and(|time| was_written_since(&file, time)) {
                 return None;
             }
             // The recorder's own path to the same file holds no mount of another namespace.
@@ -324,6 +328,20 @@ impl Modules {
             }
         })
     }
+}
+
+/// Whether `file` was written or created after `time`, in nanoseconds since 1970. It is then not
+/// what was mapped at that time, even if it has the same inode.
+fn was_written_since(file: &File, time: i64) -> bool {
+    let Ok(metadata) = file.metadata() else { return false };
+    let nanos =
+        |time: SystemTime| time.duration_since(UNIX_EPOCH).map_or(0, |it| it.as_nanos() as i64);
+    // A time in the future comes from another machine's clock, and tells nothing.
+    let since = time + 1..=nanos(SystemTime::now());
+    [metadata.modified(), metadata.created()]
+        .into_iter()
+        .flatten()
+        .any(|it| since.contains(&nanos(it)))
 }
 
 /// Opens `path`, if it is the same file as `file`.

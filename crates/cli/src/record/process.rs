@@ -119,12 +119,6 @@ pub struct ProcessSpace<'a> {
     generated: &'a GeneratedCode,
 }
 
-impl ProcessSpace<'_> {
-    pub fn starts_threads(&self, address: u64) -> bool {
-        self.files.starts_threads(address)
-    }
-}
-
 impl AddressSpace for ProcessSpace<'_> {
     fn version(&self, address: u64) -> u32 {
         self.files.version(address)

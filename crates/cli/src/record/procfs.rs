@@ -139,7 +139,7 @@ fn code_map(line: &[u8]) -> Option<MapRecord> {
     let (major, minor) = pair(next()?, ':')?;
     let file = FileId::Inode { device: (major as u32, minor as u32), inode: next()?.parse().ok()? };
     let path = fields.next().unwrap_or_default().trim_ascii_start().to_vec();
-    Some(MapRecord { addresses: Range { start, end }, offset, file, path })
+    Some(MapRecord { addresses: Range { start, end }, offset, file, path, mapped_at: None })
 }
 
 #[cfg(test)]

@@ -342,7 +342,10 @@ impl Recording {
         (
             counts.get(FrameKind::Sample),
             counts.get(FrameKind::Mark),
-            self.loss.samples.saturating_add(self.loss.dropped).saturating_add(self.loss.heap_events),
+            self.loss
+                .samples
+                .saturating_add(self.loss.dropped)
+                .saturating_add(self.loss.heap_events),
         )
     }
 

@@ -125,7 +125,7 @@ impl<'a> Session<'a> {
             wait_for(&[self.signals.as_fd()], FLUSH_EVERY);
             let signals = std::iter::from_fn(|| self.signals.take());
             signals
-                .filter(|signal| signal.is_meant_for_command())
+                .filter(|signal| signal.is_meant_for(child.pid))
                 .for_each(|signal| child.signal(signal.number));
         }
         Ok(())
@@ -308,7 +308,8 @@ impl<'a> Session<'a> {
                 self.is_asked_to_save = true;
                 continue;
             }
-            if let Some(child) = self.child.as_ref().filter(|_| signal.is_meant_for_command()) {
+            if let Some(child) = self.child.as_ref().filter(|child| signal.is_meant_for(child.pid))
+            {
                 child.signal(signal.number);
             }
             if signal.number == libc::SIGTSTP {

@@ -9,6 +9,8 @@ use libc::{
     SIGWINCH, SIGXFSZ,
 };
 
+use syscap_format::Pid;
+
 use super::inherited::is_ignored;
 
 const ENDING: [c_int; 4] = [SIGINT, SIGTERM, SIGHUP, SIGQUIT];
@@ -20,6 +22,8 @@ pub struct Signal {
     pub number: c_int,
     /// Whether it came from the terminal, which sent it to the command too.
     pub was_typed: bool,
+    /// The process that sent it, or 0.
+    sender: Pid,
 }
 
 impl Signal {
@@ -36,9 +40,10 @@ impl Signal {
         [SIGHUP, SIGQUIT].contains(&self.number)
     }
 
-    /// Whether the command would have got it, had it been started in the recorder's place.
-    pub fn is_meant_for_command(self) -> bool {
-        !self.was_typed && ![SIGCHLD, SIGXFSZ].contains(&self.number)
+    /// Whether the command would have got it, had it been started in the recorder's place, and
+    /// has not. A command that signals its own process group has.
+    pub fn is_meant_for(self, command: Pid) -> bool {
+        !self.was_typed && self.sender != command && ![SIGCHLD, SIGXFSZ].contains(&self.number)
     }
 }
 
@@ -81,7 +86,11 @@ impl Signals {
         let number = info.ssi_signo as c_int;
         let was_typed = info.ssi_code == libc::SI_KERNEL
             && [SIGINT, SIGQUIT, SIGTSTP, SIGWINCH].contains(&number);
-        (read == size as isize).then_some(Signal { number, was_typed })
+        (read == size as isize).then_some(Signal {
+            number,
+            was_typed,
+            sender: Pid(info.ssi_pid as i32),
+        })
     }
 }
 
@@ -98,7 +107,7 @@ pub fn is_end_pending() -> bool {
         let mut set = std::mem::zeroed();
         libc::sigpending(&mut set);
         let mut pending = ENDING.into_iter().filter(|&it| libc::sigismember(&set, it) == 1);
-        pending.any(|number| Signal { number, was_typed: false }.asks_to_end())
+        pending.any(|number| Signal { number, was_typed: false, sender: Pid(0) }.asks_to_end())
     }
 }
 

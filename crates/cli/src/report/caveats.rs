@@ -84,8 +84,8 @@ fn lost_heap_events(facts: &Facts) -> Option<String> {
 fn tick_samples(facts: &Facts, trust: &Trust) -> Option<String> {
     (share(facts.tick_samples, trust.samples) >= 0.05).then(|| {
         format!(
-            "{} of samples were taken only at the kernel's tick, as their threads could get no perf \
-             event or no SIGURG; work that repeats in step with the tick, as every 1, 2, 10 or 20 ms, \
+            "{} of samples were taken only at the kernel's tick, as their threads could have no \
+             perf event; work that repeats in step with the tick, as every 1, 2, 10 or 20 ms, \
              can read far from its true share",
             percent(facts.tick_samples.min(trust.samples), trust.samples)
         )

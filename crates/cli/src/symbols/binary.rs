@@ -191,17 +191,6 @@ impl Binary {
         }
     }
 
-    /// Whether a function without a caller is the program's entry or the C library's `clone`.
-    pub(super) fn starts_threads(&self, address: u64) -> bool {
-        let file = self.path.file_name().unwrap_or_default().to_string_lossy();
-        let is_clone = |(_, name): (u64, &[u8])| {
-            matches!(name, b"clone" | b"clone3" | b"__clone" | b"__clone3")
-        };
-        (self.entry_point != 0 && address.wrapping_sub(self.entry_point) < ENTRY_STUB)
-            || ["libc.so", "libc-2.", "ld-musl"].iter().any(|name| file.starts_with(name))
-            || self.symbol_at(address).is_some_and(is_clone)
-    }
-
     /// Go's tables describe the functions that goroutines and threads start in like any others.
     fn is_go_root(&self, address: u64) -> bool {
         let is_root = |(_, name): (u64, &[u8])| {

@@ -25,13 +25,6 @@ impl<M: Loaded + Clone + PartialEq> Space<'_, M> {
         let mapping = self.maps.find(address)?;
         Some((mapping.module.binary()?, mapping.offset_of(address)))
     }
-
-    /// Whether a stack that starts at `address` is a thread's, and not a coroutine's.
-    pub fn starts_threads(&self, address: u64) -> bool {
-        self.binary_at(address).is_some_and(|(binary, offset)| {
-            binary.address_of(offset).is_some_and(|address| binary.starts_threads(address))
-        })
-    }
 }
 
 impl<M: Loaded + Clone + PartialEq> AddressSpace for Space<'_, M> {

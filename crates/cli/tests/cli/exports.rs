@@ -89,9 +89,12 @@ fn a_firefox_profile_has_the_totals_and_the_marks() {
         let threads = profile["threads"].as_array().unwrap();
         let weights =
             threads.iter().flat_map(|thread| thread["samples"]["weight"].as_array().unwrap());
-        assert_eq!(
-            scale * weights.map(number).sum::<f64>(),
-            sandbox.folded(&format!("--metric {metric}")).total()
+        // Times are whole milliseconds there, so each thread's total is rounded.
+        let error = scale * weights.map(number).sum::<f64>()
+            - sandbox.folded(&format!("--metric {metric}")).total();
+        assert!(
+            error.abs() <= (scale - 1.0) / 2.0 * threads.len() as f64 + 0.5,
+            "{metric}: {error}"
         );
         assert_eq!(
             threads.iter().map(|thread| number(&thread["markers"]["length"])).sum::<f64>(),

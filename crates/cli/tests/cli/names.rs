@@ -239,3 +239,20 @@ fn go_has_names_inline_frames_and_lines() {
     let build = "GOCACHE=$PWD/cache go build $FIXTURES/shapes.go";
     assert_inlined(build, "runtime.main;main.main;main.(*shape).area", "main.measure", "shapes.go");
 }
+
+#[test]
+fn a_file_that_was_rewritten_before_the_recorder_opened_it_lends_no_names() {
+    let sandbox = Sandbox::new();
+    let mut job = sandbox.build("chain").build("split").start(
+        "exec syscap record -q sh -c 'echo; read go; ./chain 50; sleep 0.1; cat split >chain; echo'",
+    );
+    job.signal(rustix::process::Signal::STOP);
+    job.send_line().line();
+    job.signal(rustix::process::Signal::CONT);
+    assert_eq!(job.wait(), 0);
+    let functions = sandbox.json("report --sort total --limit 1000")["functions"].clone();
+    let in_chain: Vec<_> =
+        functions.as_array().unwrap().iter().filter(|it| it["library"] == "chain").collect();
+    let is_unnamed = |it: &&serde_json::Value| it["name"].as_str().unwrap().starts_with("chain+0x");
+    assert!(!in_chain.is_empty() && in_chain.iter().all(is_unnamed), "{functions:#}");
+}

@@ -1,7 +1,7 @@
 //! A folder in which a test builds programs and runs shell commands, with `syscap` on the path.
 
 use std::fs;
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};
@@ -212,6 +212,11 @@ impl Job {
 
     pub fn signal(&self, signal: Signal) {
         rustix::process::kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    pub fn send_line(&mut self) -> &mut Self {
+        writeln!(self.child.stdin.as_ref().unwrap()).unwrap();
+        self
     }
 
     pub fn close_input(&mut self) -> &mut Self {

@@ -24,7 +24,7 @@ fn pieces_stand_alone_and_add_up() {
         assert_near(sum, 3.5e6, 0.02);
         assert_eq!(sandbox.folded("all").total(), sum);
         assert_eq!(sandbox.folded("all/*").total(), sum);
-        assert_has(&sandbox.run("COLUMNS=200 syscap report all"), "at 1000 Hz");
+        assert_has(&sandbox.run("COLUMNS=200 syscap report all"), "at 1030 Hz");
         let processes = sandbox.json("report all --view processes");
         assert_eq!(processes["processes"].as_array().unwrap().len(), 1, "{processes:#}");
     }

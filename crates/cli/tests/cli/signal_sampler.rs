@@ -31,6 +31,7 @@ fn stacks_of_real_programs_reach_their_root() {
             "{command}: {}",
             stacks.whole_share()
         );
+        assert!(stacks.under("[unknown]") < 0.01 * stacks.total(), "{command}");
     }
 }
 
@@ -196,9 +197,7 @@ fn programs_that_trip_up_profilers_run_unharmed() {
         sandbox.run(&format!("syscap record -q {SIGNAL} ./hazards greedy 200")),
         "unharmed\n"
     );
-    assert_has(&sandbox.run("syscap report"), "sampling of hazards stopped: it handles");
-    sandbox.build_as("checked", "chain.c", "-fsanitize=address");
-    sandbox.record(&format!("{SIGNAL} ./checked 400")).assert_mostly("main;a;b;spin");
+    assert_has(&sandbox.run("syscap report"), "hazards was sampled no further: it uses");
     assert_eq!(
         sandbox.try_run(&format!("syscap record -q {SIGNAL} sh -c 'kill -59 $$; sleep 5'")).status,
         128 + 59

@@ -1,5 +1,6 @@
 //! Stacks are whole, or marked as cut short; never made up.
 
+use crate::folded::Folded;
 use crate::sandbox::{Sandbox, assert_has, assert_near, number};
 
 const CHAIN: &str = "main;a;b;spin;step";
@@ -36,26 +37,58 @@ fn two_thousand_small_frames_reach_main() {
 }
 
 #[test]
-fn a_stack_past_the_copy_is_whole_or_marked_and_never_credits_the_wrong_caller() {
+fn a_stack_past_the_copy_gets_its_callers_and_is_counted_as_inferred() {
+    let sandbox = Sandbox::new();
+    let stacks = sandbox.build_as("deep", "deep.c", "-DLOCALS=1024").record("./deep 200 1 600000");
+    let whole = stacks.under(&format!("main;first;{}spin_first", "recurse;".repeat(200)));
+    assert!(whole > stacks.total() / 2.0, "{stacks:#?}");
+
+    let samples = sandbox.folded("--metric samples");
+    let trust = &sandbox.json("report")["trust"];
+    let inferred =
+        trust["stack_flaws"].as_array().unwrap().iter().filter(|it| it["cause"] == "inferred");
+    assert_near(
+        inferred.map(|it| number(&it["samples"])).sum(),
+        samples.under("first;recurse"),
+        0.02,
+    );
+    assert_eq!(number(&trust["truncated_samples"]), samples.under("[truncated]"));
+    assert_has(&trust["warnings"].to_string(), "their outer callers are inferred");
+}
+
+/// The share of all samples whose leaf shows that their caller is wrong.
+fn wrong_callers(stacks: &Folded) -> f64 {
+    let is_wrong = |stack: &str| {
+        [("first", "second"), ("second", "first")].iter().any(|(caller, other)| {
+            stack.contains(&format!(";{caller};")) && stack.contains(&format!(";spin_{other};"))
+        })
+    };
+    let wrong = stacks.0.iter().filter(|(stack, _)| is_wrong(stack));
+    wrong.map(|(_, value)| value).sum::<f64>() / stacks.total()
+}
+
+#[test]
+fn two_callers_that_take_turns_in_a_deep_recursion_are_not_confused() {
     let sandbox = Sandbox::new();
     sandbox.build_as("deep", "deep.c", "-DLOCALS=1024");
-    let recursion = "recurse;".repeat(200);
-    for (turns, microseconds) in [(4, 200_000), (80, 10_000), (200, 3_000), (2000, 100)] {
-        let stacks = sandbox.record(&format!("./deep 200 {turns} {microseconds}"));
-        let mut whole = 0.0;
-        for caller in ["first", "second"] {
-            let leaf = format!("spin_{caller}");
-            let right = stacks.under(&format!("main;{caller};{recursion}{leaf}"));
-            let marked = stacks.0.iter().filter(|(stack, _)| {
-                stack.starts_with(";deep;[truncated];") && stack.contains(&leaf)
-            });
-            assert_eq!(right + marked.map(|(_, value)| value).sum::<f64>(), stacks.under(&leaf));
-            whole += right;
+    for microseconds in [50, 500, 5_000, 50_000] {
+        for cycle in [2, 10, 100] {
+            let turns = (1_200_000 / microseconds).max(cycle);
+            let stacks = sandbox.record(&format!("./deep 200 {turns} {microseconds} {cycle}"));
+            assert!(stacks.under("spin_second") > 0.0);
+            assert!(wrong_callers(&stacks) < 0.001, "{microseconds} µs, 1 in {cycle}: {stacks:#?}");
         }
-        let counted = number(&sandbox.json("report")["trust"]["truncated_samples"]);
-        assert_eq!(counted * 1000.0, stacks.under("[truncated]"));
-        assert!(turns > 4 || whole > stacks.total() / 2.0, "long calls should be completed");
     }
+}
+
+#[test]
+fn greenlets_never_get_each_others_callers() {
+    let sandbox = Sandbox::new();
+    let stacks = sandbox
+        .build_as("greenlets.so", "greenlets.c", "-shared -fPIC")
+        .record("/usr/bin/python3 $FIXTURES/greenlets.py ./greenlets.so 40 30000 1000");
+    assert!(stacks.under("spin_second") > 0.0);
+    assert_eq!(wrong_callers(&stacks), 0.0, "{stacks:#?}");
 }
 
 #[test]
@@ -74,13 +107,15 @@ fn coroutines_that_share_a_deep_stack_never_get_each_others_callers() {
 }
 
 #[test]
-fn without_watchpoints_every_stack_past_the_copy_is_marked() {
+fn without_inference_every_stack_past_the_copy_is_marked_and_the_report_names_the_remedy() {
     let sandbox = Sandbox::new();
-    let stacks = sandbox
-        .build_as("deep", "deep.c", "-DLOCALS=1024")
-        .record("--no-watchpoints ./deep 200 1 200000");
-    assert_eq!(stacks.under("main;first;recurse"), 0.0);
-    stacks.assert_mostly("deep;[truncated];recurse");
+    sandbox.build_as("deep", "deep.c", "-DLOCALS=1024");
+    for flag in ["--no-inferred-callers", "--no-watchpoints"] {
+        let stacks = sandbox.record(&format!("{flag} ./deep 200 1 200000"));
+        assert_eq!(stacks.under("main;first;recurse"), 0.0);
+        stacks.assert_mostly("deep;[truncated];recurse");
+    }
+    assert_has(&sandbox.run("COLUMNS=400 syscap report"), "`--sampler signal` gives whole stacks");
 }
 
 #[test]
@@ -89,7 +124,7 @@ fn a_frame_larger_than_the_copy_never_gets_the_wrong_caller() {
     sandbox.build("big_frames");
     for way in ["", "by-signal"] {
         let stacks = sandbox.record(&format!("./big_frames {way}"));
-        assert!(!way.is_empty() || stacks.whole_share() > 0.5, "{stacks:#?}");
+        assert!(stacks.under("big") > 0.0, "{stacks:#?}");
         for (leaf, other) in [("spin_first", "second"), ("spin_second", "first")] {
             assert_eq!(sandbox.folded(&format!("--focus {leaf}")).under(other), 0.0);
         }

@@ -59,7 +59,8 @@ fn copy_entry(address: u64) -> Option<Entry> {
 /// The library that spans `address`.
 pub fn find_library(address: u64) -> Option<Object> {
     let hints = HINTS.iter().map(|[bias, entry]| (bias.load(Relaxed), entry.load(Relaxed)));
-    if let Some(object) = nearest_below(address, hints).and_then(|(_, entry)| check(entry, address)) {
+    if let Some(object) = nearest_below(address, hints).and_then(|(_, entry)| check(entry, address))
+    {
         return Some(object);
     }
 
@@ -90,5 +91,7 @@ fn check(entry_address: u64, address: u64) -> Option<Object> {
     let entry = copy_entry(entry_address)?;
     (copy_entry(entry.previous)?.next == entry_address).then_some(())?;
     // SAFETY: any bytes are valid words.
-    Object::library(&entry, entry.bias, address, |at, words| unsafe { sys::read_checked(at, words) })
+    Object::library(&entry, entry.bias, address, |at, words| unsafe {
+        sys::read_checked(at, words)
+    })
 }

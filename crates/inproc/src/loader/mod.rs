@@ -51,7 +51,8 @@ fn find_in_glibc(function: usize, address: u64) -> Option<Object> {
     let base = if entry.bias == loader && loader != 0 { loader } else { found.start };
     Object::library(&entry, base, address, |at, words| {
         let last = at.wrapping_add(size_of_val(words) as u64 - 8);
-        let is_own = |at| (base..found.end).contains(&at) && sys::is_readable(at);
+        let is_own =
+            |at| (base..found.end.next_multiple_of(4096)).contains(&at) && sys::is_readable(at);
         let is_readable = (base <= at && last < base + 4096) || (is_own(at) && is_own(last));
         if is_readable {
             // SAFETY: the words lie in the library's first page, or in others that have been tried.
@@ -71,7 +72,10 @@ mod tests {
         // The second search of the link map goes by the hint that the first has left.
         for _ in 0..2 {
             let [usual, listed] = [find, link_map::find_library].map(|find| find(code).unwrap());
-            assert_eq!((usual.name(), usual.unwind_index()), (listed.name(), listed.unwind_index()));
+            assert_eq!(
+                (usual.name(), usual.unwind_index()),
+                (listed.name(), listed.unwind_index())
+            );
         }
         assert_eq!(find(find as *const () as u64).unwrap().name(), c"");
         assert!(find(8).is_none() && link_map::find_library(8).is_none());

@@ -63,7 +63,8 @@ impl Object {
         unsafe {
             let headers = Self::new(0, at, count, c"").headers;
             // Headers that do not describe themselves are in the first page.
-            let linked = address_of(headers, libc::PT_PHDR).unwrap_or(first_page(headers) + at % PAGE);
+            let linked =
+                address_of(headers, libc::PT_PHDR).unwrap_or(first_page(headers) + at % PAGE);
             Some(Self::new(at.wrapping_sub(linked), at, count, c""))
         }
     }
@@ -92,7 +93,8 @@ impl Object {
         copy: impl Fn(u64, &mut Words) -> bool,
     ) -> Option<Self> {
         let mut words = [0; 128];
-        (copy(base, &mut words) && words[0] as u32 == u32::from_le_bytes(*b"\x7FELF")).then_some(())?;
+        (copy(base, &mut words) && words[0] as u32 == u32::from_le_bytes(*b"\x7FELF"))
+            .then_some(())?;
         // SAFETY: the words are aligned for the header, and any bytes suit it.
         let Elf64_Ehdr { e_phoff, e_phnum, .. } = unsafe { *words.as_ptr().cast() };
         let last = (entry.dynamic_section & !(PAGE - 1)) + e_phoff % PAGE;
@@ -178,7 +180,8 @@ impl Object {
     /// Where a process starts, if this object is the dynamic loader.
     pub fn loader_entry_point(&self) -> Option<u64> {
         (self.start == sys::auxiliary(libc::AT_BASE) as u64).then_some(())?;
-        let entry = self.bytes_from(self.start)?.get(core::mem::offset_of!(Elf64_Ehdr, e_entry)..)?;
+        let entry =
+            self.bytes_from(self.start)?.get(core::mem::offset_of!(Elf64_Ehdr, e_entry)..)?;
         Some(self.bias.wrapping_add(u64::from_ne_bytes(*entry.first_chunk()?)))
     }
 }

@@ -35,7 +35,8 @@ impl Entry {
         }
         // SAFETY: such a symbol is a function that returns the address. On AArch64 it takes the
         // processor's capabilities.
-        let resolve = unsafe { core::mem::transmute::<usize, extern "C" fn(usize) -> usize>(address) };
+        let resolve =
+            unsafe { core::mem::transmute::<usize, extern "C" fn(usize) -> usize>(address) };
         Some(resolve(crate::sys::auxiliary(libc::AT_HWCAP)))
     }
 
@@ -70,9 +71,11 @@ impl Entry {
         // SAFETY: the section holds pairs of a tag and a value, up to the tag 0.
         let pairs = (0..).map(|index| unsafe { *first.add(index) });
         let [_, value] = pairs.take_while(|pair| pair[0] != 0).find(|pair| pair[0] == tag)?;
-        // glibc adds the bias in place where the section is writable, and musl never does.
-        let is_relative = value < self.bias;
-        Some(if is_relative { self.bias.wrapping_add(value) } else { value } as *const u32)
+        // glibc adds the bias in place where the section is writable, and musl never does. The
+        // right address lies in the same object as the section.
+        let candidates = [value, self.bias.wrapping_add(value)];
+        let nearest = candidates.into_iter().min_by_key(|it| it.abs_diff(self.dynamic_section))?;
+        Some(nearest as *const u32)
     }
 }
 
@@ -82,9 +85,10 @@ impl Entry {
 ///
 /// `table` is a loaded `.gnu.hash` section.
 unsafe fn gnu_chain(table: *const u32, name: &CStr) -> impl Iterator<Item = usize> {
-    let hash = name.to_bytes().iter().fold(5381u32, |hash, &byte| {
-        hash.wrapping_mul(33).wrapping_add(byte.into())
-    });
+    let hash = name
+        .to_bytes()
+        .iter()
+        .fold(5381u32, |hash, &byte| hash.wrapping_mul(33).wrapping_add(byte.into()));
     // SAFETY: the section has four words, a Bloom filter of 64-bit words, the buckets, and then a
     // word for each hashed symbol, whose low bit ends a chain.
     unsafe {

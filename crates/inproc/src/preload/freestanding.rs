@@ -30,7 +30,7 @@ macro_rules! freestanding_library {
         // The compiler emits calls to these functions. They are hidden, so the program never gets
         // them, and written in assembly, since the compiler would turn a loop into such a call.
         core::arch::global_asm!(
-            ".weak environ, getauxval",
+            ".weak environ, getauxval, __errno_location",
             ".macro syscap_function name",
             ".globl \\name",
             ".hidden \\name",
@@ -149,7 +149,9 @@ pub unsafe extern "C" fn register_fork_handlers(
     let glibcs = Some(weak_address!("__register_atfork")).filter(|&address| address != 0);
     match glibcs.or_else(|| super::next_function(c"pthread_atfork")) {
         // SAFETY: both functions can be called with that signature.
-        Some(it) => unsafe { core::mem::transmute::<usize, Register>(it)(prepare, parent, child, 0) },
+        Some(it) => unsafe {
+            core::mem::transmute::<usize, Register>(it)(prepare, parent, child, 0)
+        },
         None => libc::ENOSYS,
     }
 }
@@ -163,6 +165,7 @@ pub fn asan_default_options() -> *const c_char {
     // SAFETY: that is the function's signature, and it returns null or a C string.
     let programs = next.map(|it| unsafe { core::mem::transmute::<usize, Defaults>(it)() });
     // SAFETY: as above.
-    let is_given = |&text: &*const c_char| !text.is_null() && !unsafe { CStr::from_ptr(text) }.is_empty();
+    let is_given =
+        |&text: &*const c_char| !text.is_null() && !unsafe { CStr::from_ptr(text) }.is_empty();
     programs.filter(is_given).unwrap_or(c"verify_asan_link_order=0".as_ptr())
 }

@@ -20,7 +20,11 @@ pub struct Hook {
 impl Hook {
     pub const fn new(name: &'static str, replacement: *mut ()) -> Self {
         let Ok(name) = CStr::from_bytes_with_nul(name.as_bytes()) else { panic!() };
-        Self { target: AtomicPtr::new(replacement), next: AtomicPtr::new(core::ptr::null_mut()), name }
+        Self {
+            target: AtomicPtr::new(replacement),
+            next: AtomicPtr::new(core::ptr::null_mut()),
+            name,
+        }
     }
 
     /// Looks up the real function. Call this only before the first thread starts.

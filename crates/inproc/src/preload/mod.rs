@@ -24,7 +24,7 @@ pub fn has_c_library() -> bool {
 /// Prepares the runtime for a preloaded library, whose recorder is named in the variable `recorder`.
 /// Returns false if there is no such recorder.
 pub fn start(recorder: &CStr) -> bool {
-    memory::ration();
+    memory::limit_address_space();
     process::watch_forks();
     let names = [c"__vdso_clock_gettime", c"__kernel_clock_gettime"];
     let clock = objects().find_map(|object| names.iter().find_map(|name| object.function(name)));
@@ -37,7 +37,8 @@ pub fn warn(dialect: u32, parts: [&[u8]; 2]) {
     link::warn(dialect, &[sys::until_nul(&sys::thread_name()), parts[0], parts[1]]);
 }
 
-/// The loaded objects. The preloaded libraries look at them only before the first thread starts.
+/// The loaded objects. The preloaded libraries look at them only before a second thread starts:
+/// as the program starts, and in its first call to `pthread_create`.
 fn objects() -> impl Iterator<Item = &'static Entry> + Clone {
     // SAFETY: there is no other thread.
     unsafe { link_map::entries() }
@@ -73,7 +74,8 @@ pub fn arguments() -> impl Iterator<Item = &'static [u8]> {
     let stack = &raw const environment as usize..sys::auxiliary(libc::AT_RANDOM);
     let is_in_place = sys::tid() == sys::pid() && stack.contains(&(environment as usize));
     let before = |count: usize| environment.wrapping_sub(count + 2);
-    let places = (0..).take_while(|&count| is_in_place && stack.contains(&(before(count) as usize)));
+    let places =
+        (0..).take_while(|&count| is_in_place && stack.contains(&(before(count) as usize)));
     // SAFETY: each word lies on the stack, above this frame.
     let mut words = places.map(|count| (count, unsafe { *before(count) } as usize));
     let end_of_pointers = words.find(|&(_, word)| word < stack.start);

@@ -19,7 +19,6 @@ use pacer::Interruption;
 pub use slot::Slot;
 use slot::State;
 pub use stream::{PAUSED_PERIODS, Stream};
-use syscap_rt::agent::EVENT_SIGNAL;
 use syscap_rt::label;
 use syscap_rt::unwind::Registers;
 use timer::Expiry;
@@ -58,8 +57,9 @@ pub struct Plan {
 /// The conditions under which a thread gets a perf event.
 #[derive(Clone, Copy)]
 pub struct EventPlan {
-    /// The handler that [`EVENT_SIGNAL`] must have.
-    pub handler: Handler,
+    pub signal: c_int,
+    /// The handler that the signal must still have, if the program may take the signal over.
+    pub handler: Option<Handler>,
     /// The number of seccomp filters under which perf events are known to be allowed.
     pub tried_filters: u32,
 }
@@ -91,7 +91,7 @@ fn random() -> u64 {
 }
 
 /// Go's runtime handles these on an alternate stack, even where it is only a library.
-pub const SIGNS_OF_GO: [c_int; 2] = [libc::SIGPIPE, libc::SIGURG];
+pub const GO_RUNTIME_SIGNALS: [c_int; 2] = [libc::SIGPIPE, libc::SIGURG];
 /// It stays set, since the host may replace those handlers.
 static HAS_GO: AtomicBool = AtomicBool::new(false);
 
@@ -99,7 +99,7 @@ static HAS_GO: AtomicBool = AtomicBool::new(false);
 pub fn notice_go() -> bool {
     const FLAGS: c_int = libc::SA_SIGINFO | libc::SA_ONSTACK;
     let is_gos = |(handler, flags)| flags & FLAGS == FLAGS && handler > libc::SIG_IGN;
-    SIGNS_OF_GO.into_iter().map(sys::signal_action).any(is_gos) && !HAS_GO.swap(true, SeqCst)
+    GO_RUNTIME_SIGNALS.into_iter().map(sys::signal_action).any(is_gos) && !HAS_GO.swap(true, SeqCst)
 }
 
 /// How the sampler's signals must be handled.
@@ -128,7 +128,7 @@ pub unsafe fn handle_signal(info: *const libc::siginfo_t, context: *const c_void
     // SAFETY: the caller's promise.
     let (info, context) = unsafe { (&*info, &*context.cast::<libc::ucontext_t>()) };
     let expiry = Expiry::of(info);
-    if expiry.is_none() && (info.si_signo, info.si_code) != (EVENT_SIGNAL, event::POLL_IN) {
+    if expiry.is_none() && ![event::POLL_IN, event::POLL_HUP].contains(&info.si_code) {
         return false;
     }
     let tid = sys::tid();
@@ -146,7 +146,9 @@ pub unsafe fn handle_signal(info: *const libc::siginfo_t, context: *const c_void
             Some(expiry) if slot.timer.sent(&expiry) => {
                 pacer.timer_fired(&plan, &slot.event, expiry.intervals, at, sample)
             }
-            None if slot.event.is_running() => pacer.event_fired(at, sample),
+            None if slot.event.is_running() => {
+                pacer.event_fired(&plan, &slot.event, info.si_code == event::POLL_HUP, at, sample)
+            }
             _ => {}
         }
     };

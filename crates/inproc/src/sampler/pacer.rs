@@ -1,11 +1,10 @@
 //! Decides what one thread does at each signal: whether it has a perf event, and whether it takes a
 //! sample. [`Weights`] explains why there are two kinds of signal.
 
-use syscap_rt::agent::EVENT_SIGNAL;
 use syscap_rt::weights::Weights;
 
-use super::Plan;
-use super::event::Event;
+use super::event::{Event, Refusal};
+use super::{EventPlan, Plan};
 use crate::sys;
 
 /// A signal costs tens of microseconds, so an event with a shorter period than this would leave the
@@ -32,6 +31,10 @@ pub struct Pacer {
     rest_until: i64,
 }
 
+fn event_period(plan: &Plan) -> u64 {
+    plan.period.max(MIN_EVENT_PERIOD)
+}
+
 fn cpu_time() -> i64 {
     sys::clock(libc::CLOCK_THREAD_CPUTIME_ID)
 }
@@ -46,14 +49,30 @@ impl Pacer {
         Self { weights: Weights::new(period, super::random()), is_refused: false, rest_until: 0 }
     }
 
-    /// Handles a signal of the thread's event. `sample` takes a sample for a number of periods.
-    pub fn event_fired(&mut self, at: Interruption, sample: impl FnOnce(u64)) {
+    /// Handles a signal of the thread's event, which may be its last. `sample` takes a sample for a
+    /// number of periods.
+    pub fn event_fired(
+        &mut self,
+        plan: &Plan,
+        event: &Event,
+        is_last: bool,
+        at: Interruption,
+        sample: impl FnOnce(u64),
+    ) {
         let now = cpu_time();
         self.weights.event_fired(now, at.address);
         if now >= self.rest_until {
             self.sample(sample);
             self.rest_until = 2 * cpu_time() - now;
         }
+        if let Some(events) = plan.events.filter(|_| is_last) {
+            event.stop();
+            self.start_event(plan, &events, event);
+        }
+    }
+
+    fn start_event(&mut self, plan: &Plan, events: &EventPlan, event: &Event) {
+        self.is_refused = event.start(event_period(plan), events) == Err(Refusal::ForGood);
     }
 
     /// Handles a signal that came after `intervals` of the thread's timer. The event is started
@@ -68,9 +87,10 @@ impl Pacer {
     ) {
         // The program may block the event's signal or take it over at any time.
         let events = plan.events.filter(|events| {
-            at.blocked_signals & sys::signal_bit(EVENT_SIGNAL) == 0
+            let handler = || sys::signal_action(events.signal).0;
+            at.blocked_signals & sys::signal_bit(events.signal) == 0
                 && super::may_use_events()
-                && sys::signal_action(EVENT_SIGNAL).0 == events.handler as usize
+                && events.handler.is_none_or(|ours| handler() == ours as usize)
         });
         if event.is_running() {
             if events.is_none() {
@@ -83,9 +103,8 @@ impl Pacer {
         }
         self.weights.timer_alone(u64::from(intervals) * plan.timer_interval());
         if let Some(events) = events.filter(|_| !self.is_refused) {
-            let period = plan.period.max(MIN_EVENT_PERIOD);
-            self.is_refused = !event.start(period, events.tried_filters);
-            self.weights.event_started(period, cpu_time(), system_time());
+            self.start_event(plan, &events, event);
+            self.weights.event_started(event_period(plan), cpu_time(), system_time());
         }
         self.sample(sample);
     }

@@ -73,10 +73,13 @@ impl Slot {
         })
     }
 
-    /// `None` if there is no memory for another.
-    pub fn take(plan: Plan) -> Option<&'static Self> {
-        let is_free = |slot: &&Self| !slot.is_taken.load(SeqCst) && !slot.is_taken.swap(true, SeqCst);
-        let Some(slot) = Self::all().find(is_free) else { return Self::add(plan) };
+    /// `None` if `max_slots` are taken, or there is no memory for another.
+    pub fn take(plan: Plan, max_slots: usize) -> Option<&'static Self> {
+        let is_free =
+            |slot: &&Self| !slot.is_taken.load(SeqCst) && !slot.is_taken.swap(true, SeqCst);
+        let Some(slot) = Self::all().find(is_free) else {
+            return Self::all().nth(max_slots - 1).is_none().then(|| Self::add(plan))?;
+        };
         // SAFETY: the slot was free, so no handler uses its state, which holds nothing to drop.
         unsafe { slot.state.get().write(State::new(plan)) };
         Some(slot)

@@ -16,7 +16,7 @@ use crate::{link, local};
 
 /// Several seconds of usual stacks. Each thread takes twice this of address space.
 const RING: u32 = 256 << 10;
-const LONGEST_NOTE: usize = 60_000;
+const MAX_NOTE_BYTES: usize = 60_000;
 /// After a ring could not be made, so many periods pass before the next try.
 const RETRY_PERIODS: u64 = 64;
 
@@ -35,8 +35,10 @@ pub struct Stream {
     pub plan: Plan,
     /// Made at the first need, since most threads of some programs are never sampled.
     ring: Option<(Ring, Origin)>,
-    /// Periods that were lost for want of a ring, and the count at which to try for one again.
-    unsent: (u64, u64),
+    /// The periods that were lost for want of a ring.
+    unsent_periods: u64,
+    /// The thread tries again for a ring when it has lost so many.
+    retry_at_periods: u64,
     walker: Walker,
     name: [u8; 16],
     mappings: SentMappings,
@@ -50,7 +52,8 @@ impl Stream {
             plan,
             labels: [0; 256],
             ring: None,
-            unsent: (0, 0),
+            unsent_periods: 0,
+            retry_at_periods: 0,
             walker: Walker::new(),
             name: [0; 16],
             mappings: SentMappings::EMPTY,
@@ -82,7 +85,8 @@ impl Stream {
         }
         let moment = Moment { time: now(), periods, is_at_tick };
         let (caller, name) = (Caller::interrupted(registers), thread_name());
-        if name != self.name && self.note(note::THREAD, moment.time, [until_nul(&name)].into_iter()) {
+        if name != self.name && self.note(note::THREAD, moment.time, [until_nul(&name)].into_iter())
+        {
             self.name = name;
         }
         let is_sent = self.ring().is_some()
@@ -96,7 +100,7 @@ impl Stream {
         match &self.ring {
             _ if is_sent => {}
             Some((ring, _)) => _ = ring.header().dropped.fetch_add(periods, Relaxed),
-            None => self.unsent.0 += periods,
+            None => self.unsent_periods += periods,
         }
     }
 
@@ -113,7 +117,9 @@ impl Stream {
         let (code, time) = (LoadedCode::default(), moment.time);
         let (mut native, mut sps, mut depth) = ([0; DEEPEST + 1], [0; DEEPEST], 0);
         if self.plan.has_native {
-            depth = self.walker.walk_into(caller, &code, &mut native, true, |index, sp| sps[index] = sp);
+            depth = self
+                .walker
+                .walk_into(caller, &code, &mut native, true, |index, sp| sps[index] = sp);
         }
         let native = &native[..depth];
         let sps = &sps[..native
@@ -132,11 +138,7 @@ impl Stream {
         labels[0] = (agent::MORE_LABELS, labels[1].1);
         let labels = &labels[usize::from(!stack.overflows())..count];
         self.name_mappings(&code, native, time)
-            && self.send_stack(
-                label::weave(native, sps, labels),
-                depth + labels.len(),
-                moment,
-            )
+            && self.send_stack(label::weave(native, sps, labels), depth + labels.len(), moment)
     }
 
     fn send_stack(
@@ -150,7 +152,11 @@ impl Stream {
                 event::put(room, event::THREAD_STACK + 8 * index, &address.to_ne_bytes());
             }
             let len = event::thread_stack(room, origin, None, depth);
-            agent::set_weight(room, moment.periods.try_into().unwrap_or(u16::MAX), moment.is_at_tick);
+            agent::set_weight(
+                room,
+                moment.periods.try_into().unwrap_or(u16::MAX),
+                moment.is_at_tick,
+            );
             Some(len)
         })
     }
@@ -179,7 +185,7 @@ impl Stream {
             });
         }
         if self.plan.route == Route::Local && self.ring.is_none() {
-            local::UNSENT_PERIODS.fetch_add(self.unsent.0, Relaxed);
+            local::UNSENT_PERIODS.fetch_add(self.unsent_periods, Relaxed);
         }
         *self = Self::new(self.plan);
     }
@@ -194,7 +200,9 @@ impl Stream {
             let address = address.wrapping_sub(u64::from(depth > 0));
             last.contains(&address) || {
                 let named = self.mappings.name(code, address, |write| {
-                    ring.send(SentMappings::ROOM, |room| Some(write(room, Origin { time, ..*origin })))
+                    ring.send(SentMappings::ROOM, |room| {
+                        Some(write(room, Origin { time, ..*origin }))
+                    })
                 });
                 named.map(|named| last = named).is_some()
             }
@@ -203,7 +211,8 @@ impl Stream {
 
     fn note<'a>(&mut self, kind: u8, time: i64, words: impl Iterator<Item = &'a [u8]>) -> bool {
         // Under a limit on address space the ring is smaller than the longest note.
-        let longest = self.ring().map_or(0, |(ring, _)| LONGEST_NOTE.min(ring.size() as usize / 4));
+        let longest =
+            self.ring().map_or(0, |(ring, _)| MAX_NOTE_BYTES.min(ring.size() as usize / 4));
         self.send(agent::NOTE + longest + 8, time, |room, origin| {
             let words =
                 words.flat_map(|word| [note::SEPARATOR].into_iter().chain(word.iter().copied()));
@@ -228,9 +237,9 @@ impl Stream {
     }
 
     fn ring(&mut self) -> Option<&mut (Ring, Origin)> {
-        let (lost, next_try) = self.unsent;
-        if self.ring.is_none() && lost >= next_try {
-            self.unsent.1 = lost + RETRY_PERIODS;
+        let lost = self.unsent_periods;
+        if self.ring.is_none() && lost >= self.retry_at_periods {
+            self.retry_at_periods = lost + RETRY_PERIODS;
             let (pid, tid) = (sys::pid(), sys::tid());
             // Labels make samples larger, and their names come too.
             let size = if self.plan.has_labels { 4 * RING } else { RING };

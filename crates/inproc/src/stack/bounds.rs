@@ -10,7 +10,7 @@ use crate::sys;
 
 const PAGE: u64 = 4096;
 /// A stack is not followed further than this.
-const LARGEST_STACK: u64 = 256 << 20;
+const MAX_STACK_BYTES: u64 = 256 << 20;
 
 /// The stack that a thread was started on. It stays mapped while the thread lives, so each page is
 /// tried only once. A coroutine's may be gone by the next walk, and is tried each time.
@@ -32,7 +32,7 @@ impl HomeStack {
         if self.known.end == 0 {
             self.known = top()..top();
         }
-        if (self.floor..self.known.start).contains(&sp) && self.known.start - sp < LARGEST_STACK {
+        if (self.floor..self.known.start).contains(&sp) && self.known.start - sp < MAX_STACK_BYTES {
             match first_unreadable(sp..self.known.start) {
                 Some(hole) => self.floor = hole + 1,
                 None => self.known.start = sp & !(PAGE - 1),
@@ -77,10 +77,10 @@ impl Memory for Readable {
     #[inline]
     fn word(&self, address: u64) -> Option<u64> {
         // Further than one frame can reach.
-        const LONGEST_STEP: u64 = 8 << 20;
+        const MAX_FRAME_BYTES: u64 = 8 << 20;
         let end = address.checked_add(8).filter(|_| address >= self.start)?;
         if end > self.end.get() {
-            if end - self.end.get() > LONGEST_STEP
+            if end - self.end.get() > MAX_FRAME_BYTES
                 || first_unreadable(self.end.get()..end).is_some()
             {
                 return None;

@@ -67,13 +67,8 @@ impl Walker {
         else {
             return 0;
         };
-        let walk = unwinder.walk_noting(
-            caller.registers,
-            code,
-            &stack,
-            &mut addresses[..limit],
-            note,
-        );
+        let walk =
+            unwinder.walk_noting(caller.registers, code, &stack, &mut addresses[..limit], note);
         let skipped = caller.skip.min(walk.len);
         addresses.copy_within(skipped..walk.len, 0);
         let mut len = walk.len - skipped;
@@ -105,8 +100,7 @@ impl Walker {
 #[cold]
 #[inline(never)]
 fn new_unwinder() -> Option<Mapping> {
-    let mapping =
-        Mapping::anonymous(size_of::<ThreadUnwinder>(), READ_WRITE)?;
+    let mapping = Mapping::anonymous(size_of::<ThreadUnwinder>(), READ_WRITE)?;
     // SAFETY: the mapping is large enough and aligned to a page.
     unsafe { ThreadUnwinder::init(mapping.start().cast()) };
     Some(mapping)

@@ -62,8 +62,13 @@ pub fn tid() -> i32 {
 
 /// An entry of the auxiliary vector that the kernel passed to the program, or 0.
 pub fn auxiliary(key: libc::c_ulong) -> usize {
-    // SAFETY: the function only reads that vector.
-    unsafe { libc::getauxval(key) as usize }
+    // SAFETY: the function only reads that vector, and sets the thread's `errno` if the entry is missing.
+    unsafe {
+        let errno = *libc::__errno_location();
+        let value = libc::getauxval(key);
+        *libc::__errno_location() = errno;
+        value as usize
+    }
 }
 
 pub fn page_size() -> usize {
@@ -74,7 +79,8 @@ pub fn page_size() -> usize {
 pub fn soft_limit(resource: c_int) -> u64 {
     let mut limit = libc::rlimit64 { rlim_cur: u64::MAX, rlim_max: u64::MAX };
     // SAFETY: the kernel only fills in `limit`.
-    let _ = unsafe { portable_call!(SYS_prlimit64, prlimit64(0, resource, 0usize, &raw mut limit)) };
+    let _ =
+        unsafe { portable_call!(SYS_prlimit64, prlimit64(0, resource, 0usize, &raw mut limit)) };
     limit.rlim_cur
 }
 

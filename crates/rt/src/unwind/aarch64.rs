@@ -257,11 +257,6 @@ pub fn follows_call(space: &impl AddressSpace, address: u64) -> bool {
     })
 }
 
-/// Where the call that returns to `address` starts.
-pub fn call_before(space: &impl AddressSpace, address: u64) -> Option<u64> {
-    follows_call(space, address).then(|| address - 4)
-}
-
 /// Where the instruction before `address` goes, if it is a direct call.
 pub fn called_address(space: &impl AddressSpace, address: u64) -> Option<u64> {
     let call = address.wrapping_sub(4);

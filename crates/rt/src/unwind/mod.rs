@@ -16,8 +16,7 @@ mod tables;
 use core::ops::Range;
 
 pub use arch::{
-    CALL_WRITES_STACK, Registers, call_before, called_address, fixed_frame_size, follows_call,
-    is_stub,
+    CALL_WRITES_STACK, Registers, called_address, fixed_frame_size, follows_call, is_stub,
 };
 use evaluate::Scratch;
 use rule::Rule;

@@ -246,37 +246,6 @@ pub fn follows_call(space: &impl AddressSpace, address: u64) -> bool {
     c == 0xE8 || [(a, b), (b, c), (d, e), (e, f), (f, g)].into_iter().any(indirect)
 }
 
-/// Where the call that returns to `address` starts, if its bytes can be read in only one way.
-pub fn call_before(space: &impl AddressSpace, address: u64) -> Option<u64> {
-    only_call(space.code(address.wrapping_sub(9)..address)?).map(|len| address - len as u64)
-}
-
-/// The length of the call that `code` ends with.
-fn only_call(code: &[u8]) -> Option<usize> {
-    let is_call = |bytes: &[u8]| match *bytes {
-        [0xE8, _, _, _, _] => true,
-        [0xFF, mode, ref rest @ ..] if mode & 0x38 == 0x10 => {
-            let has_index = mode < 0xC0 && mode & 7 == 4;
-            let base = if has_index { rest.first().copied().unwrap_or(0) } else { mode } & 7;
-            let displacement = match (mode >> 6, base) {
-                (0, 5) | (2, _) => 4,
-                (1, _) => 1,
-                _ => 0,
-            };
-            rest.len() == usize::from(has_index) + displacement
-        }
-        _ => false,
-    };
-    let mut splits = (2..=7).filter_map(|len| code.split_at_checked(code.len().checked_sub(len)?));
-    let (before, call) = splits.find(|split| is_call(split.1))?;
-    // What may be a prefix may as well be the end of another instruction.
-    let may_be_prefixed = matches!(
-        before,
-        [.., 0x26 | 0x2E | 0x36 | 0x3E | 0x40..=0x4F | 0x64..=0x67 | 0xF2 | 0xF3] | [.., 0xD5, _]
-    );
-    (!may_be_prefixed && !splits.any(|split| is_call(split.1))).then_some(call.len())
-}
-
 /// Where the instruction before `address` goes, if it is a direct call.
 pub fn called_address(space: &impl AddressSpace, address: u64) -> Option<u64> {
     let &[0xE8, a, b, c, d] = space.code(address.wrapping_sub(5)..address)? else { return None };
@@ -306,28 +275,5 @@ pub fn fixed_frame_size(code: &[u8]) -> Option<u64> {
         };
         size += pushed;
         rest = rest.get(len..)?;
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::only_call;
-
-    #[test]
-    fn a_call_is_found_only_where_nothing_else_fits() {
-        for (code, len) in [
-            (&b"\x48\x89\xDF\xE8\x10\x20\x00\x00"[..], Some(5)),
-            (b"\x48\x89\xDF\xFF\x15\x10\x20\x00\x00", Some(6)),
-            (b"\x48\x89\xDF\xFF\xD0", Some(2)),
-            (b"\x48\x89\xDF\xFF\x54\x24\x08", Some(4)),
-            (b"\x89\xDF\xFF\x14\xC5\x10\x20\x00\x00", Some(7)),
-            // `call *%r12`, `addr32 call`, and `mov %rbp,%rax` before an indirect call.
-            (b"\x48\x89\xDF\x41\xFF\xD4", None),
-            (b"\x48\x89\xDF\x67\xE8\x10\x20\x00\x00", None),
-            (b"\x48\x89\xE8\xFF\x54\x24\x08", None),
-            (b"\x90\x90\x90\x90\x90\x90\x90", None),
-        ] {
-            assert_eq!(only_call(code), len, "{code:x?}");
-        }
     }
 }

@@ -154,7 +154,7 @@ impl State {
             let opened = if is_local {
                 local::post(tid, body_size(usize::MAX), Header::SYSCAP).map(|ring| (ring, true))
             } else {
-                process::open_tally(tid);
+                process::open_drop_counter(tid);
                 link::open(tid, body_size(PROCESS.open_rings.load(Relaxed)))
             };
             match opened {

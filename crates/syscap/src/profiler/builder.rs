@@ -153,7 +153,7 @@ impl ProfilerBuilder {
     }
 
     /// Installs no signal handler. The host's own, for [`Profiler::SIGNAL`] and for SIGUSR2 if that
-    /// toggles, call [`Profiler::chain_signal`]. CPU time is then sampled only at the kernel's tick.
+    /// toggles, call [`Profiler::chain_signal`].
     pub fn host_owns_signals(mut self, host_owns: bool) -> Self {
         self.settings.host_owns_signals = host_owns;
         self

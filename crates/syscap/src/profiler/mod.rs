@@ -39,8 +39,8 @@ pub use builder::{Clock, ProfilerBuilder, Stacks};
 pub struct Profiler(Arc<Settings>);
 
 impl Profiler {
-    /// The signal of the profiler's timers: a real-time one, so SIGPROF stays the program's. Where
-    /// perf events are allowed, the profiler also uses SIGURG, unless the program handles that.
+    /// The signal of the profiler's timers and perf events: a real-time one, so SIGPROF stays the
+    /// program's.
     pub const SIGNAL: c_int = syscap_rt::agent::OWN_SIGNAL;
 
     /// Settings for all threads, at 1,000 samples for each second of their CPU time.

@@ -44,7 +44,9 @@ impl Source for Agent {
         command.env(OsStr::from_bytes(RECORDER.to_bytes()), &self.recorder);
         let events = OsStr::from_bytes(EVENTS.to_bytes());
         match self.placeholder_event {
-            Some(_) => command.env(events, procfs::status("self", "Seccomp_filters").unwrap_or("0".into())),
+            Some(_) => {
+                command.env(events, procfs::status("self", "Seccomp_filters").unwrap_or("0".into()))
+            }
             None => command.env_remove(events),
         };
         Ok(())

@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io;
 use std::mem::offset_of;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::os::unix::fs::FileExt;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -83,7 +83,8 @@ impl Ring {
     /// Tells the client of a ring that no one will read it, so that it does not wait for room.
     pub fn refuse(theirs: OwnedFd) {
         // If even this fails, the client gives up when it sees no heartbeat.
-        let _ = File::from(theirs).write_at(&1u32.to_ne_bytes(), offset_of!(Header, is_closed) as u64);
+        let _ =
+            File::from(theirs).write_at(&1u32.to_ne_bytes(), offset_of!(Header, is_closed) as u64);
     }
 
     /// The address space that all rings take in this process.
@@ -152,6 +153,12 @@ impl Ring {
     fn pieces(&self, start: u32, len: u32) -> [(usize, usize); 2] {
         let (len, to_end) = (len.min(self.size), self.size - start);
         [(start as usize, len.min(to_end) as usize), (0, len.saturating_sub(to_end) as usize)]
+    }
+}
+
+impl AsRawFd for Ring {
+    fn as_raw_fd(&self) -> RawFd {
+        self.file.as_raw_fd()
     }
 }
 

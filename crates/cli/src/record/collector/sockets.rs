@@ -154,7 +154,12 @@ fn receive(stream: &UnixStream, secret: &str) -> io::Result<Option<Arrival>> {
     let mut room = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
     let mut rights = RecvAncillaryBuffer::new(&mut room);
     let flags = RecvFlags::DONTWAIT | RecvFlags::CMSG_CLOEXEC;
-    let len = match rustix::net::recvmsg(stream, &mut [IoSliceMut::new(&mut message)], &mut rights, flags) {
+    let len = match rustix::net::recvmsg(
+        stream,
+        &mut [IoSliceMut::new(&mut message)],
+        &mut rights,
+        flags,
+    ) {
         Err(rustix::io::Errno::AGAIN) => return Err(io::ErrorKind::WouldBlock.into()),
         received => received.map_or(0, |it| it.bytes),
     };
@@ -169,7 +174,7 @@ fn receive(stream: &UnixStream, secret: &str) -> io::Result<Option<Arrival>> {
         _ => None,
     });
     let fd = fd.ok_or_else(|| io::Error::other(NO_DESCRIPTORS))?;
-    match check_limits(&fd).and_then(|()| Ring::adopt(&fd)) {
+    match adopt_within_limits(&fd) {
         Ok(ring) => Ok(Some(Arrival::Ring(ring, Some(pid)))),
         Err(error) => {
             Ring::refuse(fd);
@@ -180,17 +185,19 @@ fn receive(stream: &UnixStream, secret: &str) -> io::Result<Option<Arrival>> {
 
 const NO_DESCRIPTORS: &str = "the recorder has no descriptor to spare; raise `ulimit -Hn`";
 
-/// Fails if the recorder would run short itself by keeping `ring`. A new descriptor gets the lowest
-/// free number, so its number tells how many are open.
-fn check_limits(ring: &OwnedFd) -> io::Result<()> {
+/// Fails if the recorder would run short itself by keeping the ring.
+fn adopt_within_limits(theirs: &OwnedFd) -> io::Result<Ring> {
     let limit = |resource| getrlimit(resource).current.unwrap_or(u64::MAX);
-    let descriptors = limit(Resource::Nofile);
+    let size = rustix::fs::fstat(theirs)?.st_size as u64;
+    if Ring::mapped_bytes().saturating_add(size) > limit(Resource::As) / SHARE_OF_ADDRESS_SPACE {
+        return Err(io::Error::other(
+            "the recorder has no address space to spare; raise `ulimit -v`",
+        ));
+    }
+    let (ring, descriptors) = (Ring::adopt(theirs)?, limit(Resource::Nofile));
+    // A new descriptor gets the lowest free number, so its number tells how many are open.
     if ring.as_raw_fd() as u64 > descriptors - SPARE_DESCRIPTORS.min(descriptors / 4) {
         return Err(io::Error::other(NO_DESCRIPTORS));
     }
-    let size = rustix::fs::fstat(ring)?.st_size as u64;
-    if Ring::mapped_bytes().saturating_add(size) > limit(Resource::As) / SHARE_OF_ADDRESS_SPACE {
-        return Err(io::Error::other("the recorder has no address space to spare; raise `ulimit -v`"));
-    }
-    Ok(())
+    Ok(ring)
 }

@@ -22,13 +22,8 @@ pub struct Features {
 }
 
 impl Features {
-    pub const ALL: Self = Self {
-        kernel: true,
-        read_lost: true,
-        clock: true,
-        mmap2: true,
-        stack_copies: true,
-    };
+    pub const ALL: Self =
+        Self { kernel: true, read_lost: true, clock: true, mmap2: true, stack_copies: true };
 
     /// The most that `try_open` accepts. A kernel does not say which feature it lacks, so they go
     /// from the newest on.
@@ -155,12 +150,18 @@ mod tests {
     use super::*;
 
     #[test]
+    fn no_event_asks_for_build_ids() {
+        let plan = Plan { separate_tracking: false, ..Plan::unlimited(Features::ALL) };
+        for attr in [plan.tracking_attr(), plan.sampling_attr(Event::CpuClock, 1_000_000, 0)] {
+            assert_eq!((attr.mmap2(), attr.build_id()), (1, 0));
+        }
+    }
+
+    #[test]
     fn an_old_kernel_and_an_ordinary_user_get_what_is_left() {
         let refuse = |code| Err(io::Error::from_raw_os_error(code));
         let linux_5_4 = |asked: Features| match asked {
-            Features { read_lost: true, .. } => {
-                refuse(libc::EINVAL)
-            }
+            Features { read_lost: true, .. } => refuse(libc::EINVAL),
             Features { kernel: true, .. } => refuse(libc::EACCES),
             _ => Ok(()),
         };

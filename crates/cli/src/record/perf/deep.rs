@@ -103,10 +103,13 @@ impl DeepStacks {
         let depth = sample.stack_pointers.last()?.saturating_sub(sample.copy.start);
         let stay_prompt = Nanos(time.0 + STAYS_PROMPT);
         if walk.end != End::OutOfStack {
-            if walk.end == End::Root && (depth >= WORTH_REMEMBERING || self.seen.contains_key(&sample.tid)) {
+            if walk.end == End::Root
+                && (depth >= WORTH_REMEMBERING || self.seen.contains_key(&sample.tid))
+            {
                 let stack = SeenStack { time, frames: sample.frames(walk.len) };
                 self.seen.insert(sample.tid, [stack].into());
-                self.prompt_until = if depth >= NEARLY_TOO_DEEP { stay_prompt } else { self.prompt_until };
+                self.prompt_until =
+                    if depth >= NEARLY_TOO_DEEP { stay_prompt } else { self.prompt_until };
             }
             return None;
         }
@@ -119,7 +122,9 @@ impl DeepStacks {
         sample.stack_pointers.clear();
         let longer = walk_over(&joined, sample.addresses, sample.stack_pointers);
         let read_at = now();
-        if !matches!(longer.end, End::Root | End::OutOfRoom) || !joined.has_outermost_frame_in_place() {
+        if !matches!(longer.end, End::Root | End::OutOfRoom)
+            || !joined.has_outermost_frame_in_place()
+        {
             return None;
         }
 
@@ -155,7 +160,8 @@ impl DeepStacks {
     }
 
     fn passes_fork(&mut self, pid: Pid, time: Nanos, inferred: &Inferred) -> bool {
-        let meets = |&frame: &Frame| self.forks.get_mut(&(pid, frame)).map(|met| *met = time).is_some();
+        let meets =
+            |&frame: &Frame| self.forks.get_mut(&(pid, frame)).map(|met| *met = time).is_some();
         inferred.frames.iter().any(meets)
     }
 
@@ -256,5 +262,27 @@ impl Memory for Joined<'_> {
     fn return_address(&self, address: u64) -> Option<u64> {
         let copied = self.copy.word(address).inspect(|_| self.last_slot.set(Some(address)));
         copied.or_else(|| self.live_word(address))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_fork_is_the_last_frame_that_two_stacks_share() {
+        let before = [(10, 1), (20, 2), (30, 3), (40, 4)];
+        assert_eq!(compare(&before, &before[1..]), Comparison::Same);
+        assert_eq!(compare(&before, &[(20, 2), (30, 3), (40, 5)]), Comparison::Fork((30, 3)));
+        assert_eq!(compare(&before, &[(20, 9), (30, 3), (40, 4)]), Comparison::Unrelated);
+    }
+
+    #[test]
+    fn late_reads_must_be_matched_by_prompt_ones() {
+        let mut stacks = DeepStacks::default();
+        let allowed = (0..1000).filter(|_| stacks.may_read(2 * PROMPT_READ)).count();
+        assert_eq!(allowed, MAX_LATE_READS as usize);
+        assert!(stacks.may_read(PROMPT_READ) && !stacks.may_read(2 * LATEST_READ));
+        assert!(stacks.may_read(2 * PROMPT_READ) && !stacks.may_read(2 * PROMPT_READ));
     }
 }

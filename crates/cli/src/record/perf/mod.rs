@@ -32,6 +32,7 @@ use streams::Streams;
 pub use sys::Counter;
 use syscap_format::{Nanos, Pid, Stamp, Tid};
 
+use super::modules::MapRecord;
 use super::waits::Switches;
 use super::{Recording, Source, Target, now, procfs};
 use crate::capture::extension::{self, Loss};
@@ -43,8 +44,8 @@ pub struct Sampling {
     /// How many of the event pass between samples.
     pub period: u64,
     pub unwind: Unwind,
-    /// Whether stacks that go on past the copy may be completed.
-    pub watchpoints: bool,
+    /// Whether the callers beyond the kernel's copy of a stack may be inferred.
+    pub infers_callers: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -272,7 +273,7 @@ impl Handler {
                 recording.lose(Loss { outside: 1, ..Loss::default() });
             }
             Body::Sample(sample) => {
-                let may_infer = self.plan.sampling.is_some_and(|it| it.watchpoints);
+                let may_infer = self.plan.sampling.is_some_and(|it| it.infers_callers);
                 let origin = (may_infer && self.clock_offset == Some(0)).then_some((stamp, record.tid));
                 let (stack, inferred) = self.stacks.build(&sample, processes.get(writer, stamp)?, origin);
                 match inferred {
@@ -284,7 +285,10 @@ impl Handler {
                 }
             }
             _ if record.pid.0 <= 0 => {}
-            Body::Map(map) => processes.map(writer, stamp, &map)?,
+            Body::Map(map) => {
+                let mapped_at = Some(stamp.time.0 + super::clock_offset());
+                processes.map(writer, stamp, &MapRecord { mapped_at, ..map })?;
+            }
             Body::Name { name, is_exec: true } => {
                 self.stacks.deep.forget_thread(record.tid);
                 processes.exec(writer, stamp, name)?;

@@ -201,6 +201,7 @@ fn map(mut fields: Fields<'_>, kind: u32) -> Option<MapRecord> {
         addresses: start..start.checked_add(len)?,
         offset,
         file,
+        mapped_at: None,
         path: fields.text().to_vec(),
     })
 }

@@ -62,7 +62,10 @@ impl StackBuilder {
                 (1, Some(Flaw::OtherAbi), None)
             }
         };
-        (Stack { kernel: &self.kernel, user: &self.user[..len], cut, guessed_at }, self.inferred.take())
+        (
+            Stack { kernel: &self.kernel, user: &self.user[..len], cut, guessed_at },
+            self.inferred.take(),
+        )
     }
 
     /// Sorts the kernel's walk into its halves, and returns the length of the user's.
@@ -98,7 +101,8 @@ impl StackBuilder {
         let mut walk =
             unwinder.walk_noting(registers, &space, &copy, user, |_, sp| frames.push(sp));
         if let Some((stamp, tid)) = origin {
-            let mut sample = DeepSample { stamp, tid, copy, addresses: user, stack_pointers: frames };
+            let mut sample =
+                DeepSample { stamp, tid, copy, addresses: user, stack_pointers: frames };
             let walk_over = |memory: &Joined<'_>, addresses: &mut [u64], frames: &mut Vec<u64>| {
                 unwinder.walk_noting(registers, &space, memory, addresses, |_, sp| frames.push(sp))
             };
@@ -129,4 +133,3 @@ impl StackBuilder {
         (len, (!is_whole).then_some(Flaw::NoFramePointer), None)
     }
 }
-

@@ -19,7 +19,7 @@ use output::History;
 use run::Run;
 pub use signals::chain_signal;
 use syscap_inproc::sampler::Slot;
-use syscap_inproc::sys::{pid, tid};
+use syscap_inproc::sys::{mask_signals, pid, tid};
 
 use super::Settings;
 
@@ -148,7 +148,7 @@ pub fn path(settings: &Settings) -> Option<PathBuf> {
 }
 
 pub fn add_this_thread(settings: &Settings) {
-    signals::unblock();
+    mask_signals(libc::SIG_UNBLOCK, signals::TIMERS);
     let mut state = state();
     let chosen = state.chosen.entry(settings.id).or_default();
     if chosen.len().is_power_of_two() {

@@ -9,9 +9,9 @@ use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use syscap_inproc::sampler::{PAUSED_PERIODS, Plan, Route};
+use syscap_inproc::sampler::{Event, EventPlan, PAUSED_PERIODS, Plan, Route};
 use syscap_inproc::{process, sys};
-use syscap_rt::agent::SHORTEST_OWN_PERIOD;
+use syscap_rt::agent::{OWN_SIGNAL, SHORTEST_OWN_PERIOD};
 
 use super::outlet::{Descriptor, Outlet, described};
 use super::output::Destination;
@@ -21,14 +21,14 @@ use super::{Settings, complain, describe, lock, signals};
 use crate::collector::labels;
 use crate::profiler::{Clock, Stacks};
 
-const ROUND: Duration = Duration::from_millis(10);
-/// Listing threads may take one part in this many of the time, or in a tenth as many when their
+const POLL_INTERVAL: Duration = Duration::from_millis(10);
+/// Listing the threads may take one part in this many of the time, or ten such parts after their
 /// number has changed.
 const LISTING_SHARE: u32 = 200;
 const FLUSH_EVERY: Duration = Duration::from_millis(500);
 const BLOCKERS_EVERY: Duration = Duration::from_secs(10);
 /// How long `exit` waits for the capture.
-const EXIT_PATIENCE: Duration = Duration::from_secs(2);
+const EXIT_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct Run {
     shared: Arc<Shared>,
@@ -103,7 +103,7 @@ impl Run {
         self.shared.is_stopping.store(true, SeqCst);
         self.thread.thread().unpark();
         let start = Instant::now();
-        while self.is_running() && start.elapsed() < EXIT_PATIENCE {
+        while self.is_running() && start.elapsed() < EXIT_TIMEOUT {
             std::thread::sleep(Duration::from_micros(200));
         }
     }
@@ -123,11 +123,12 @@ fn record(
         describe::start(writer, settings, period).map_err(described)?;
         output = Some((Transcriber::new(writer), *descriptor));
     }
-    let (events, _placeholder) = signals::prepare_for_events(settings).unzip();
+    let placeholder_event = (settings.clock == Clock::Cpu).then(Event::placeholder).flatten();
+    let events = EventPlan { signal: OWN_SIGNAL, handler: None, tried_filters: 0 };
     let plan = Plan {
         period,
         is_cpu_time: settings.clock == Clock::Cpu,
-        events,
+        events: placeholder_event.as_ref().map(|_| events),
         label_stack: labels::of_this_thread,
         route: if output.is_some() { Route::Local } else { Route::Recorder },
         has_native: settings.stacks != Stacks::Labels,
@@ -147,7 +148,7 @@ fn record(
         .saturating_sub(PAUSED_PERIODS.load(Relaxed) * period);
     let mut warnings = BTreeSet::new();
     if let Some(mut threads) = lock(&shared.threads).take() {
-        threads.look_for_blockers();
+        threads.warn_of_blocked_signal();
         threads.clear();
         warnings = threads.warnings;
     }
@@ -166,9 +167,9 @@ fn follow(
     let (mut listed, mut listing_cost, mut count) =
         (Instant::now(), Duration::ZERO, threads::count());
     let (mut next_flush, mut next_blockers) = (listed + FLUSH_EVERY, listed + FLUSH_EVERY);
-    let mut patience = ROUND;
+    let mut poll_timeout = POLL_INTERVAL;
     loop {
-        std::thread::park_timeout(patience);
+        std::thread::park_timeout(poll_timeout);
         let now = Instant::now();
         let is_due = now >= next_flush;
         let mut guard = lock(&shared.threads);
@@ -183,7 +184,7 @@ fn follow(
             (listed, count) = (now, count_now);
         }
         if now >= next_blockers {
-            threads.look_for_blockers();
+            threads.warn_of_blocked_signal();
             next_blockers = now + BLOCKERS_EVERY;
         }
         let warnings = is_due.then(|| threads.warnings.clone());
@@ -192,7 +193,11 @@ fn follow(
         next_flush = if is_due { now + FLUSH_EVERY } else { next_flush };
         let Some((transcriber, descriptor)) = &mut output else { continue };
         descriptor.check()?;
-        patience = if transcriber.drain().map_err(described)? { ROUND / 10 } else { ROUND };
+        poll_timeout = if transcriber.drain().map_err(described)? {
+            POLL_INTERVAL / 10
+        } else {
+            POLL_INTERVAL
+        };
         warnings.iter().try_for_each(|warnings| transcriber.flush(warnings)).map_err(described)?;
     }
 }

@@ -10,14 +10,12 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::thread::JoinHandle;
 use std::time::SystemTime;
 
-use syscap_inproc::memory::Mapping;
-use syscap_inproc::sampler::{self, Event, EventPlan};
-use syscap_inproc::sys::{mask_signals, signal_action, signal_bit};
-use syscap_rt::agent::{EVENT_SIGNAL, OWN_SIGNAL};
+use syscap_inproc::sampler;
+use syscap_inproc::sys::{mask_signals, signal_bit};
+use syscap_rt::agent::OWN_SIGNAL;
 
 use super::Settings;
 use crate::collector::preserving_errno;
-use crate::profiler::Clock;
 
 /// The timers' signal, as a mask.
 pub const TIMERS: u64 = signal_bit(OWN_SIGNAL);
@@ -37,22 +35,6 @@ static REQUESTS: Semaphore = Semaphore(UnsafeCell::new(MaybeUninit::zeroed()));
 
 pub fn prepare_for_timers(settings: &Settings) -> io::Result<()> {
     claim(OWN_SIGNAL, &format!("signal {OWN_SIGNAL}"), settings)
-}
-
-/// Takes the signal of perf events, if those are allowed and the program does not use it. The
-/// mapping that comes with the plan is to be kept while threads are sampled.
-pub fn prepare_for_events(settings: &Settings) -> Option<(EventPlan, Mapping)> {
-    // A host that keeps its signals passes on only those that it knows of.
-    (settings.clock == Clock::Cpu && !settings.host_owns_signals).then_some(())?;
-    let placeholder = Event::placeholder()?;
-    claim(EVENT_SIGNAL, "SIGURG", settings).ok()?;
-    Some((EventPlan { handler: on_signal, tried_filters: 0 }, placeholder))
-}
-
-/// Lets the profiler's signals reach the calling thread.
-pub fn unblock() {
-    let has_events = signal_action(EVENT_SIGNAL).0 == on_signal as *const () as usize;
-    mask_signals(libc::SIG_UNBLOCK, TIMERS | if has_events { signal_bit(EVENT_SIGNAL) } else { 0 });
 }
 
 pub fn prepare_for_toggles(settings: &Settings) -> io::Result<()> {
@@ -100,7 +82,7 @@ unsafe fn handle(info: *const libc::siginfo_t, context: *const c_void) -> bool {
     // SAFETY: the caller's promise. The semaphore is ready before `TOGGLES` is set.
     unsafe {
         match (*info).si_signo {
-            OWN_SIGNAL | EVENT_SIGNAL => sampler::handle_signal(info, context),
+            OWN_SIGNAL => sampler::handle_signal(info, context),
             libc::SIGUSR2 if TOGGLES.load(SeqCst) => {
                 preserving_errno(|| libc::sem_post(REQUESTS.0.get().cast()) == 0)
             }
@@ -109,11 +91,11 @@ unsafe fn handle(info: *const libc::siginfo_t, context: *const c_void) -> bool {
     }
 }
 
+/// # Safety
+///
+/// The arguments are null, or those of a running handler.
 pub unsafe fn chain_signal(info: *const c_void, context: *const c_void) -> bool {
-    // SAFETY: the caller passes a handler's arguments.
-    let signal = unsafe { info.cast::<libc::siginfo_t>().as_ref() }.map(|info| info.si_signo);
-    // Under such a host the profiler starts no event, so that signal is the host's own.
-    if context.is_null() || signal.is_none_or(|signal| signal == EVENT_SIGNAL) {
+    if info.is_null() || context.is_null() {
         return false;
     }
     let before = mask_signals(libc::SIG_BLOCK, u64::MAX);

@@ -10,6 +10,8 @@ use syscap_rt::agent::OWN_SIGNAL;
 
 use super::signals::{THREAD_NAME, TIMERS};
 
+const MAX_THREADS: usize = 1 << 16;
+
 pub struct Threads {
     plan: Plan,
     takes_all: bool,
@@ -28,7 +30,7 @@ impl Threads {
         if self.known.get(&tid).is_some_and(Option::is_some) {
             return;
         }
-        let slot = Slot::take(self.plan).filter(|slot| {
+        let slot = Slot::take(self.plan, MAX_THREADS).filter(|slot| {
             // SAFETY: the slot has just been taken.
             let is_started = unsafe { slot.start(tid, OWN_SIGNAL, || true) };
             if !is_started {
@@ -65,14 +67,14 @@ impl Threads {
     }
 
     /// Warns of threads at which the timers' signal waits in vain.
-    pub fn look_for_blockers(&mut self) {
+    pub fn warn_of_blocked_signal(&mut self) {
         let has_signal = |tid, set| {
             let set = status(tid, set).and_then(|set| u64::from_str_radix(&set, 16).ok());
             set.is_some_and(|set| set & TIMERS != 0)
         };
         let blocks = |tid| has_signal(tid, "SigPnd") && has_signal(tid, "SigBlk");
         let suspects = self.known.iter().filter(|&(&tid, slot)| {
-            // The handler blocks it too.
+            // The handler blocks the signal too, and may start or end between two checks.
             let is_outside = || slot.is_some_and(|it| !it.is_in_use());
             blocks(tid) && is_outside() && blocks(tid) && is_outside()
         });
