@@ -1,16 +1,20 @@
-// For the benchmark: prints the milliseconds until the page in the given file is usable, and the most that
-// a new selection takes in the flame graph, the inverted one and the table of functions. Each ends with a paint.
+// Measures the viewer for the benchmark. Usage: node measure.js PAGE
+//
+// This prints four times in milliseconds, each of which ends with a paint: the time until the page is
+// usable, and the longest time that a new selection takes in the flame graph, in the inverted flame
+// graph and in the table of functions.
 
 import { resolve } from 'node:path';
-import { Lab } from './lab.js';
+import { Sandbox } from './sandbox.js';
 
-const lab = await new Lab().start();
-const page = await lab.browser.newPage({ viewport: { width: 1600, height: 1000 } });
+const sandbox = await new Sandbox().start();
+const page = await sandbox.browser.newPage({ viewport: { width: 1600, height: 1000 } });
 await page.addInitScript(() => {
   window.painted = () =>
     new Promise((done) => requestAnimationFrame(() => setTimeout(() => done(performance.now()))));
-  const time = (event) => (window.taken = window.painted().then((end) => end - event.timeStamp));
-  window.addEventListener('pointerup', time, true);
+  const startTiming = (event) =>
+    (window.selectionTime = window.painted().then((end) => end - event.timeStamp));
+  window.addEventListener('pointerup', startTiming, true);
 });
 await page.goto(`file://${resolve(process.argv[2])}`);
 await page.locator('#total[data-value]').waitFor();
@@ -28,9 +32,9 @@ for (const key of ['1', 'i', '3']) {
     await page.mouse.down();
     await page.mouse.move(to, y + 10);
     await page.mouse.up();
-    times.push(await page.evaluate(() => window.taken));
+    times.push(await page.evaluate(() => window.selectionTime));
   }
   figures.push(Math.max(...times));
 }
 console.log(figures.join(' '));
-await lab.end();
+await sandbox.close();

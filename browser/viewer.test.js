@@ -1,24 +1,24 @@
-// The page shows the figures of `report --json`, whatever is selected.
+// The viewer shows the figures of `report --json`, whatever is selected.
 
 import assert from 'node:assert/strict';
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { after, before, test } from 'node:test';
-import { Lab, assertNear } from './lab.js';
+import { Sandbox, assertNear } from './sandbox.js';
 
-const lab = new Lab();
+const sandbox = new Sandbox();
 before(async () => {
-  (await lab.start()).recordServer();
-  lab.run('syscap export -o page.html');
+  (await sandbox.start()).recordServer();
+  sandbox.run('syscap export -o page.html');
 });
-after(() => lab.end());
+after(() => sandbox.close());
 
 const valueOf = async (page, selector) =>
   Number(await page.locator(`${selector}[data-value]`).getAttribute('data-value'));
 const stateOf = async (page) => new URLSearchParams(await page.evaluate(() => location.hash.slice(1)));
-const tab = (page, name) => page.getByRole('tab', { name }).click();
+const openTab = (page, name) => page.getByRole('tab', { name }).click();
 
-/** The figures and the texts of each row in view. */
+/** Returns the figures and the texts of each visible row of a table. */
 function rowsOf(page, table) {
   const rows = page.getByRole('grid', { name: table, exact: true }).locator('.scroller .row');
   return rows.evaluateAll((all) =>
@@ -29,23 +29,27 @@ function rowsOf(page, table) {
   );
 }
 
-/** A report rounds each stack's waits to a microsecond. */
+/**
+ * Compares the table of functions with the report for `options`. Waits need a tolerance, because a
+ * report rounds each stack's waits to a microsecond.
+ */
 async function assertFunctions(page, options, tolerance = 0) {
-  const report = lab.report(`--view functions ${options}`);
+  const report = sandbox.report(`--view functions ${options}`);
   assertNear(await valueOf(page, '#total'), report.total, tolerance);
-  await tab(page, 'Functions');
+  await openTab(page, 'Functions');
   const rows = await rowsOf(page, 'Functions');
   assert.ok(rows.length >= Math.min(10, report.functions.length - 1) && rows.length > 0);
   for (const { values, texts } of rows) {
-    const expected = report.functions.find((it) => it.name === texts[0] && it.library === texts[1]) ?? {
+    const expected = report.functions.find((row) => row.name === texts[0] && row.library === texts[1]) ?? {
       self: 0,
       total: 0,
     };
-    [expected.self, expected.total].forEach((value, index) => assertNear(values[index], value, tolerance));
+    assertNear(values[0], expected.self, tolerance);
+    assertNear(values[1], expected.total, tolerance);
   }
 }
 
-/** Returns the same as options. */
+/** Selects a range by dragging along the time axis, and returns the report options for that range. */
 async function drag(page, from, to) {
   const { y } = await page.locator('#axis').boundingBox();
   await page.mouse.move(from, y + 10);
@@ -57,7 +61,7 @@ async function drag(page, from, to) {
 }
 
 test('every metric has the figures of a report, also in a range', () =>
-  lab.open('page.html', async (page) => {
+  sandbox.open('page.html', async (page) => {
     const metrics = {
       cpu: 0,
       samples: 0,
@@ -81,7 +85,7 @@ test('every metric has the figures of a report, also in a range', () =>
   }));
 
 test('the timeline zooms and picks threads, and the URL keeps all of it', () =>
-  lab.open('page.html', async (page) => {
+  sandbox.open('page.html', async (page) => {
     await valueOf(page, '#total');
     await drag(page, 500, 900);
     await page.keyboard.press('z');
@@ -90,7 +94,7 @@ test('the timeline zooms and picks threads, and the URL keeps all of it', () =>
     const [from, to] = (await stateOf(page)).get('range').split('_').map(Number);
     assert.ok(view[0] < from && to < view[1]);
 
-    // Three counters, two kinds of marks, the logs, the process and its first thread come before it.
+    // Three counters, two kinds of marks, the logs, the process and its first thread come before worker-0.
     for (let track = 0; track < 9; track++) await page.keyboard.press('ArrowDown');
     await page.keyboard.press('Space');
     await assertFunctions(page, `${range} --thread worker-0`);
@@ -102,15 +106,16 @@ test('the timeline zooms and picks threads, and the URL keeps all of it', () =>
     await assertFunctions(page, `${range} --thread worker-0`);
   }));
 
-test('the flame graph zooms, inverts, and tells the share that a search matches', () =>
-  lab.open('page.html', async (page) => {
+test('the flame graph zooms, inverts, and shows the share that a search matches', () =>
+  sandbox.open('page.html', async (page) => {
     await valueOf(page, '#total');
     await page.keyboard.press('/');
     await page.keyboard.type('query|render');
-    assert.equal(await valueOf(page, '#matched'), lab.report('--focus "query|render"').total);
+    assert.equal(await valueOf(page, '#matched'), sandbox.report('--focus "query|render"').total);
     await page.keyboard.press('Escape');
 
-    const [flame, hint] = [page.locator('#flame canvas'), page.locator('.hint')];
+    const flame = page.locator('#flame canvas');
+    const hint = page.locator('.hint');
     await flame.click({ position: { x: 5, y: 5 * 19 + 9 } });
     assert.match(await hint.textContent(), /^handle_request · server/);
     assert.equal((await stateOf(page)).get('zoom').split('_').length, 5);
@@ -121,62 +126,69 @@ test('the flame graph zooms, inverts, and tells the share that a search matches'
     await page.locator('#flame').press('ArrowDown');
     await page.keyboard.press('ArrowUp');
     await flame.click({ position: { x: 5, y: 19 + 9 } });
-    assert.ok((await hint.textContent()).startsWith(lab.report().functions[0].name));
+    assert.ok((await hint.textContent()).startsWith(sandbox.report().functions[0].name));
   }));
 
 test('the other tables agree with their reports', () =>
-  lab.open('page.html', async (page) => {
+  sandbox.open('page.html', async (page) => {
     await valueOf(page, '#total');
     const range = await drag(page, 300, 1000);
-    const shown = async (name) => (await tab(page, name), rowsOf(page, name));
+    const shown = async (name) => {
+      await openTab(page, name);
+      return rowsOf(page, name);
+    };
 
-    const [tree, rows] = [lab.report(`--view tree ${range}`).tree, await shown('Call tree')];
-    rows
-      .slice(0, 5)
-      .forEach(({ values }, index) => assert.deepEqual(values, [tree[index].total, tree[index].self]));
+    const { tree } = sandbox.report(`--view tree ${range}`);
+    const rows = await shown('Call tree');
+    for (let index = 0; index < 5; index++) {
+      assert.deepEqual(rows[index].values, [tree[index].total, tree[index].self]);
+    }
     const [line] = await shown('Lines');
-    assert.equal(line.values[0], lab.report(`--view lines ${range}`).lines[0].self);
+    assert.equal(line.values[0], sandbox.report(`--view lines ${range}`).lines[0].self);
     assert.match(line.texts[2], /BURN/);
-    const marks = lab.report(`--view marks ${range}`).marks;
-    (await shown('Marks')).forEach(({ values }, row) =>
-      ['count', 'total', 'median', 'p99', 'max'].forEach((key, column) =>
-        assertNear(values[column], marks[row][key], 1e-3),
-      ),
-    );
-    const logs = lab.report(`--view logs ${range}`).logs.map((log) => log.message);
+    const marks = sandbox.report(`--view marks ${range}`).marks;
+    const markRows = await shown('Marks');
+    assert.ok(marks.length > 0);
+    assert.equal(markRows.length, marks.length);
+    for (const [row, { values }] of markRows.entries()) {
+      for (const [column, key] of ['count', 'total', 'median', 'p99', 'max'].entries()) {
+        assertNear(values[column], marks[row][key], 1e-3);
+      }
+    }
+    const logs = sandbox.report(`--view logs ${range}`).logs.map((log) => log.message);
     assert.deepEqual(
       (await shown('Logs')).map(({ texts }) => texts[3]),
       logs,
     );
-    assert.equal((await shown('Processes'))[0].values[3], lab.report(range).total);
+    assert.equal((await shown('Processes'))[0].values[3], sandbox.report(range).total);
 
-    await tab(page, 'Functions');
+    await openTab(page, 'Functions');
     await page.getByRole('grid', { name: 'Functions' }).getByText('scan_table', { exact: true }).click();
     const [caller] = await rowsOf(page, 'Callers');
     assert.deepEqual(
       [caller.texts[0], caller.values[0]],
-      ['query', lab.report(`${range} --focus ^scan_table$`).total],
+      ['query', sandbox.report(`${range} --focus ^scan_table$`).total],
     );
-    await tab(page, 'Details');
+    await openTab(page, 'Details');
     assert.match(await page.locator('#panel').textContent(), /Stacks cut short: 0%/);
   }));
 
 test('the theme follows the system until it is chosen', () =>
-  lab.open(
+  sandbox.open(
     'page.html',
     async (page) => {
       await valueOf(page, '#total');
-      const paper = () => page.evaluate(() => getComputedStyle(document.body).backgroundColor);
-      assert.equal(await paper(), 'rgb(20, 23, 28)');
+      const background = () => page.evaluate(() => getComputedStyle(document.body).backgroundColor);
+      assert.equal(await background(), 'rgb(20, 23, 28)');
       await page.keyboard.press('t');
-      assert.equal(await paper(), 'rgb(255, 255, 255)');
+      assert.equal(await background(), 'rgb(255, 255, 255)');
     },
     { colorScheme: 'dark' },
   ));
 
 test('an empty capture says so in every tab', async () => {
-  lab.run('syscap record -q --sampler none -o empty true; syscap export empty -o empty.html');
-  await lab.open('empty.html#zoom=9_x&range=5_1&threads=77&metric=none', async (page) => {
+  sandbox.run('syscap record -q --sampler none -o empty true; syscap export empty -o empty.html');
+  await sandbox.open('empty.html#zoom=9_x&range=5_1&threads=77&metric=none', async (page) => {
     assert.equal(await valueOf(page, '#total'), 0);
     for (const key of '123456') {
       await page.keyboard.press(key);
@@ -185,17 +197,17 @@ test('an empty capture says so in every tab', async () => {
   });
 });
 
-test('names stay text in the page and the SVG', async () => {
+test('markup in names is shown as text in the page and the SVG', async () => {
   const names = ['</script><script>alert(1)</script>', '<img src=x onerror=alert(2)>', ']]>&amp"\'<!--'];
   const file = '<b>&.folded';
   writeFileSync(
-    join(lab.folder, file),
+    join(sandbox.folder, file),
     `${names.map((name) => `main;${name} 10\n`).join('')}main;plain 10\n`,
   );
-  lab.run(
+  sandbox.run(
     `for to in html svg; do syscap export '${file}' -o names.$to; syscap diff '${file}' '${file}' -o diff.$to; done`,
   );
-  await lab.open('names.html#tab=functions', async (page) => {
+  await sandbox.open('names.html#tab=functions', async (page) => {
     assert.equal(await valueOf(page, '#total'), 40);
     assert.equal(await page.locator('h1').textContent(), file);
     assert.deepEqual(
@@ -204,9 +216,9 @@ test('names stay text in the page and the SVG', async () => {
     );
   });
   for (const name of ['names.svg', 'diff.svg', 'diff.html']) {
-    await lab.open(name, async (page) => {
+    await sandbox.open(name, async (page) => {
       const titles = await page.evaluate(() =>
-        [...document.querySelectorAll('#frames title')].map((it) => it.textContent.split('\n')[0]),
+        [...document.querySelectorAll('#frames title')].map((title) => title.textContent.split('\n')[0]),
       );
       assert.deepEqual(titles.sort(), [...names, 'main', 'plain'].sort());
       assert.equal(await page.evaluate(() => document.querySelectorAll('script, img, b').length), 1);
@@ -215,9 +227,9 @@ test('names stay text in the page and the SVG', async () => {
 });
 
 test('the SVG zooms and searches', async () => {
-  lab.run('syscap export -o flame.svg');
-  await lab.open('flame.svg', async (page) => {
-    const share = (100 * lab.report('--focus query').total) / lab.report().total;
+  sandbox.run('syscap export -o flame.svg');
+  await sandbox.open('flame.svg', async (page) => {
+    const share = (100 * sandbox.report('--focus query').total) / sandbox.report().total;
     page.on('dialog', (dialog) => dialog.accept('query'));
     await page.keyboard.press('/');
     assert.equal(

@@ -14,7 +14,7 @@ ALLOWED = {
 
 
 def is_allowed(expression):
-    """Works out an SPDX expression, from the innermost brackets on."""
+    """Evaluates an SPDX expression, starting with the innermost parentheses."""
     def flat(text):
         choices = re.split(" OR |/", text)
         return any(all(name.strip() in ALLOWED for name in choice.split(" AND ")) for choice in choices)

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Shared by the scripts beside it: installs what is missing, from Debian's or Ubuntu's packages.
+# Functions for the other scripts that install missing Debian or Ubuntu packages.
 
 install_packages() {
     if ! command -v dpkg-query >/dev/null; then
@@ -18,7 +18,7 @@ install_packages() {
         apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
 }
 
-# What the viewer's checks and tests need.
+# Installs the tools that the viewer's checks and tests need.
 install_browser_tools() {
     command -v npm >/dev/null || install_packages nodejs npm
     command -v chromium >/dev/null || command -v google-chrome >/dev/null || install_packages chromium

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Prints all that programs may rely on. CI compares it with .ci/surface.txt, where lines may only be added."""
+"""Prints syscap's stable interface. CI compares it with .ci/surface.txt, where lines may only be added."""
 
 import html
 import json
@@ -12,7 +12,7 @@ from pathlib import Path
 os.chdir(Path(__file__).parent.parent)
 BUILT = Path(os.environ.get("CARGO_TARGET_DIR", "target"))
 SYSCAP = BUILT / "debug/syscap"
-# Only for building and for steering the libraries that the recorder embeds.
+# These variables only build and configure the libraries that the recorder embeds.
 PRIVATE_PREFIXES = ("SYSCAP_PRELOADED", "SYSCAP_AGENT_", "SYSCAP_HEAP_")
 
 
@@ -32,12 +32,12 @@ def rust():
             for part in parts + re.findall(r'(?s)<h3 class="code-header">(.*?)</h3>', text):
                 part = re.sub(r"(?s)<summary.*?</summary>|<[^>]*>", "", part.replace("<div", " <div"))
                 part = " ".join(html.unescape(part).split())
-                # Variants and fields have lines of their own, so that one more changes no line.
+                # Variants and fields have lines of their own, so that adding one changes no existing line.
                 if found := re.match(r"(#\[non_exhaustive\]pub (?:enum|struct) [^{(]+) \{(.*)\}$", part):
                     part = found[1]
                     for member in re.findall(r"pub \w+: [^,]+|\w+ \{[^}]*\}", found[2]):
                         yield f"{crate}::{page.split('.')[1]}: {member}"
-                # Which of these the documentation lists depends on the compiler.
+                # The compiler's version decides which of these traits rustdoc lists.
                 if not re.search(r"Freeze|Unpin|UnwindSafe|Structural|impl.* !", part):
                     yield f"{crate}::{page.split('.')[1]}: {part}"
 
@@ -48,7 +48,7 @@ def c():
     yield from (f"macro {name}" for name in re.findall(r"(?m)^#define (SYSCAP_\w*[A-Z])\(", header))
     yield from re.findall(r"SYSCAP_\w+ = \d+", header)
     declarations = re.findall(r"(?m)^typedef[^{;]*\{[^}]*\}.*;|^\w[^;{#]*\([^;{#]*\)(?=[^{;]*[;{])", header)
-    # Names that end in an underscore are the header's own.
+    # Names that end in an underscore are private to the header.
     yield from (" ".join(it.split()) for it in declarations if not re.search(r"syscap_\w+_\(", it))
     symbols = run("nm", "-D", "--defined-only", BUILT / "debug/libsyscap_capi.so")
     yield from (f"symbol {line.split()[-1]}" for line in symbols.splitlines())

@@ -1,9 +1,10 @@
-//! Tells the command line's build where this crate's source is, so that it can build the agent.
+//! Publishes this crate's source folder to the build of `syscap-record`, which builds the preloaded
+//! libraries and embeds them.
 
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
     println!("cargo::metadata=source={}", env!("CARGO_MANIFEST_DIR"));
-    // Only a direct dependent hears it, so it is passed on.
+    // Cargo shows metadata only to direct dependents, so this script forwards `syscap-inproc`'s.
     println!(
         "cargo::metadata=inproc_source={}",
         std::env::var("DEP_SYSCAP_INPROC_SOURCE").unwrap_or_default()

@@ -2,7 +2,7 @@
 
 fn main() {
     if std::env::var("CARGO_CFG_TARGET_OS").is_ok_and(|system| system == "linux") {
-        // It is never unloaded, because threads run its code when they end.
+        // The library is never unloaded, because threads run its code when they exit.
         println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,libsyscap.so.0,-z,nodelete");
     }
 }

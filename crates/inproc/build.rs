@@ -1,4 +1,5 @@
-//! Tells the command line's build where this crate's source is, so that it can build the preloaded libraries.
+//! Publishes this crate's source folder to the build of `syscap-record`, which builds the preloaded
+//! libraries and embeds them.
 
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");

@@ -1,4 +1,4 @@
-/* A fixed amount of work, 200 calls deep. */
+/* Does a fixed amount of work, 200 calls deep. */
 static volatile unsigned sink;
 
 __attribute__((noipa)) static void recurse(int depth) {

@@ -1,10 +1,10 @@
-/* Prints the nanoseconds that a label's push and pop take together, and those that a warm unwind
- * takes for each frame. The second needs a recorder. */
+/* Prints two times in nanoseconds: a label's push and pop together, and a warm unwind per frame.
+ * The unwind is measured only under a recorder. */
 #include <syscap.h>
 
 enum { PAIRS = 200000000, WALKS = 20000, SHALLOW = 20, DEEP = 220 };
 
-/* Distinct functions, as real stacks have. */
+/* Each level is a distinct function, as in a real stack. */
 #define LEVEL(name, next)                                        \
     __attribute__((noipa)) static double name(int depth) {       \
         volatile char locals[24];                                \
@@ -34,7 +34,7 @@ int main(void) {
         syscap_label_pop();
     }
     double pair = (double)(syscap_now() - start) / PAIRS;
-    /* These take the ring once around, so that its pages exist. */
+    /* These calls fill the ring buffer once, so that its pages are faulted in. */
     first(DEEP), first(DEEP);
     printf("%f %f\n", pair, (first(DEEP) - first(SHALLOW)) / (DEEP - SHALLOW));
     return 0;

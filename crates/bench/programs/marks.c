@@ -1,5 +1,5 @@
-/* Sends MARKS marks at PER_SECOND on average, in bursts of a thousand, or with 0 flat out. Prints the
- * nanoseconds that each took, in the first tenth and in the last half.
+/* Sends MARKS marks at PER_SECOND on average, in bursts of a thousand. A rate of 0 means no limit.
+ * Prints the nanoseconds per mark in the first tenth and in the last half of the run.
  * Build it with -DSYSPROF for Sysprof's collector. */
 #include <stdio.h>
 #include <stdlib.h>

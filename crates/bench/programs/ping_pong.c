@@ -1,4 +1,4 @@
-/* Two processes pass a byte back and forth TRIPS times, and so do nothing but switch. */
+/* Two processes pass a byte back and forth TRIPS times, and so do nothing but context switches. */
 #include <stdlib.h>
 #include <sys/wait.h>
 #include <unistd.h>

@@ -1,4 +1,4 @@
-//! Repeated measurements, and tables of them.
+//! Repeats measurements, and prints them as Markdown tables.
 
 use anyhow::Result;
 
@@ -31,7 +31,7 @@ impl Figure {
     }
 }
 
-pub fn titles(titles: &[&str]) {
+pub fn header(titles: &[&str]) {
     println!("| {} |\n|{}", titles.join(" | "), "---|".repeat(titles.len()));
 }
 

@@ -1,27 +1,27 @@
-//! Following allocations, beside heaptrack.
+//! Compares the cost of heap profiling with heaptrack's.
 
 use anyhow::Result;
 
-use crate::figures::{repeat, row, titles};
-use crate::lab::Lab;
+use crate::figures::{header, repeat, row};
+use crate::work_dir::WorkDir;
 
 const PYTHON: &str =
     "env PYTHONMALLOC=malloc /usr/bin/python3 $CRATES/cli/tests/fixtures/workload.py 15";
 
-fn build(lab: &Lab) -> Result<String> {
-    lab.output("gcc -O2 -g -pthread $CRATES/bench/programs/allocate.c -o allocate")
+fn build(dir: &WorkDir) -> Result<String> {
+    dir.output("gcc -O2 -g -pthread $CRATES/bench/programs/allocate.c -o allocate")
 }
 
-pub fn cost(lab: &Lab) -> Result<()> {
-    build(lab)?;
-    titles(&["Workload", "Profiler", "Time added, ms", "File, MB", "Report, ms"]);
+pub fn cost(dir: &WorkDir) -> Result<()> {
+    build(dir)?;
+    header(&["Workload", "Profiler", "Time added, ms", "File, MB", "Report, ms"]);
     let workloads = [
         ("One thread", "./allocate 5000000 1"),
         ("Two threads", "./allocate 5000000 2"),
         ("Python", PYTHON),
     ];
     for (name, workload) in workloads {
-        // heaptrack follows no `exec`, so the variable comes before the profiler.
+        // heaptrack does not follow `exec`, so `env` must come before the profiler.
         let (before, program) =
             workload.split_at(workload.find('/').map_or(0, |at| if at > 1 { at } else { 0 }));
         let profilers = [
@@ -34,11 +34,11 @@ pub fn cost(lab: &Lab) -> Result<()> {
         ];
         for (profiler, record, report) in profilers {
             let [added, size, report] = repeat(|| {
-                lab.output("rm -f heap.out*")?;
+                dir.output("rm -f heap.out*")?;
                 let added =
-                    lab.seconds(&format!("{before}{record} {program}"))? - lab.seconds(workload)?;
-                let size: f64 = lab.output("cat heap.out* | wc -c")?.trim().parse()?;
-                Ok([1e3 * added, size / 1e6, 1e3 * lab.seconds(report)?])
+                    dir.seconds(&format!("{before}{record} {program}"))? - dir.seconds(workload)?;
+                let size: f64 = dir.output("cat heap.out* | wc -c")?.trim().parse()?;
+                Ok([1e3 * added, size / 1e6, 1e3 * dir.seconds(report)?])
             })?;
             row(
                 name,
@@ -54,21 +54,22 @@ pub fn cost(lab: &Lab) -> Result<()> {
     Ok(())
 }
 
-pub fn sampled(lab: &Lab) -> Result<()> {
+pub fn sampled(dir: &WorkDir) -> Result<()> {
     let [slowdown] = repeat(|| {
-        Ok([crate::sampling::extra_percent(lab, "syscap record -qf --heap --", PYTHON)?])
+        Ok([crate::sampling::extra_percent(dir, "syscap record -qf --heap --", PYTHON)?])
     })?;
-    titles(&["Extra CPU time, %", "`--heap`"]);
+    header(&["Extra CPU time, %", "`--heap`"]);
     row("Python", [slowdown.with_range(1)]);
     Ok(())
 }
 
-/// Once only, since it takes long and varies little.
-pub fn size(lab: &Lab) -> Result<()> {
-    build(lab)?;
-    titles(&["Allocations", "Recorder, MB", "Report, MB", "Report, ms"]);
+/// Measures memory use on large heap recordings. Each runs once, since it is slow and varies
+/// little.
+pub fn size(dir: &WorkDir) -> Result<()> {
+    build(dir)?;
+    header(&["Allocations", "Recorder, MB", "Report, MB", "Report, ms"]);
     for millions in [5, 50] {
-        let peak = |command: &str| lab.usage(command).map(|(_, usage)| usage);
+        let peak = |command: &str| dir.usage(command).map(|(_, usage)| usage);
         let recorder =
             peak(&format!("syscap record -qf --heap=all ./allocate {millions}000000 1"))?;
         let report = peak("syscap report --metric peak")?;

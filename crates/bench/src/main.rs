@@ -1,24 +1,26 @@
-//! Measures syscap beside its peers, and prints the tables of `docs/performance.md`.
+//! Benchmarks syscap against other profilers, and prints the tables of `docs/performance.md`.
 
+mod deep_stacks;
 mod figures;
 mod format;
-mod gate;
 mod heap;
-mod inside;
-mod lab;
 mod marks;
+mod paired;
 mod sampling;
 mod scale;
+mod self_profiler;
 mod viewer;
 mod waits;
+mod work_dir;
 
 use anyhow::{Result, ensure};
-use lab::Lab;
+use work_dir::WorkDir;
 
-type Section = fn(&Lab) -> Result<()>;
+type Section = fn(&WorkDir) -> Result<()>;
 
 const SECTIONS: &[(&str, Section)] = &[
     ("slowdown", sampling::slowdown),
+    ("deep", deep_stacks::accuracy),
     ("cost", sampling::cost),
     ("steady", sampling::steady),
     ("inline", sampling::inline),
@@ -27,7 +29,7 @@ const SECTIONS: &[(&str, Section)] = &[
     ("samples", scale::samples),
     ("edges", sampling::edges),
     ("signals", sampling::signals),
-    ("inside", inside::cost),
+    ("inside", self_profiler::cost),
     ("waits", waits::cost),
     ("heap", heap::cost),
     ("heap-sampled", heap::sampled),
@@ -41,26 +43,26 @@ const SECTIONS: &[(&str, Section)] = &[
 fn main() -> Result<()> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     let first = arguments.split_first().map(|(first, rest)| (&**first, rest));
-    if let Some((gate::SUBCOMMAND, rest)) = first {
-        return gate::run(rest);
+    if let Some((paired::SUBCOMMAND, rest)) = first {
+        return paired::run(rest);
     }
     if let Some((marks::SUBCOMMAND, rest)) = first {
         return marks::run(rest);
     }
     let names: Vec<&str> = SECTIONS.iter().map(|(name, _)| *name).collect();
-    for asked in &arguments {
+    for requested in &arguments {
         ensure!(
-            names.contains(&&**asked),
-            "there is no section {asked}; there are {}",
+            names.contains(&&**requested),
+            "there is no section {requested}; there are {}",
             names.join(", ")
         );
     }
-    let lab = Lab::new()?;
-    println!("{}", lab.machine()?);
+    let dir = WorkDir::new()?;
+    println!("{}", dir.machine()?);
     for (name, section) in SECTIONS {
-        if arguments.is_empty() || arguments.iter().any(|asked| asked == name) {
+        if arguments.is_empty() || arguments.iter().any(|requested| requested == name) {
             println!("\n## {name}\n");
-            section(&lab)?;
+            section(&dir)?;
         }
     }
     Ok(())

@@ -1,10 +1,10 @@
-//! CPU sampling at 1,000 Hz, beside perf.
+//! Compares CPU sampling at 1,000 Hz with perf's.
 
 use anyhow::Result;
 
-use crate::figures::{repeat, row, titles};
-use crate::gate::{Run, together};
-use crate::lab::Lab;
+use crate::figures::{header, repeat, row};
+use crate::paired::{Run, run_together};
+use crate::work_dir::WorkDir;
 
 pub const SYSCAP: &str = "syscap record -o capture.syscap --";
 const SYSCAP_REPORT: &str = "syscap report capture.syscap";
@@ -12,10 +12,10 @@ pub const PERF: &str =
     "perf record --no-bpf-event --call-graph dwarf -e cpu-clock -F 1000 -o perf.data --";
 const PERF_REPORT: &str = "perf report --no-inline --stdio -i perf.data";
 
-/// Each with its command, in which `OUT` stands for a file to write.
-fn workloads(lab: &Lab) -> Result<[(&'static str, String); 4]> {
-    lab.output("gcc -O2 -fomit-frame-pointer $CRATES/bench/programs/deep.c -o deep")?;
-    let rustc = format!("{}/bin/rustc", lab.output("rustc --print sysroot")?.trim());
+/// The title and command of each workload. In a command, `OUT` stands for a file to write.
+fn workloads(dir: &WorkDir) -> Result<[(&'static str, String); 4]> {
+    dir.output("gcc -O2 -fomit-frame-pointer $CRATES/bench/programs/deep.c -o deep")?;
+    let rustc = format!("{}/bin/rustc", dir.output("rustc --print sysroot")?.trim());
     Ok([
         ("Deep C", "./deep".into()),
         ("Python", "/usr/bin/python3 $CRATES/cli/tests/fixtures/workload.py 15".into()),
@@ -27,22 +27,22 @@ fn workloads(lab: &Lab) -> Result<[(&'static str, String); 4]> {
     ])
 }
 
-/// How much more CPU time the workload takes than a plain run beside it.
-pub fn slowdown(lab: &Lab) -> Result<()> {
-    titles(&["Extra CPU time, %", "plain", "syscap", "perf"]);
-    lab.output("gcc -O2 -fomit-frame-pointer $CRATES/bench/programs/deep_copy.c -o deep_copy")?;
+/// Measures how much more CPU time a profiled workload takes than a simultaneous unprofiled run.
+pub fn slowdown(dir: &WorkDir) -> Result<()> {
+    header(&["Extra CPU time, %", "plain", "syscap", "perf"]);
+    dir.output("gcc -O2 -fomit-frame-pointer $CRATES/bench/programs/deep_copy.c -o deep_copy")?;
     let deep_copy = ("C that copies memory below 100 KiB of stack", "./deep_copy".into());
-    for (name, workload) in workloads(lab)?.into_iter().chain([deep_copy]) {
-        let extra = |profiler| extra_percent(lab, profiler, &workload);
+    for (name, workload) in workloads(dir)?.into_iter().chain([deep_copy]) {
+        let extra = |profiler| extra_percent(dir, profiler, &workload);
         let figures = repeat(|| Ok([extra("")?, extra(SYSCAP)?, extra(PERF)?]))?;
         row(name, figures.iter().map(|figure| figure.with_range(1)));
     }
     Ok(())
 }
 
-/// What the profiler itself takes, and what it yields.
-pub fn cost(lab: &Lab) -> Result<()> {
-    titles(&[
+/// Measures the profiler's own time and memory, and the size and quality of its capture.
+pub fn cost(dir: &WorkDir) -> Result<()> {
+    header(&[
         "Workload",
         "Profiler",
         "Added by record and report, ms",
@@ -51,19 +51,19 @@ pub fn cost(lab: &Lab) -> Result<()> {
         "Recorder's CPU, ms",
         "Whole stacks, %",
     ]);
-    for (name, workload) in workloads(lab)? {
+    for (name, workload) in workloads(dir)? {
         for (profiler, record, report, file) in [
             ("syscap", SYSCAP, SYSCAP_REPORT, "capture.syscap"),
             ("perf", PERF, PERF_REPORT, "perf.data"),
         ] {
             let [added, size, memory, cpu, whole] = repeat(|| {
-                let [run] = together(lab, [record], &workload)?;
-                let added = run.outer_seconds - run.wall_seconds + lab.seconds(report)?;
-                let whole = if record == SYSCAP { whole_share(lab)? } else { f64::NAN };
+                let [run] = run_together(dir, [record], &workload)?;
+                let added = run.outer_seconds - run.wall_seconds + dir.seconds(report)?;
+                let whole = if record == SYSCAP { complete_stack_fraction(dir)? } else { f64::NAN };
                 let used = run.profiler;
                 Ok([
                     1e3 * added,
-                    lab.size(file)? / 1e3,
+                    dir.size(file)? / 1e3,
                     used.peak_megabytes,
                     1e3 * used.cpu_seconds,
                     100.0 * whole,
@@ -80,61 +80,67 @@ pub fn cost(lab: &Lab) -> Result<()> {
     Ok(())
 }
 
-fn whole_share(lab: &Lab) -> Result<f64> {
-    Ok(1.0 - lab.trust("truncated_samples")? / lab.trust("samples")?)
+pub fn complete_stack_fraction(dir: &WorkDir) -> Result<f64> {
+    Ok(1.0 - dir.report_figure("truncated_samples")? / dir.report_figure("samples")?)
 }
 
-/// What a further second of a busy core costs the recorder, once it has read the binaries, and what
-/// a sample takes in a compressed capture.
-pub fn steady(lab: &Lab) -> Result<()> {
-    titles(&[
+/// Measures the recorder's CPU cost per second of a busy core, once it has read the binaries, and
+/// the size of a sample in a compressed capture.
+pub fn steady(dir: &WorkDir) -> Result<()> {
+    header(&[
         "Workload",
         "syscap, % of a core",
         "perf, % of a core",
         "Bytes a sample, 1 run",
         "4 runs",
     ]);
-    for (name, workload) in workloads(lab)? {
+    for (name, workload) in workloads(dir)? {
         let runs = |record: &str, times: usize| {
             let script = format!("{}\n", workload.replace("OUT", "out")).repeat(times);
-            std::fs::write(lab.path("runs"), script)?;
-            together(lab, [record], "sh runs").map(|[run]| run)
+            std::fs::write(dir.path("runs"), script)?;
+            run_together(dir, [record], "sh runs").map(|[run]| run)
         };
-        let size = || anyhow::Ok(lab.size("capture.zst")? / lab.trust("samples")?);
-        let further = |short: Run, long: Run| {
+        let size = || anyhow::Ok(dir.size("capture.zst")? / dir.report_figure("samples")?);
+        let marginal_percent = |short: Run, long: Run| {
             100.0 * (long.profiler.cpu_seconds - short.profiler.cpu_seconds)
                 / (long.cpu_seconds - short.cpu_seconds)
         };
-        lab.output("ln -sf capture.zst capture.syscap")?;
+        dir.output("ln -sf capture.zst capture.syscap")?;
         let figures = repeat(|| {
             let compressed = "syscap record -o capture.zst --";
-            let (short, small) = (runs(compressed, 1)?, size()?);
-            let (long, large) = (runs(compressed, 4)?, size()?);
-            Ok([further(short, long), further(runs(PERF, 1)?, runs(PERF, 4)?), small, large])
+            let short = runs(compressed, 1)?;
+            let short_size = size()?;
+            let long = runs(compressed, 4)?;
+            let long_size = size()?;
+            Ok([
+                marginal_percent(short, long),
+                marginal_percent(runs(PERF, 1)?, runs(PERF, 4)?),
+                short_size,
+                long_size,
+            ])
         })?;
-        lab.output("rm capture.syscap")?;
+        dir.output("rm capture.syscap")?;
         let cells = figures.iter().zip([1, 1, 0, 0]);
         row(name, cells.map(|(figure, decimals)| figure.with_range(decimals)));
     }
     Ok(())
 }
 
-/// syscap finds inline frames as it records, so what that adds to the run counts too. perf's report can
-/// take many minutes, and is stopped after ten seconds.
-pub fn inline(lab: &Lab) -> Result<()> {
-    let [.., (_, rustc)] = workloads(lab)?;
+/// Measures the time to get inline frames. syscap resolves them as it records, so the time added to
+/// the recording counts too. perf's report can take many minutes, and is stopped after ten seconds.
+pub fn inline(dir: &WorkDir) -> Result<()> {
+    let [.., (_, rustc)] = workloads(dir)?;
     let figures = repeat(|| {
         let time = |record, report| {
-            let [run] = together(lab, [record], &rustc)?;
-            anyhow::Ok([run.outer_seconds - run.wall_seconds, lab.seconds(report)?])
+            let [run] = run_together(dir, [record], &rustc)?;
+            anyhow::Ok([run.outer_seconds - run.wall_seconds, dir.seconds(report)?])
         };
-        let ([a, b], [c, d]) = (
-            time(SYSCAP, SYSCAP_REPORT)?,
-            time(PERF, "sh -c 'timeout -s KILL 10 perf report --inline --stdio || [ $? = 137 ]'")?,
-        );
-        Ok([a, c, b, d].map(|seconds| 1e3 * seconds))
+        let [syscap_record, syscap_report] = time(SYSCAP, SYSCAP_REPORT)?;
+        let [perf_record, perf_report] =
+            time(PERF, "sh -c 'timeout -s KILL 10 perf report --inline --stdio || [ $? = 137 ]'")?;
+        Ok([syscap_record, perf_record, syscap_report, perf_report].map(|seconds| 1e3 * seconds))
     })?;
-    titles(&["Milliseconds on rustc", "syscap", "perf"]);
+    header(&["Milliseconds on rustc", "syscap", "perf"]);
     for (name, pair) in
         ["Added by record", "Report with inline frames"].iter().zip(figures.chunks(2))
     {
@@ -143,40 +149,42 @@ pub fn inline(lab: &Lab) -> Result<()> {
     Ok(())
 }
 
-/// The shortest run, and the largest fork.
-pub fn edges(lab: &Lab) -> Result<()> {
-    titles(&["Milliseconds", "plain", "syscap", "perf"]);
+/// Measures two extremes: a command that exits at once, and the `fork` of a large process.
+pub fn edges(dir: &WorkDir) -> Result<()> {
+    header(&["Milliseconds", "plain", "syscap", "perf"]);
     let each = |measure: &dyn Fn(&str) -> Result<f64>| {
         let figures = repeat(|| Ok([measure("")?, measure(SYSCAP)?, measure(PERF)?]))?;
         anyhow::Ok(figures.map(|figure| figure.with_range(0)))
     };
     row(
         "Running `true`",
-        each(&|profiler| Ok(1e3 * lab.seconds(&format!("{profiler} /bin/true"))?))?,
+        each(&|profiler| Ok(1e3 * dir.seconds(&format!("{profiler} /bin/true"))?))?,
     );
-    lab.output("gcc -O2 $CRATES/cli/tests/fixtures/forks.c -o forks")?;
+    dir.output("gcc -O2 $CRATES/cli/tests/fixtures/forks.c -o forks")?;
     let fork = |profiler: &str| {
-        Ok(lab.output(&format!("{profiler} ./forks 2048"))?.trim().parse::<f64>()? / 1e3)
+        Ok(dir.output(&format!("{profiler} ./forks 2048"))?.trim().parse::<f64>()? / 1e3)
     };
     row("`fork` of a 2 GiB process", each(&fork)?);
     Ok(())
 }
 
-/// As `slowdown`, for the sampler that runs inside the program, beside gperftools'.
-pub fn signals(lab: &Lab) -> Result<()> {
-    const OURS: &str = "syscap record --sampler signal -o capture.syscap --";
-    const THEIRS: &str =
+/// Like [`slowdown`], but compares the signal sampler with gperftools.
+pub fn signals(dir: &WorkDir) -> Result<()> {
+    const SIGNAL_SAMPLER: &str = "syscap record --sampler signal -o capture.syscap --";
+    const GPERFTOOLS: &str =
         "env LD_PRELOAD=libprofiler.so.0 CPUPROFILE=gperftools CPUPROFILE_FREQUENCY=1000";
-    titles(&["Extra CPU time, %", "syscap", "gperftools", "syscap's whole stacks, %"]);
-    for (name, workload) in workloads(lab)? {
-        let extra = |profiler| extra_percent(lab, profiler, &workload);
-        let figures = repeat(|| Ok([extra(OURS)?, extra(THEIRS)?, 100.0 * whole_share(lab)?]))?;
+    header(&["Extra CPU time, %", "syscap", "gperftools", "syscap's whole stacks, %"]);
+    for (name, workload) in workloads(dir)? {
+        let extra = |profiler| extra_percent(dir, profiler, &workload);
+        let figures = repeat(|| {
+            Ok([extra(SIGNAL_SAMPLER)?, extra(GPERFTOOLS)?, 100.0 * complete_stack_fraction(dir)?])
+        })?;
         row(name, figures.iter().map(|figure| figure.with_range(1)));
     }
     Ok(())
 }
 
-pub fn extra_percent(lab: &Lab, profiler: &str, workload: &str) -> Result<f64> {
-    let [plain, profiled] = together(lab, ["", profiler], workload)?;
+pub fn extra_percent(dir: &WorkDir, profiler: &str, workload: &str) -> Result<f64> {
+    let [plain, profiled] = run_together(dir, ["", profiler], workload)?;
     Ok(100.0 * (profiled.cpu_seconds / plain.cpu_seconds - 1.0))
 }

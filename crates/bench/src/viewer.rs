@@ -1,18 +1,19 @@
-//! The page, on a large capture.
+//! Measures the web viewer on a large capture.
 
 use anyhow::{Context, Result};
 use syscap_format::{Nanos, Pid, Stamp, Tid, Writer};
 
-use crate::figures::{repeat, row, titles};
-use crate::lab::Lab;
+use crate::figures::{header, repeat, row};
+use crate::work_dir::WorkDir;
 
 const FUNCTIONS: u64 = 20_000;
 const THREADS: u64 = 16;
 
-/// Each sample is a random walk down a call graph in which the function at each `stride` calls
-/// three others, most often the first.
-pub fn made_up(lab: &Lab, name: &str, samples: u64, stride: u64) -> Result<()> {
-    let (mut writer, mut state) = (Writer::create(lab.path(name))?, 1u64);
+/// Writes a capture whose samples are random walks down a call graph. At every `stride`-th level, a
+/// function has three callees, and most often calls the first.
+pub fn write_synthetic_capture(dir: &WorkDir, name: &str, samples: u64, stride: u64) -> Result<()> {
+    let mut writer = Writer::create(dir.path(name))?;
+    let mut state = 1u64;
     let mut random = || {
         state =
             state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
@@ -40,19 +41,21 @@ pub fn made_up(lab: &Lab, name: &str, samples: u64, stride: u64) -> Result<()> {
     Ok(writer.flush()?)
 }
 
-pub fn speed(lab: &Lab) -> Result<()> {
-    made_up(lab, "large", 1_000_000, 4)?;
+pub fn speed(dir: &WorkDir) -> Result<()> {
+    write_synthetic_capture(dir, "large", 1_000_000, 4)?;
     let figures = repeat(|| {
-        let export = 1e3 * lab.seconds("syscap export large -o large.html")?;
-        let output = lab.output("node $CRATES/../browser/measure.js large.html")?;
+        let export = 1e3 * dir.seconds("syscap export large -o large.html")?;
+        let output = dir.output("node $CRATES/../browser/measure.js large.html")?;
         let mut times = output.split_whitespace().map(|time| time.parse::<f64>().ok());
         let mut next = || times.next().flatten().context("the browser gave no time");
         Ok([export, next()?, next()?, next()?, next()?])
     })?;
-    titles(&["Step", "Milliseconds"]);
+    header(&["Step", "Milliseconds"]);
     let steps =
         ["Writing the page", "Opening it", "A new selection: flame graph", "Inverted", "Functions"];
-    steps.iter().zip(&figures).for_each(|(step, figure)| row(step, [figure.with_range(0)]));
-    println!("\nThe page has {:.1} MB.", lab.size("large.html")? / 1e6);
+    for (step, figure) in steps.iter().zip(&figures) {
+        row(step, [figure.with_range(0)]);
+    }
+    println!("\nThe page has {:.1} MB.", dir.size("large.html")? / 1e6);
     Ok(())
 }

@@ -7,12 +7,12 @@
 
 static void run_job(int number) {
     SYSCAP_SCOPE("queue", "job");
-    for (volatile int turn = 0; turn < number * 1000000; turn++)
+    for (volatile int i = 0; i < number * 1000000; i++)
         ;
 }
 
 int main(void) {
-    syscap_counter *waiting = syscap_counter_new_int("queue", "waiting", "jobs that wait");
+    syscap_counter *waiting = syscap_counter_new_int("queue", "waiting", "jobs in the queue");
     int64_t start = syscap_now();
     for (int number = 1; number <= 10; number++) {
         syscap_counter_set_int(waiting, 10 - number);

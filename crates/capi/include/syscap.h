@@ -1,16 +1,18 @@
 /* syscap: puts a program's own marks, logs and counters on its profile's timeline, and lets it
  * profile itself.
  *
- * Run the program under `syscap record` or `sysprof-cli`. When nothing records, each call returns at
- * once. Link with `pkg-config --cflags --libs syscap`.
+ * Run the program under `syscap record` or `sysprof-cli`. Without a recorder, each call returns
+ * immediately. Link with `pkg-config --cflags --libs syscap`.
  *
- * Each thread writes to a ring of its own, which it makes at its first event. After that an event
- * takes no lock, allocation or system call. If the ring is full, the event is dropped and counted.
- * No event changes errno, and all but the printf helpers and those that make or free a counter may
- * be sent in a signal handler, in an allocator and after fork. If the library was loaded by dlopen,
- * the C library allocates during a thread's first event, so send that one from ordinary code.
+ * Each thread writes to its own ring buffer, which it creates at its first event. After that, an
+ * event needs no lock, allocation or system call. If the ring is full, the event is dropped and
+ * counted. No event changes errno.
  *
- * Strings are copied, may be NULL, and are cut between UTF-8 characters if they are too long.
+ * Events may be sent from a signal handler, from an allocator and after fork. That does not hold for
+ * the printf helpers, or for creating and freeing a counter. If this library was loaded by dlopen,
+ * the C library allocates during a thread's first event, so send that event from ordinary code.
+ *
+ * Strings are copied and may be NULL. A string that is too long is truncated between UTF-8 characters.
  *
  * SPDX-License-Identifier: MIT OR Apache-2.0 */
 #ifndef SYSCAP_H
@@ -27,18 +29,19 @@
 extern "C" {
 #endif
 
-/* Whether a recorder takes this process's events. Use it to skip work that only serves them. */
+/* Returns whether this process's events are being recorded. Use it to skip work that is needed only
+ * for events. */
 bool syscap_is_active(void);
 
-/* Nanoseconds of CLOCK_MONOTONIC, the clock of all times here. */
+/* Returns the nanoseconds of CLOCK_MONOTONIC, which is the clock for all times in this header. */
 int64_t syscap_now(void);
 
-/* Marks a span of time. The group keeps 23 bytes, the name 39 and the message 4,000. Marks are summed
- * by group and name, so put what varies in the message. */
+/* Marks a span of time. The group is truncated to 23 bytes, the name to 39 and the message to 4,000.
+ * Reports add up marks by group and name, so put details that vary in the message. */
 void syscap_mark(int64_t start, int64_t duration, const char *group, const char *name,
                  const char *message);
 
-/* The levels of log messages. They have the values of GLib's, and its others may be used too. */
+/* The levels of log messages. They have GLib's values, and GLib's other levels may be used too. */
 enum {
     SYSCAP_LEVEL_ERROR = 4,
     SYSCAP_LEVEL_WARNING = 16,
@@ -46,11 +49,12 @@ enum {
     SYSCAP_LEVEL_DEBUG = 128
 };
 
-/* Logs a message. The domain keeps 31 bytes and the message 4,000. */
+/* Logs a message. The domain is truncated to 31 bytes and the message to 4,000. */
 void syscap_log(int level, const char *domain, const char *message);
 
-/* A value that is drawn over time. Any thread may set it, until it is freed. The category and the
- * name keep 31 bytes each, and the description 51. A value of the other type is converted. */
+/* A value that is plotted over time. Any thread may set a counter until it is freed. The category and
+ * the name are truncated to 31 bytes each, and the description to 51. A value of the other numeric
+ * type is converted. */
 typedef struct syscap_counter syscap_counter;
 
 syscap_counter *syscap_counter_new_int(const char *category, const char *name, const char *description);
@@ -59,9 +63,9 @@ void syscap_counter_set_int(syscap_counter *counter, int64_t value);
 void syscap_counter_set_float(syscap_counter *counter, double value);
 void syscap_counter_free(syscap_counter *counter);
 
-/* These record the caller's stack, up to 256 frames: as a sample that stands for no CPU time, as
- * the entering or leaving of a function, and as the place where memory was allocated. They need
- * 8 KiB of stack themselves, which is more than SIGSTKSZ leaves. */
+/* These functions record the caller's stack, up to 256 frames: as a sample that represents no CPU
+ * time, as the entry to or exit from a function, and as the site of an allocation. They use 8 KiB of
+ * stack, which is more than an alternate signal stack of SIGSTKSZ has left. */
 void syscap_sample(void);
 void syscap_trace_enter(void);
 void syscap_trace_leave(void);
@@ -70,14 +74,17 @@ void syscap_allocated(const void *address, size_t size);
 /* Records that the block at `address` was freed. */
 void syscap_freed(const void *address);
 
-/* Samples the program from inside, and writes a capture, with the program's marks, logs and counters
- * in it. It needs no recorder and no privilege, but glibc, on x86-64 or AArch64.
+/* A profiler samples the program from inside, and writes a capture that also has the program's marks,
+ * logs and counters. It needs no recorder and no privilege. It does need glibc, on x86-64 or AArch64.
  *
- * One runs at a time in a process. In the child of a fork none runs, and any may be started. Any
- * thread may call these functions, but no signal handler. They take NULL for a profiler that does not run. */
+ * Only one profiler runs at a time in a process. In the child of a fork, no profiler is running, and
+ * any may be started. Any thread may call the profiler's functions, but a signal handler may not.
+ * They treat NULL as a profiler that is not running. */
 typedef struct syscap_profiler syscap_profiler;
 
-/* The signal of the profiler's timers and perf events: a real-time one, so SIGPROF stays the program's. */
+/* The signal of the profiler's timers. It is a real-time signal, so the program can still use SIGPROF.
+ * To sample faster than the kernel's tick, a running profiler also uses SIGURG, unless the program
+ * handles, ignores or blocks that. */
 #define SYSCAP_PROFILER_SIGNAL 58
 
 enum {
@@ -86,7 +93,7 @@ enum {
 };
 
 enum {
-    SYSCAP_STACKS_MIXED = 0, /* Native frames, with labels in their places among them. */
+    SYSCAP_STACKS_MIXED = 0, /* Native frames, with labels interleaved in call order. */
     SYSCAP_STACKS_LABELS = 1,
     SYSCAP_STACKS_NATIVE = 2
 };
@@ -94,80 +101,85 @@ enum {
 enum {
     /* Samples only the threads that call syscap_profiler_add_this_thread. */
     SYSCAP_PROFILER_CHOSEN_THREADS = 1,
-    /* Each SIGUSR2 starts or stops it. Errors then go to standard error. The child of a fork
-     * needs a profiler of its own for this. */
+    /* Each SIGUSR2 starts or stops the profiler. Errors then go to standard error. The child of a
+     * fork needs a profiler of its own for this. */
     SYSCAP_PROFILER_TOGGLE_BY_SIGUSR2 = 2,
-    /* Installs no handler. The host's own call syscap_chain_signal. */
+    /* Installs no signal handler. The program's own handlers must call syscap_chain_signal. */
     SYSCAP_PROFILER_HOST_OWNS_SIGNALS = 4,
-    /* SYSCAP_OUTPUT and SYSCAP_RATE, where they are set, override the options. */
+    /* SYSCAP_OUTPUT and SYSCAP_RATE, if they are set, override the options. */
     SYSCAP_PROFILER_ENVIRONMENT = 8
 };
 
-/* Set the size, and leave at zero what is to have its default. With neither a path nor a descriptor,
- * samples go to `syscap record` if that runs the program, or else to SYSPROF_TRACE_FD, or else to
- * syscap-%PID%.syscap in the temporary folder. */
+/* A profiler's options. Set the size, and leave a field at zero for its default. With neither a path
+ * nor a descriptor, samples go to `syscap record` if that runs the program, or else to
+ * SYSPROF_TRACE_FD, or else to syscap-%PID%.syscap in the temporary folder. */
 typedef struct syscap_profiler_options {
     size_t size;         /* sizeof(syscap_profiler_options) */
     const char *path;    /* %PID%, %TID% and %ADDRESS% are replaced. An old file is kept as PATH.old. */
-    const char *address; /* What %ADDRESS% stands for. */
-    int fd;              /* Above 0. It is duplicated, and a file is emptied at the first run. */
-    uint32_t rate;       /* Samples a second for each thread, up to 10,000; by default 1,000. */
-    uint32_t clock;      /* SYSCAP_CLOCK_ */
-    uint32_t stacks;     /* SYSCAP_STACKS_ */
-    uint32_t flags;      /* SYSCAP_PROFILER_ */
+    const char *address; /* The text that replaces %ADDRESS%. */
+    int fd;              /* A descriptor above 0, which is duplicated. The first run truncates a file. */
+    uint32_t rate;       /* Samples per second for each thread, up to 10,000; by default 1,000. */
+    uint32_t clock;      /* A SYSCAP_CLOCK_ constant. */
+    uint32_t stacks;     /* A SYSCAP_STACKS_ constant. */
+    uint32_t flags;      /* Any of the SYSCAP_PROFILER_ flags. */
     uint32_t reserved;
 } syscap_profiler_options;
 
-/* Says why the calling thread's last call that returned false or NULL failed, until another fails. */
+/* Returns the reason for the calling thread's latest failure, which a function reports by returning
+ * false or NULL. The string is valid until another call fails on that thread. */
 const char *syscap_error(void);
 
-/* Makes one, which does not run yet. The options may be NULL. */
+/* Creates a profiler, without starting it. The options may be NULL. */
 syscap_profiler *syscap_profiler_new(const syscap_profiler_options *options);
 
-/* Starts one if SYSCAP_OUTPUT is set, and stores it or NULL. With no place for it, it runs until exit. */
+/* Starts a profiler if SYSCAP_OUTPUT is set, and stores it, or else NULL, in `*profiler`. If `profiler`
+ * is NULL, the profiler runs until the process exits. */
 bool syscap_profiler_start_from_env(syscap_profiler **profiler);
 
-/* A later run gets a numbered file, or is added to what a descriptor holds. */
+/* Starts a run. A later run writes a numbered file, or appends to the same descriptor. */
 bool syscap_profiler_start(syscap_profiler *profiler);
 
-/* Completes the capture, as freeing it and exit do. False if the run met an error. */
+/* Stops the run and completes the capture, as freeing the profiler and calling exit also do. Returns
+ * false if the run had an error. */
 bool syscap_profiler_stop(syscap_profiler *profiler);
 bool syscap_profiler_is_running(const syscap_profiler *profiler);
 
-/* Gives the file of the latest run as snprintf would: empty if there is none. */
+/* Copies the path of the latest run's file, and returns its length, as snprintf does. The path is
+ * empty if there is no such file. */
 size_t syscap_profiler_path(const syscap_profiler *profiler, char *buffer, size_t size);
 
-/* Has the calling thread sampled from now on and in later runs, and unblocks the timers' signal for
- * it. Without this, a new thread is found within about 10 ms. */
+/* Samples the calling thread from now on, including in later runs, and unblocks SYSCAP_PROFILER_SIGNAL
+ * on it. Without this call, a new thread is found within about 10 ms. */
 void syscap_profiler_add_this_thread(syscap_profiler *profiler);
 void syscap_profiler_free(syscap_profiler *profiler);
 
-/* For a handler with SA_SIGINFO, which passes its second and third arguments. Returns whether the
- * signal was the profiler's, and keeps errno. */
+/* Passes a signal to the profiler, and returns whether the signal was meant for it. Call this from a
+ * handler with SA_SIGINFO, with the handler's second and third arguments. It preserves errno. */
 bool syscap_chain_signal(const void *info, const void *context);
 
-/* Keeps the calling thread out of the profiler's samples for a while. Pauses nest. */
+/* Keeps the calling thread out of the profiler's samples until it resumes. Pauses nest. */
 void syscap_pause(void);
 void syscap_resume(void);
 
-/* A frame of an interpreted function, for the profiler's samples. A function's name keeps 400 bytes
- * and a file's 600; the file may be NULL and the line 0. */
+/* A stack frame of an interpreted function, which appears in the profiler's samples. The function's
+ * name is truncated to 400 bytes and the file's to 600. The file may be NULL, and the line may be 0. */
 typedef struct syscap_label {
     const char *function, *file;
     uint32_t line;
 } syscap_label;
 
-/* Nothing is copied: a label and its strings are read at each sample, so they must last until the
- * pop, and only the line may be changed meanwhile. Among native frames, a label comes just inside the
- * function that pushed it. A thread keeps its outermost 1,024; deeper ones are counted. Do not push
- * in a signal handler. */
+/* Pushes and pops a label on the calling thread. Nothing is copied: the label and its strings are read
+ * at each sample, so they must last until the pop, and only the line may change meanwhile. Among
+ * native frames, a label appears as a callee of the function that pushed it. A thread keeps its
+ * outermost 1,024 labels, and only counts deeper ones. Do not push a label in a signal handler. */
 void syscap_label_push(const syscap_label *label);
 void syscap_label_pop(void);
 
-/* For longjmp: note the depth, and pop to it before the jump ends the labels' lives. */
+/* With longjmp, save the depth, and pop to that depth before the jump invalidates the labels. */
 uint32_t syscap_label_depth(void);
 void syscap_label_pop_to(uint32_t depth);
 
+/* Inline versions of push and pop. Names that end in an underscore are private to this header. */
 #if defined __GNUC__ && (defined __x86_64__ || defined __aarch64__)
 struct syscap_labels_ {
     uint32_t depth, capacity;
@@ -224,7 +236,7 @@ SYSCAP_INLINE_ void syscap_label_pop_(void) {
 #ifdef __GNUC__
 #define SYSCAP_PRINTF_(string, first) __attribute__((format(printf, string, first)))
 
-/* As a function's last call, these would become jumps, and the function would not be in the stack. */
+/* These macros prevent tail calls, which would leave the calling function out of the stack. */
 static inline void syscap_keep_frame_(void) { __asm__ __volatile__(""); }
 #define syscap_sample() syscap_sample(), syscap_keep_frame_()
 #define syscap_trace_enter() syscap_trace_enter(), syscap_keep_frame_()
@@ -268,7 +280,7 @@ static inline void syscap_label_end_(const syscap_label *label) {
 #define SYSCAP_PRINTF_(string, first)
 #endif
 
-/* The printf helpers format nothing unless someone records. */
+/* The printf helpers format nothing unless the process is being recorded. */
 #define SYSCAP_FORMAT_(call)                                \
     if (syscap_is_active()) {                               \
         char message[4004];                                 \

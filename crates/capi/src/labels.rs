@@ -1,21 +1,22 @@
-//! Labels and pauses. The header has inline forms of push and pop; these serve other languages.
+//! The C functions for labels and pauses. The header inlines push and pop for C and C++, so the
+//! exported versions serve other languages.
 
 use std::ffi::c_void;
 use std::sync::atomic::Ordering::Relaxed;
 
-use syscap::__private::{count_pauses, with_labels};
+use syscap::__private::{adjust_pause_depth, with_label_stack};
 
 #[unsafe(no_mangle)]
 pub extern "C" fn syscap_labels_() -> *const c_void {
-    with_labels(|stack| std::ptr::from_ref(stack).cast())
+    with_label_stack(|stack| std::ptr::from_ref(stack).cast())
 }
 
 unsafe extern "C" fn push(label: *const u8, sp: usize) {
-    // SAFETY: the header asks for a label that lasts until its pop.
-    with_labels(|stack| unsafe { stack.push(label, sp) });
+    // SAFETY: the header requires the label to last until it is popped.
+    with_label_stack(|stack| unsafe { stack.push(label, sp) });
 }
 
-/// The label belongs to the caller's frame, which starts just above the return address.
+/// Pushes a label with the stack pointer of the caller's frame, which starts just above the return address.
 #[cfg(target_arch = "x86_64")]
 #[unsafe(no_mangle)]
 #[unsafe(naked)]
@@ -33,7 +34,7 @@ pub unsafe extern "C" fn syscap_label_push(label: *const u8) {
 #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn syscap_label_push(label: *const u8) {
-    // SAFETY: the caller's promise.
+    // SAFETY: the header requires the label to last until it is popped.
     unsafe { push(label, 0) }
 }
 
@@ -44,20 +45,20 @@ pub extern "C" fn syscap_label_pop() {
 
 #[unsafe(no_mangle)]
 pub extern "C" fn syscap_label_depth() -> u32 {
-    with_labels(|stack| stack.depth.load(Relaxed))
+    with_label_stack(|stack| stack.depth.load(Relaxed))
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn syscap_label_pop_to(depth: u32) {
-    with_labels(|stack| stack.unwind(depth));
+    with_label_stack(|stack| stack.unwind(depth));
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn syscap_pause() {
-    count_pauses(1);
+    adjust_pause_depth(1);
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn syscap_resume() {
-    count_pauses(-1);
+    adjust_pause_depth(-1);
 }

@@ -1,4 +1,4 @@
-//! The profiler.
+//! The C functions for the self-profiler.
 
 use std::cell::Cell;
 use std::ffi::{CString, OsStr, c_char, c_int, c_void};
@@ -9,14 +9,18 @@ use std::os::unix::ffi::OsStrExt;
 
 use syscap::{Clock, Profiler, Stacks};
 
-use crate::bytes;
+use crate::text::c_bytes;
 
 const CHOSEN_THREADS: u32 = 1;
 const TOGGLE_BY_SIGUSR2: u32 = 2;
 const HOST_OWNS_SIGNALS: u32 = 4;
 const ENVIRONMENT: u32 = 8;
+const KNOWN_FLAGS: u32 = CHOSEN_THREADS | TOGGLE_BY_SIGUSR2 | HOST_OWNS_SIGNALS | ENVIRONMENT;
 
-/// `syscap_profiler_options`. Zeros ask for the defaults.
+/// Options of this size or more are taken to be uninitialised, and not from a newer header.
+const OPTIONS_SIZE_LIMIT: usize = 4096;
+
+/// The header's `syscap_profiler_options`. A field that is zero has its default.
 #[repr(C)]
 pub struct Options {
     size: usize,
@@ -31,14 +35,18 @@ pub struct Options {
 }
 
 thread_local! {
-    static ERROR: Cell<Option<CString>> = const { Cell::new(None) };
+    static LAST_ERROR: Cell<Option<CString>> = const { Cell::new(None) };
 }
 
-/// Keeps the error for `syscap_error`.
-fn noted<T>(result: io::Result<T>) -> Option<T> {
-    let note =
-        |error: io::Error| ERROR.try_with(|last| last.set(CString::new(error.to_string()).ok()));
-    result.map_err(note).ok()
+/// Converts a result to an option, and stores any error for `syscap_error`.
+fn store_error<T>(result: io::Result<T>) -> Option<T> {
+    match result {
+        Ok(value) => Some(value),
+        Err(error) => {
+            let _ = LAST_ERROR.try_with(|last| last.set(CString::new(error.to_string()).ok()));
+            None
+        }
+    }
 }
 
 fn invalid(text: &str) -> io::Error {
@@ -53,26 +61,29 @@ pub extern "C" fn syscap_error() -> *const c_char {
         last.set(error);
         text
     };
-    ERROR.try_with(peek).ok().flatten().unwrap_or(c"".as_ptr())
+    LAST_ERROR.try_with(peek).ok().flatten().unwrap_or(c"".as_ptr())
 }
 
+/// Copies the caller's options. Options from a newer header are accepted if their extra fields are
+/// all zero.
+///
 /// # Safety
 ///
-/// `given` is null, or as many bytes of options as it says.
+/// `given` is null, or points to as many bytes as its `size` field says.
 unsafe fn read_options(given: *const Options) -> io::Result<Options> {
-    // SAFETY: zeros are valid options, and no more is read than the caller promises.
+    // SAFETY: all zeros are valid options, and no more than `size` bytes are read.
     unsafe {
         let mut options: Options = std::mem::zeroed();
         let Some(&size) = given.cast::<usize>().as_ref() else { return Ok(options) };
-        if !(size_of::<Options>()..4096).contains(&size) {
+        if !(size_of::<Options>()..OPTIONS_SIZE_LIMIT).contains(&size) {
             return Err(invalid("the options' size is not sizeof(syscap_profiler_options)"));
         }
         options = given.read();
-        let newer =
+        let extra_fields =
             std::slice::from_raw_parts(given.add(1).cast::<u8>(), size - size_of::<Options>());
-        if options.flags >= 2 * ENVIRONMENT
+        if options.flags & !KNOWN_FLAGS != 0
             || options.reserved != 0
-            || newer.iter().any(|&byte| byte != 0)
+            || extra_fields.iter().any(|&byte| byte != 0)
         {
             return Err(invalid("the options need a newer syscap library"));
         }
@@ -84,15 +95,24 @@ unsafe fn read_options(given: *const Options) -> io::Result<Options> {
 ///
 /// The strings in `options` are null or C strings.
 unsafe fn build(options: &Options) -> io::Result<Profiler> {
-    let clock = [Clock::Cpu, Clock::Wall]
-        .get(options.clock as usize)
-        .ok_or_else(|| invalid("there is no such clock"))?;
-    let stacks = [Stacks::Mixed, Stacks::Labels, Stacks::Native].get(options.stacks as usize);
-    // SAFETY: the caller's promise.
-    let (path, address) = unsafe { (bytes(options.path), bytes(options.address)) };
+    let clock = match options.clock {
+        0 => Clock::Cpu,
+        1 => Clock::Wall,
+        _ => return Err(invalid("the options' clock is not a SYSCAP_CLOCK_ constant")),
+    };
+    let stacks = match options.stacks {
+        0 => Stacks::Mixed,
+        1 => Stacks::Labels,
+        2 => Stacks::Native,
+        _ => return Err(invalid("the options' stacks field is not a SYSCAP_STACKS_ constant")),
+    };
+    // SAFETY: the caller passes a C string or null.
+    let path = unsafe { c_bytes(options.path) };
+    // SAFETY: the caller passes a C string or null.
+    let address = unsafe { c_bytes(options.address) };
     let mut builder = Profiler::builder()
-        .clock(*clock)
-        .stacks(*stacks.ok_or_else(|| invalid("there is no such kind of stacks"))?)
+        .clock(clock)
+        .stacks(stacks)
         .address(&String::from_utf8_lossy(address))
         .chosen_threads(options.flags & CHOSEN_THREADS != 0)
         .toggle_by_sigusr2(options.flags & TOGGLE_BY_SIGUSR2 != 0)
@@ -104,7 +124,7 @@ unsafe fn build(options: &Options) -> io::Result<Profiler> {
         ([], 0) => builder,
         (path, 0) => builder.path(OsStr::from_bytes(path)),
         ([], fd @ 1..) => {
-            // SAFETY: it is only duplicated, which fails if it is not open.
+            // SAFETY: the descriptor is only duplicated, which fails if it is not open.
             let copy = unsafe { BorrowedFd::borrow_raw(fd) }.try_clone_to_owned();
             builder.file(
                 copy.map_err(|error| invalid(&format!("cannot use descriptor {fd}: {error}")))?,
@@ -112,37 +132,43 @@ unsafe fn build(options: &Options) -> io::Result<Profiler> {
         }
         _ => return Err(invalid("give either a path or a descriptor above 0")),
     };
-    if options.flags & ENVIRONMENT != 0 { builder.environment() } else { builder }.build()
+    if options.flags & ENVIRONMENT != 0 {
+        builder = builder.environment();
+    }
+    builder.build()
 }
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn syscap_profiler_new(options: *const Options) -> Option<Box<Profiler>> {
-    // SAFETY: the header asks for such options.
-    noted(unsafe { read_options(options).and_then(|options| build(&options)) }).map(Box::new)
+    // SAFETY: the header requires null or options with a correct size.
+    store_error(unsafe { read_options(options).and_then(|options| build(&options)) }).map(Box::new)
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn syscap_profiler_start_from_env(
-    profiler: Option<&mut MaybeUninit<Option<Box<Profiler>>>>,
+    out: Option<&mut MaybeUninit<Option<Box<Profiler>>>>,
 ) -> bool {
-    let started = noted(Profiler::start_from_env());
-    let is_done = started.is_some();
-    match (profiler, started.flatten().map(Box::new)) {
-        (Some(place), started) => _ = place.write(started),
-        (None, started) => std::mem::forget(started),
+    let started = store_error(Profiler::start_from_env());
+    let is_ok = started.is_some();
+    let profiler = started.flatten().map(Box::new);
+    if let Some(out) = out {
+        out.write(profiler);
+    } else {
+        // The caller cannot stop the profiler, so it runs until the process exits.
+        std::mem::forget(profiler);
     }
-    is_done
+    is_ok
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn syscap_profiler_start(profiler: Option<&Profiler>) -> bool {
-    noted(profiler.ok_or_else(|| invalid("the profiler is NULL")).and_then(Profiler::start))
+    store_error(profiler.ok_or_else(|| invalid("the profiler is NULL")).and_then(Profiler::start))
         .is_some()
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn syscap_profiler_stop(profiler: Option<&Profiler>) -> bool {
-    noted(profiler.map_or(Ok(()), Profiler::stop)).is_some()
+    store_error(profiler.map_or(Ok(()), Profiler::stop)).is_some()
 }
 
 #[unsafe(no_mangle)]
@@ -158,9 +184,9 @@ pub unsafe extern "C" fn syscap_profiler_path(
 ) -> usize {
     let path = profiler.and_then(Profiler::path).unwrap_or_default();
     let path = path.as_os_str().as_bytes();
-    if let Some(room) = size.checked_sub(1).filter(|_| !buffer.is_null()) {
-        let len = path.len().min(room);
-        // SAFETY: the header asks for `size` bytes.
+    if size > 0 && !buffer.is_null() {
+        let len = path.len().min(size - 1);
+        // SAFETY: the header requires a buffer of `size` bytes.
         unsafe {
             buffer.copy_from_nonoverlapping(path.as_ptr(), len);
             buffer.add(len).write(0);
@@ -171,7 +197,9 @@ pub unsafe extern "C" fn syscap_profiler_path(
 
 #[unsafe(no_mangle)]
 pub extern "C" fn syscap_profiler_add_this_thread(profiler: Option<&Profiler>) {
-    profiler.into_iter().for_each(Profiler::add_this_thread);
+    if let Some(profiler) = profiler {
+        profiler.add_this_thread();
+    }
 }
 
 #[unsafe(no_mangle)]
@@ -181,6 +209,6 @@ pub extern "C" fn syscap_profiler_free(profiler: Option<Box<Profiler>>) {
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn syscap_chain_signal(info: *const c_void, context: *const c_void) -> bool {
-    // SAFETY: the header asks for a handler's arguments.
+    // SAFETY: the header requires a signal handler's arguments.
     unsafe { Profiler::chain_signal(info, context) }
 }

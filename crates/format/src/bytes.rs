@@ -38,13 +38,13 @@ impl<'a> Bytes<'a> {
         Some(front)
     }
 
-    /// A string in a field of `size` bytes.
+    /// The string in a fixed-size field of `size` bytes.
     #[inline]
-    pub(crate) fn field(self, at: usize, size: usize) -> Option<Text<'a>> {
+    pub(crate) fn fixed_text(self, at: usize, size: usize) -> Option<Text<'a>> {
         self.slice(at, size)?.text(0)
     }
 
-    /// A string that runs on to its NUL, or to the end.
+    /// The string that starts at `at` and ends at a NUL, or at the end of the data.
     #[inline]
     pub(crate) fn text(self, at: usize) -> Option<Text<'a>> {
         Some(Text(until_nul(self.data.get(at..)?)))
@@ -62,7 +62,7 @@ impl<'a> Bytes<'a> {
         }
     }
 
-    /// The one-bit field that opens the 16-bit word at `at`.
+    /// The first one-bit field of the 16-bit word at `at`.
     #[inline]
     pub(crate) fn flag(self, at: usize) -> Option<bool> {
         Some(self.bit_fields(self.u16(at)?.into(), 16, 1).0 != 0)

@@ -4,7 +4,8 @@ use std::fmt;
 
 use crate::bytes::Bytes;
 use crate::layout::{
-    COUNTER, COUNTER_CATEGORY, COUNTER_DESCRIPTION, COUNTER_GROUP, COUNTER_NAME, COUNTERS_PER_GROUP,
+    COUNTER_BYTES, COUNTER_CATEGORY_BYTES, COUNTER_DESCRIPTION_BYTES, COUNTER_GROUP_BYTES,
+    COUNTER_NAME_BYTES, COUNTERS_PER_GROUP,
 };
 use crate::text::Text;
 
@@ -22,12 +23,12 @@ pub enum CounterValue {
     Float(f64),
 }
 
-/// A counter's value as frames store it. Only the counter's definition tells its type.
+/// A counter's value as frames store it. Only the counter's definition gives its type.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RawCounterValue(pub(crate) u64);
 
 impl RawCounterValue {
-    /// The value, in the type of `first`, the value in the counter's definition.
+    /// Converts the value to the type of `first`, which is the value in the counter's definition.
     pub fn typed_like(self, first: CounterValue) -> CounterValue {
         match first {
             CounterValue::Int(_) => CounterValue::Int(self.0 as i64),
@@ -61,15 +62,15 @@ impl From<CounterValue> for RawCounterValue {
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Counter<'a> {
-    /// What its values refer to it by.
+    /// The id that later values refer to.
     pub id: CounterId,
-    /// The group that it is drawn in. A capture keeps 31 bytes.
+    /// The group that viewers draw the counter in. A capture keeps the first 31 bytes.
     pub category: Text<'a>,
-    /// Its name within the category. A capture keeps 31 bytes.
+    /// The counter's name within the category. A capture keeps the first 31 bytes.
     pub name: Text<'a>,
-    /// What it measures. A capture keeps 51 bytes.
+    /// What the counter measures. A capture keeps the first 51 bytes.
     pub description: Text<'a>,
-    /// Its first value, which also fixes its type.
+    /// The initial value, which also fixes the counter's type.
     pub value: CounterValue,
 }
 
@@ -82,7 +83,8 @@ impl<'a> Counter<'a> {
         name: &'a (impl AsRef<[u8]> + ?Sized),
         value: CounterValue,
     ) -> Self {
-        let (category, name) = (Text(category.as_ref()), Text(name.as_ref()));
+        let category = Text(category.as_ref());
+        let name = Text(name.as_ref());
         Self { id, category, name, description: Text(b""), value }
     }
 
@@ -101,15 +103,15 @@ impl<'a> Iterator for Counters<'a> {
     type Item = Counter<'a>;
 
     fn next(&mut self) -> Option<Counter<'a>> {
-        let entry = self.0.take(COUNTER)?;
+        let entry = self.0.take(COUNTER_BYTES)?;
         let (id, kind) = entry.bit_fields(entry.u32(116)?, 32, 24);
-        let like = if kind == 1 { CounterValue::Float(0.0) } else { CounterValue::Int(0) };
+        let zero = if kind == 1 { CounterValue::Float(0.0) } else { CounterValue::Int(0) };
         Some(Counter {
             id: CounterId(id),
-            category: entry.field(0, COUNTER_CATEGORY)?,
-            name: entry.field(32, COUNTER_NAME)?,
-            description: entry.field(64, COUNTER_DESCRIPTION)?,
-            value: RawCounterValue(entry.u64(120)?).typed_like(like),
+            category: entry.fixed_text(0, COUNTER_CATEGORY_BYTES)?,
+            name: entry.fixed_text(32, COUNTER_NAME_BYTES)?,
+            description: entry.fixed_text(64, COUNTER_DESCRIPTION_BYTES)?,
+            value: RawCounterValue(entry.u64(120)?).typed_like(zero),
         })
     }
 }
@@ -132,7 +134,7 @@ impl Iterator for CounterValues<'_> {
 
     fn next(&mut self) -> Option<Self::Item> {
         loop {
-            let group = self.groups.rest(self.slot / COUNTERS_PER_GROUP * COUNTER_GROUP)?;
+            let group = self.groups.rest(self.slot / COUNTERS_PER_GROUP * COUNTER_GROUP_BYTES)?;
             let slot = self.slot % COUNTERS_PER_GROUP;
             let id = group.u32(4 * slot)?;
             self.slot += 1;

@@ -1,25 +1,26 @@
 //! Turns one frame's bytes into a [`Frame`].
 //!
-//! Old writers left reserved bytes uninitialised, so nothing here looks at them.
+//! Old writers left reserved bytes uninitialised, so the decoder ignores them.
 
 use crate::bytes::Bytes;
 use crate::layout::{
-    COUNTER, COUNTER_GROUP, FILE_PATH, LOG_DOMAIN, MARK_GROUP, MARK_NAME, METADATA_ID,
+    COUNTER_BYTES, COUNTER_GROUP_BYTES, FILE_PATH_BYTES, LOG_DOMAIN_BYTES, MARK_GROUP_BYTES,
+    MARK_NAME_BYTES, METADATA_ID_BYTES,
 };
 use crate::{
     Body, Bus, CounterValues, Counters, Frame, FrameKind, JitNames, Nanos, Pid, Severity, Stack,
     Stamp, Tid,
 };
 
-/// Linux gives no thread a higher id.
+/// The highest thread id that Linux assigns.
 const MAX_TID: i32 = 1 << 22;
 
-/// Whether a timestamp frame is a link in Sysprof's index, which is about file offsets.
+/// Whether a timestamp frame belongs to Sysprof's index, and so holds a file offset, not a time.
 pub(crate) fn is_index(frame: Bytes<'_>) -> bool {
     frame.data.len() == 32 && frame.u32(20) == Some(0x5350_4958)
 }
 
-/// `None` if the frame is too short for what it says that it holds.
+/// Decodes a frame. Returns `None` if the frame is too short for the contents that it declares.
 #[inline(always)]
 pub(crate) fn frame(kind: FrameKind, bytes: Bytes<'_>, has_tids: bool) -> Option<Frame<'_>> {
     let stamp = Stamp { cpu: bytes.i16(2)?, pid: Pid(bytes.i32(4)?), time: Nanos(bytes.i64(8)?) };
@@ -48,28 +49,28 @@ pub(crate) fn frame(kind: FrameKind, bytes: Bytes<'_>, has_tids: bool) -> Option
         FrameKind::Jitmap => {
             Body::Jitmap { names: JitNames::new(bytes.rest(28)?, bytes.u32(24)?)? }
         }
-        FrameKind::CounterDefinitions => {
-            Body::CounterDefinitions { counters: Counters(bytes.slice(32, COUNTER * count(24)?)?) }
-        }
+        FrameKind::CounterDefinitions => Body::CounterDefinitions {
+            counters: Counters(bytes.slice(32, COUNTER_BYTES * count(24)?)?),
+        },
         FrameKind::CounterValues => Body::CounterValues {
-            values: CounterValues::new(bytes.slice(32, COUNTER_GROUP * count(24)?)?),
+            values: CounterValues::new(bytes.slice(32, COUNTER_GROUP_BYTES * count(24)?)?),
         },
         FrameKind::Mark => Body::Mark {
             duration: Nanos(bytes.i64(24)?),
-            group: bytes.field(32, MARK_GROUP)?,
-            name: bytes.field(56, MARK_NAME)?,
+            group: bytes.fixed_text(32, MARK_GROUP_BYTES)?,
+            name: bytes.fixed_text(56, MARK_NAME_BYTES)?,
             message: bytes.text(96)?,
         },
         FrameKind::Metadata => {
-            Body::Metadata { id: bytes.field(24, METADATA_ID)?, value: bytes.text(64)? }
+            Body::Metadata { id: bytes.fixed_text(24, METADATA_ID_BYTES)?, value: bytes.text(64)? }
         }
         FrameKind::Log => Body::Log {
             severity: Severity(bytes.u16(24)?),
-            domain: bytes.field(32, LOG_DOMAIN)?,
+            domain: bytes.fixed_text(32, LOG_DOMAIN_BYTES)?,
             message: bytes.text(64)?,
         },
         FrameKind::FileChunk => Body::FileChunk {
-            path: bytes.field(28, FILE_PATH)?,
+            path: bytes.fixed_text(28, FILE_PATH_BYTES)?,
             is_last: bytes.flag(24)?,
             data: bytes.slice(284, count(26)?)?.data,
         },
@@ -81,8 +82,8 @@ pub(crate) fn frame(kind: FrameKind, bytes: Bytes<'_>, has_tids: bool) -> Option
         },
         FrameKind::Overlay => Body::Overlay {
             layer: bytes.u8(24)?,
-            source: bytes.field(32, count(28)?)?,
-            destination: bytes.field(32 + count(28)? + 1, count(30)?)?,
+            source: bytes.fixed_text(32, count(28)?)?,
+            destination: bytes.fixed_text(32 + count(28)? + 1, count(30)?)?,
         },
         FrameKind::Trace => Body::Trace {
             tid: Tid(bytes.i32(28)?),
@@ -101,7 +102,7 @@ pub(crate) fn frame(kind: FrameKind, bytes: Bytes<'_>, has_tids: bool) -> Option
     Some(Frame { stamp, body })
 }
 
-/// `@`, hexadecimal digits and a NUL. Anything else after a path is padding.
+/// Parses a build id: `@`, hexadecimal digits and a NUL. Anything else after a path is padding.
 fn build_id(after_path: Bytes<'_>) -> Option<&str> {
     let text = after_path.text(0)?.0;
     let digits = text.strip_prefix(b"@").filter(|digits| is_build_id(digits))?;
@@ -113,12 +114,12 @@ pub(crate) fn is_build_id(digits: &[u8]) -> bool {
 }
 
 impl<'a> Frame<'a> {
-    /// Decodes one frame that stands alone, in this machine's byte order, as the rings of Sysprof's
-    /// collector hold them. `None` if `bytes` are not exactly one frame of a known kind.
+    /// Decodes a single frame in this machine's byte order, such as a frame from the ring buffer of
+    /// Sysprof's collector. Returns `None` unless `bytes` are exactly one frame of a known kind.
     #[inline]
     pub fn parse(bytes: &'a [u8]) -> Option<Self> {
         let bytes = Bytes { data: bytes, big_endian: cfg!(target_endian = "big") };
-        let is_whole = usize::from(bytes.u16(0)?) == bytes.data.len();
-        frame(FrameKind::from_code(bytes.u8(16)?).filter(|_| is_whole)?, bytes, true)
+        let has_exact_len = usize::from(bytes.u16(0)?) == bytes.data.len();
+        frame(FrameKind::from_code(bytes.u8(16)?).filter(|_| has_exact_len)?, bytes, true)
     }
 }

@@ -4,37 +4,38 @@ use std::io::Read;
 use std::ops::Range;
 
 use crate::layout::{
-    COUNTER, COUNTER_CATEGORY, COUNTER_DESCRIPTION, COUNTER_GROUP, COUNTER_NAME,
-    COUNTERS_PER_GROUP, FILE_PATH, FRAME_HEADER, LOG_DOMAIN, MARK_GROUP, MARK_NAME, MAX_COUNTER_ID,
-    MAX_FILE_CHUNK, METADATA_ID,
+    COUNTER_BYTES, COUNTER_CATEGORY_BYTES, COUNTER_DESCRIPTION_BYTES, COUNTER_GROUP_BYTES,
+    COUNTER_NAME_BYTES, COUNTERS_PER_GROUP, FILE_PATH_BYTES, FRAME_HEADER_BYTES, LOG_DOMAIN_BYTES,
+    MARK_GROUP_BYTES, MARK_NAME_BYTES, MAX_COUNTER_ID, MAX_FILE_CHUNK_BYTES, METADATA_ID_BYTES,
 };
-use crate::text::{cut, until_nul};
+use crate::text::{truncate, until_nul};
 use crate::{
     Bus, Counter, CounterId, CounterValue, Error, ErrorKind, FrameKind, Nanos, Pid,
     RawCounterValue, Result, Severity, Stamp, Tid, Writer, decode,
 };
 
-// `add` has refused every frame whose counts would not fit their 16 bits.
+// The casts to `u16` cannot overflow, because `add` rejects any frame that is large enough for
+// that.
 impl Writer {
-    /// Adds a point in time. It also stretches the header's times to cover it.
+    /// Adds a point in time. The header's time range grows to include it.
     pub fn timestamp(&mut self, stamp: Stamp) -> Result<()> {
-        self.add(FrameKind::Timestamp, stamp, FRAME_HEADER).map(drop)
+        self.add(FrameKind::Timestamp, stamp, FRAME_HEADER_BYTES).map(drop)
     }
 
     /// Adds a thread's stack, leaf first, of at most 8,187 addresses.
     #[inline]
     pub fn sample(&mut self, stamp: Stamp, tid: Tid, stack: &[u64]) -> Result<()> {
-        self.thread_stack(FrameKind::Sample, stamp, tid, stack).map(drop)
+        self.add_thread_stack(FrameKind::Sample, stamp, tid, stack).map(drop)
     }
 
-    /// Adds a thread's entering or leaving the function at the top of `stack`.
+    /// Records that a thread entered or left the function at the top of `stack`.
     pub fn trace(&mut self, stamp: Stamp, tid: Tid, entering: bool, stack: &[u64]) -> Result<()> {
-        self.thread_stack(FrameKind::Trace, stamp, tid, stack)?[26] = entering.into();
+        self.add_thread_stack(FrameKind::Trace, stamp, tid, stack)?[26] = entering.into();
         Ok(())
     }
 
     #[inline]
-    fn thread_stack(
+    fn add_thread_stack(
         &mut self,
         kind: FrameKind,
         stamp: Stamp,
@@ -48,7 +49,8 @@ impl Writer {
         Ok(frame)
     }
 
-    /// Adds an allocation of `size` bytes at `address`, or with a size of 0 its release.
+    /// Adds an allocation of `size` bytes at `address`. A size of 0 records that the block was
+    /// freed.
     pub fn allocation(
         &mut self,
         stamp: Stamp,
@@ -92,24 +94,24 @@ impl Writer {
         Ok(())
     }
 
-    /// Names the stamp's process.
+    /// Records the command line of the stamp's process.
     pub fn process(&mut self, stamp: Stamp, command_line: impl AsRef<[u8]>) -> Result<()> {
-        self.ending_in_text(FrameKind::Process, stamp, 24, command_line.as_ref()).map(drop)
+        self.add_with_text(FrameKind::Process, stamp, 24, command_line.as_ref()).map(drop)
     }
 
-    /// Says that the stamp's process made `child`.
+    /// Records that the stamp's process forked `child`.
     pub fn fork(&mut self, stamp: Stamp, child: Pid) -> Result<()> {
         put(self.add(FrameKind::Fork, stamp, 28)?, 24, &child.0.to_le_bytes());
         Ok(())
     }
 
-    /// Says that the stamp's process ended.
+    /// Records that the stamp's process exited.
     pub fn exit(&mut self, stamp: Stamp) -> Result<()> {
-        self.add(FrameKind::Exit, stamp, FRAME_HEADER).map(drop)
+        self.add(FrameKind::Exit, stamp, FRAME_HEADER_BYTES).map(drop)
     }
 
     pub(crate) fn jitmap(&mut self, stamp: Stamp, address: u64, name: &[u8]) -> Result<()> {
-        let frame = self.ending_in_text(FrameKind::Jitmap, stamp, 36, name)?;
+        let frame = self.add_with_text(FrameKind::Jitmap, stamp, 36, name)?;
         put(frame, 24, &1u32.to_le_bytes());
         put(frame, 28, &address.to_le_bytes());
         Ok(())
@@ -117,19 +119,22 @@ impl Writer {
 
     /// Defines up to 511 counters.
     pub fn define_counters(&mut self, stamp: Stamp, counters: &[Counter<'_>]) -> Result<()> {
-        counters.iter().try_for_each(|counter| check_counter_id(counter.id))?;
+        for counter in counters {
+            check_counter_id(counter.id)?;
+        }
         let frame =
-            self.add(FrameKind::CounterDefinitions, stamp, 32 + COUNTER * counters.len())?;
+            self.add(FrameKind::CounterDefinitions, stamp, 32 + COUNTER_BYTES * counters.len())?;
         put(frame, 24, &(counters.len() as u16).to_le_bytes());
-        for (entry, counter) in frame[32..].chunks_exact_mut(COUNTER).zip(counters) {
+        for (entry, counter) in frame[32..].chunks_exact_mut(COUNTER_BYTES).zip(counters) {
             let is_float = matches!(counter.value, CounterValue::Float(_));
-            put_field(entry, 0, COUNTER_CATEGORY, counter.category.0);
-            put_field(entry, 32, COUNTER_NAME, counter.name.0);
-            put_field(entry, 64, COUNTER_DESCRIPTION, counter.description.0);
+            put_fixed_text(entry, 0, COUNTER_CATEGORY_BYTES, counter.category.0);
+            put_fixed_text(entry, 32, COUNTER_NAME_BYTES, counter.name.0);
+            put_fixed_text(entry, 64, COUNTER_DESCRIPTION_BYTES, counter.description.0);
             put(entry, 116, &(counter.id.0 | u32::from(is_float) << 24).to_le_bytes());
             put_words(entry, 120, &[RawCounterValue::from(counter.value).0]);
         }
-        self.last_counter = counters.iter().map(|new| new.id.0).fold(self.last_counter, u32::max);
+        self.last_counter_id =
+            counters.iter().map(|new| new.id.0).fold(self.last_counter_id, u32::max);
         Ok(())
     }
 
@@ -139,11 +144,14 @@ impl Writer {
         stamp: Stamp,
         values: &[(CounterId, RawCounterValue)],
     ) -> Result<()> {
-        values.iter().try_for_each(|&(id, _)| check_counter_id(id))?;
+        for &(id, _) in values {
+            check_counter_id(id)?;
+        }
         let groups = values.chunks(COUNTERS_PER_GROUP);
-        let frame = self.add(FrameKind::CounterValues, stamp, 32 + COUNTER_GROUP * groups.len())?;
+        let frame =
+            self.add(FrameKind::CounterValues, stamp, 32 + COUNTER_GROUP_BYTES * groups.len())?;
         put(frame, 24, &(groups.len() as u16).to_le_bytes());
-        for (entry, group) in frame[32..].chunks_exact_mut(COUNTER_GROUP).zip(groups) {
+        for (entry, group) in frame[32..].chunks_exact_mut(COUNTER_GROUP_BYTES).zip(groups) {
             for (slot, (id, value)) in group.iter().enumerate() {
                 put(entry, 4 * slot, &id.0.to_le_bytes());
                 put_words(entry, 32 + 8 * slot, &[value.0]);
@@ -152,7 +160,8 @@ impl Writer {
         Ok(())
     }
 
-    /// Adds a span of time that starts at the stamp. The group keeps 23 bytes and the name 39.
+    /// Adds a span of time that starts at the stamp. The group is truncated to 23 bytes, and the
+    /// name to 39.
     pub fn mark(
         &mut self,
         stamp: Stamp,
@@ -161,27 +170,27 @@ impl Writer {
         name: impl AsRef<[u8]>,
         message: impl AsRef<[u8]>,
     ) -> Result<()> {
-        let frame = self.ending_in_text(FrameKind::Mark, stamp, 96, message.as_ref())?;
+        let frame = self.add_with_text(FrameKind::Mark, stamp, 96, message.as_ref())?;
         put(frame, 24, &duration.0.to_le_bytes());
-        put_field(frame, 32, MARK_GROUP, group.as_ref());
-        put_field(frame, 56, MARK_NAME, name.as_ref());
-        self.span.cover(stamp.time, duration);
+        put_fixed_text(frame, 32, MARK_GROUP_BYTES, group.as_ref());
+        put_fixed_text(frame, 56, MARK_NAME_BYTES, name.as_ref());
+        self.times.include(stamp.time, duration);
         Ok(())
     }
 
-    /// Adds a fact about the capture. The id keeps 39 bytes.
+    /// Adds a key and a value that describe the capture. The id is truncated to 39 bytes.
     pub fn metadata(
         &mut self,
         stamp: Stamp,
         id: impl AsRef<[u8]>,
         value: impl AsRef<[u8]>,
     ) -> Result<()> {
-        let frame = self.ending_in_text(FrameKind::Metadata, stamp, 64, value.as_ref())?;
-        put_field(frame, 24, METADATA_ID, id.as_ref());
+        let frame = self.add_with_text(FrameKind::Metadata, stamp, 64, value.as_ref())?;
+        put_fixed_text(frame, 24, METADATA_ID_BYTES, id.as_ref());
         Ok(())
     }
 
-    /// Adds a log message. The domain keeps 31 bytes.
+    /// Adds a log message. The domain is truncated to 31 bytes.
     pub fn log(
         &mut self,
         stamp: Stamp,
@@ -189,14 +198,14 @@ impl Writer {
         domain: impl AsRef<[u8]>,
         message: impl AsRef<[u8]>,
     ) -> Result<()> {
-        let frame = self.ending_in_text(FrameKind::Log, stamp, 64, message.as_ref())?;
+        let frame = self.add_with_text(FrameKind::Log, stamp, 64, message.as_ref())?;
         put(frame, 24, &severity.0.to_le_bytes());
-        put_field(frame, 32, LOG_DOMAIN, domain.as_ref());
+        put_fixed_text(frame, 32, LOG_DOMAIN_BYTES, domain.as_ref());
         Ok(())
     }
 
-    /// Embeds all of `contents` under the name `path`, which keeps 255 bytes. If this fails part of
-    /// the way, the chunks that were written stay, without a last one.
+    /// Embeds all of `contents` under the name `path`, which is truncated to 255 bytes. After a
+    /// failure, the chunks that were already written remain, and none is marked as the last.
     pub fn file(
         &mut self,
         stamp: Stamp,
@@ -208,8 +217,11 @@ impl Writer {
         let mut chunk = Vec::new();
         loop {
             chunk.clear();
-            (&mut contents).take(MAX_FILE_CHUNK as u64).read_to_end(&mut chunk).map_err(failed)?;
-            let is_last = chunk.len() < MAX_FILE_CHUNK;
+            (&mut contents)
+                .take(MAX_FILE_CHUNK_BYTES as u64)
+                .read_to_end(&mut chunk)
+                .map_err(failed)?;
+            let is_last = chunk.len() < MAX_FILE_CHUNK_BYTES;
             self.file_chunk(stamp, path, is_last, &chunk)?;
             if is_last {
                 return Ok(());
@@ -228,12 +240,12 @@ impl Writer {
         let frame = self.add(FrameKind::FileChunk, stamp, 284 + data.len())?;
         frame[24] = is_last.into();
         put(frame, 26, &(data.len() as u16).to_le_bytes());
-        put_field(frame, 28, FILE_PATH, path.as_ref());
+        put_fixed_text(frame, 28, FILE_PATH_BYTES, path.as_ref());
         put(frame, 284, data);
         Ok(())
     }
 
-    /// Says that the process sees the host's folder `source` at `destination`.
+    /// Records that the process sees the host's folder `source` at `destination`.
     pub fn overlay(
         &mut self,
         stamp: Stamp,
@@ -241,9 +253,10 @@ impl Writer {
         source: impl AsRef<[u8]>,
         destination: impl AsRef<[u8]>,
     ) -> Result<()> {
-        let (source, destination) = (until_nul(source.as_ref()), until_nul(destination.as_ref()));
+        let source = until_nul(source.as_ref());
+        let destination = until_nul(destination.as_ref());
         let after_source = 32 + source.len() + 1;
-        let frame = self.ending_in_text(FrameKind::Overlay, stamp, after_source, destination)?;
+        let frame = self.add_with_text(FrameKind::Overlay, stamp, after_source, destination)?;
         frame[24] = layer;
         put(frame, 28, &(source.len() as u16).to_le_bytes());
         put(frame, 30, &(destination.len() as u16).to_le_bytes());
@@ -251,7 +264,7 @@ impl Writer {
         Ok(())
     }
 
-    /// Adds a D-Bus message. For one that is too large, set `too_large` and leave `data` out.
+    /// Adds a D-Bus message. If the message is too large, set `too_large` and pass empty `data`.
     pub fn dbus_message(
         &mut self,
         stamp: Stamp,
@@ -266,9 +279,9 @@ impl Writer {
         Ok(())
     }
 
-    /// Adds a frame whose last field, at `at`, is a string that runs on.
+    /// Adds a frame whose last field, at `at`, is a NUL-terminated string of any length.
     #[inline]
-    fn ending_in_text(
+    fn add_with_text(
         &mut self,
         kind: FrameKind,
         stamp: Stamp,
@@ -296,8 +309,8 @@ fn put(frame: &mut [u8], at: usize, bytes: &[u8]) {
 }
 
 #[inline]
-fn put_field(frame: &mut [u8], at: usize, size: usize, text: &[u8]) {
-    put(frame, at, cut(text, size - 1));
+fn put_fixed_text(frame: &mut [u8], at: usize, size: usize, text: &[u8]) {
+    put(frame, at, truncate(text, size - 1));
 }
 
 #[inline]

@@ -9,7 +9,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ErrorKind {
-    /// The operating system refused. [`source`](std::error::Error::source) has its answer.
+    /// An I/O operation failed. [`source`](std::error::Error::source) returns the underlying error.
     Io,
     /// The input does not start with a capture's header.
     NotACapture,
@@ -18,7 +18,7 @@ pub enum ErrorKind {
     Unsupported,
     /// A frame or an id does not fit the format. Nothing was written.
     TooLarge,
-    /// An argument or an environment variable has a value that makes no sense.
+    /// An argument or an environment variable has an invalid value.
     InvalidInput,
 }
 

@@ -2,13 +2,13 @@
 
 use crate::{CounterValues, Counters, FrameKind, JitNames, Nanos, Pid, Stack, Stamp, Text, Tid};
 
-/// One unit of a capture, borrowed from the [`Reader`](crate::Reader).
+/// One record of a capture, borrowed from the [`Reader`](crate::Reader).
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Frame<'a> {
-    /// When and where it happened.
+    /// The time, process and CPU of the event.
     pub stamp: Stamp,
-    /// What happened.
+    /// The contents of the frame.
     pub body: Body<'a>,
 }
 
@@ -23,7 +23,7 @@ pub enum Body<'a> {
     Sample {
         /// The thread. Writers before 2019 did not record it.
         tid: Option<Tid>,
-        /// Its stack.
+        /// The thread's stack.
         stack: Stack<'a>,
     },
     /// A part of a file mapped into the process.
@@ -33,7 +33,7 @@ pub enum Body<'a> {
         start: u64,
         /// The address after the last.
         end: u64,
-        /// The place in the file that `start` maps.
+        /// The offset in the file that `start` maps.
         offset: u64,
         /// The file's inode, or 0.
         inode: u64,
@@ -42,21 +42,21 @@ pub enum Body<'a> {
         /// The file's GNU build id, in hexadecimal.
         build_id: Option<&'a str>,
     },
-    /// Names a process. It comes again after `exec`.
+    /// The command line of a process. Another such frame follows each `exec`.
     #[non_exhaustive]
     Process {
-        /// Its arguments, joined by spaces.
+        /// The arguments, joined by spaces.
         command_line: Text<'a>,
     },
-    /// The stamp's process made another. Sysprof also writes one for each new thread.
+    /// The stamp's process forked. Sysprof also writes this frame for each new thread.
     #[non_exhaustive]
     Fork {
         /// The new process.
         child: Pid,
     },
-    /// The process ended.
+    /// The stamp's process exited.
     Exit,
-    /// Names for addresses in stacks. It may come after the stacks that use it.
+    /// Names for addresses in stacks. This frame may come after the stacks that use the names.
     #[non_exhaustive]
     Jitmap {
         /// The addresses and their names.
@@ -65,7 +65,7 @@ pub enum Body<'a> {
     /// New counters.
     #[non_exhaustive]
     CounterDefinitions {
-        /// Their definitions.
+        /// The definitions of the counters.
         counters: Counters<'a>,
     },
     /// New values of counters.
@@ -77,47 +77,47 @@ pub enum Body<'a> {
     /// A named span of time that starts at the stamp.
     #[non_exhaustive]
     Mark {
-        /// Its length.
+        /// The length of the span.
         duration: Nanos,
-        /// The part of the program that it belongs to.
+        /// The part of the program that the mark belongs to.
         group: Text<'a>,
-        /// Its name within the group.
+        /// The mark's name within the group.
         name: Text<'a>,
         /// Details of this one occurrence.
         message: Text<'a>,
     },
-    /// A fact about the capture.
+    /// A key and a value that describe the capture.
     #[non_exhaustive]
     Metadata {
-        /// What kind of fact.
+        /// The key.
         id: Text<'a>,
-        /// The fact.
+        /// The value.
         value: Text<'a>,
     },
     /// A log message.
     #[non_exhaustive]
     Log {
-        /// How serious it is.
+        /// The severity of the message.
         severity: Severity,
-        /// The part of the program that logged it.
+        /// The part of the program that logged the message.
         domain: Text<'a>,
         /// The message.
         message: Text<'a>,
     },
-    /// A piece of an embedded file. By convention `PATH.gz` is `PATH`, gzipped.
+    /// A chunk of an embedded file. By convention `PATH.gz` is `PATH`, gzipped.
     #[non_exhaustive]
     FileChunk {
         /// The file's name.
         path: Text<'a>,
         /// Whether the file ends here.
         is_last: bool,
-        /// The piece, which may be empty.
+        /// The chunk's bytes, which may be empty.
         data: &'a [u8],
     },
     /// A block of memory was allocated or freed.
     #[non_exhaustive]
     Allocation {
-        /// The thread that did it.
+        /// The thread that allocated or freed the block.
         tid: Tid,
         /// The block's address.
         address: u64,
@@ -133,7 +133,7 @@ pub enum Body<'a> {
         layer: u8,
         /// The folder on the host.
         source: Text<'a>,
-        /// Where the process sees it.
+        /// The path at which the process sees the folder.
         destination: Text<'a>,
     },
     /// A thread entered or left a function.
@@ -141,15 +141,15 @@ pub enum Body<'a> {
     Trace {
         /// The thread.
         tid: Tid,
-        /// Whether it entered.
+        /// Whether the thread entered the function, rather than left it.
         entering: bool,
-        /// Its stack.
+        /// The thread's stack.
         stack: Stack<'a>,
     },
     /// A message on a D-Bus bus.
     #[non_exhaustive]
     DbusMessage {
-        /// Which bus.
+        /// The bus that carried the message.
         bus: Bus,
         /// Whether the message was too large to keep.
         too_large: bool,
@@ -188,7 +188,7 @@ impl Body<'_> {
 pub struct Severity(pub u16);
 
 impl Severity {
-    /// The program cannot go on.
+    /// The program cannot continue.
     pub const ERROR: Self = Self(4);
     /// An operation failed.
     pub const CRITICAL: Self = Self(8);
@@ -205,12 +205,12 @@ impl Severity {
 /// A D-Bus bus.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Bus {
-    /// The machine's.
+    /// The system bus.
     System = 0,
-    /// The user's.
+    /// The user's session bus.
     Session = 1,
-    /// The one for assistive technology.
+    /// The bus for assistive technology.
     Accessibility = 2,
-    /// Any other.
+    /// Any other bus.
     Other = 3,
 }

@@ -1,25 +1,25 @@
-//! The 256 bytes that open a capture.
+//! The 256-byte header at the start of a capture.
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use crate::bytes::Bytes;
-use crate::layout::{HEADER, WALL_TIME};
+use crate::layout::{HEADER_BYTES, WALL_TIME_BYTES};
 use crate::{Error, ErrorKind, Nanos, Result};
 
 const VERSION: u8 = 1;
 
-/// What a capture says of itself before its first frame.
+/// The header that precedes a capture's frames.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Header {
-    /// Whether a big-endian machine wrote it. The reader converts every field.
+    /// Whether a big-endian machine wrote the capture. The reader converts every field.
     pub big_endian: bool,
-    /// When it was created, in ISO 8601.
+    /// When the capture was created, in ISO 8601.
     pub wall_time: String,
-    /// When recording began. Not every writer says; see
+    /// When recording began. Not every writer records this; see
     /// [`Reader::time_range`](crate::Reader::time_range).
     pub start: Option<Nanos>,
-    /// When recording ended, or was last flushed. Not every writer says.
+    /// When recording ended, or was last flushed. Not every writer records this.
     pub end: Option<Nanos>,
 }
 
@@ -33,36 +33,37 @@ impl Header {
     }
 
     pub(crate) fn decode(data: &[u8]) -> Result<Self> {
-        let refuse = |why: &str| Error::new(ErrorKind::NotACapture, why);
+        let not_a_capture = |reason: &str| Error::new(ErrorKind::NotACapture, reason);
         if data.is_empty() {
-            return Err(refuse("it is empty"));
+            return Err(not_a_capture("it is empty"));
         }
         if !data.starts_with(&Self::MAGIC) {
-            return Err(refuse("it does not start as a .syscap capture does"));
+            return Err(not_a_capture("it does not start with the header of a .syscap capture"));
         }
-        let header = Self::fields(data).ok_or_else(|| refuse("it ends inside its header"))?;
+        let header =
+            Self::decode_fields(data).ok_or_else(|| not_a_capture("it ends inside its header"))?;
         match data[4] {
             VERSION => Ok(header),
             other => Err(Error::new(
                 ErrorKind::Unsupported,
-                format!("it has format version {other}, and only version {VERSION} is known"),
+                format!("it has format version {other}, and only version {VERSION} is supported"),
             )),
         }
     }
 
-    fn fields(data: &[u8]) -> Option<Self> {
-        let bytes = Bytes { data: data.get(..HEADER)?, big_endian: data.get(5)? & 1 == 0 };
+    fn decode_fields(data: &[u8]) -> Option<Self> {
+        let bytes = Bytes { data: data.get(..HEADER_BYTES)?, big_endian: data.get(5)? & 1 == 0 };
         let time = |at| bytes.i64(at).filter(|&time| time != 0).map(Nanos);
         Some(Self {
             big_endian: bytes.big_endian,
-            wall_time: bytes.field(8, WALL_TIME)?.to_string(),
+            wall_time: bytes.fixed_text(8, WALL_TIME_BYTES)?.to_string(),
             start: time(72),
             end: time(80),
         })
     }
 
-    pub(crate) fn encode(&self) -> [u8; HEADER] {
-        let mut data = [0; HEADER];
+    pub(crate) fn encode(&self) -> [u8; HEADER_BYTES] {
+        let mut data = [0; HEADER_BYTES];
         data[..4].copy_from_slice(&Self::MAGIC);
         data[4] = VERSION;
         data[5] = 1;
@@ -72,7 +73,8 @@ impl Header {
         data
     }
 
-    /// Takes the date of `other` if it is earlier, unless that would disown this one's thread ids.
+    /// Takes the date of `other` if it is earlier, unless that date is so early that readers would
+    /// ignore this capture's thread ids.
     pub(crate) fn start_no_later_than(&mut self, other: &Self) {
         let is_comparable =
             other.wall_time.len() == self.wall_time.len() && other.wall_time.ends_with('Z');
@@ -81,31 +83,37 @@ impl Header {
         }
     }
 
-    /// Samples gained their thread id without a new version, so only the date tells. Years before
-    /// the format existed come from a clock that was never set.
+    /// Whether the capture's samples lack thread ids. The format gained them without a new version,
+    /// so only the date shows this. A year before the format existed comes from a clock that was
+    /// never set, and does not count.
     pub(crate) fn predates_thread_ids(&self) -> bool {
         ["2016-", "2017-", "2018-"].iter().any(|year| self.wall_time.starts_with(year))
     }
 }
 
+/// Formats a time in seconds since 1970. This is done by hand so that the crate has no
+/// dependencies.
 fn iso_8601(seconds: u64) -> String {
-    let leap = |year: u64| {
+    let is_leap = |year: u64| {
         year.is_multiple_of(4) && (!year.is_multiple_of(100) || year.is_multiple_of(400))
     };
-    let (mut year, mut day) = (1970, seconds / 86_400);
-    while day >= 365 + u64::from(leap(year)) {
-        day -= 365 + u64::from(leap(year));
+    let mut year = 1970;
+    let mut day = seconds / 86_400;
+    while day >= 365 + u64::from(is_leap(year)) {
+        day -= 365 + u64::from(is_leap(year));
         year += 1;
     }
     let mut month = 1;
-    for length in [31, 28 + u64::from(leap(year)), 31, 30, 31, 30, 31, 31, 30, 31, 30] {
+    for length in [31, 28 + u64::from(is_leap(year)), 31, 30, 31, 30, 31, 31, 30, 31, 30] {
         if day < length {
             break;
         }
         day -= length;
         month += 1;
     }
-    let (hour, minute, second) = (seconds / 3600 % 24, seconds / 60 % 60, seconds % 60);
+    let hour = seconds / 3600 % 24;
+    let minute = seconds / 60 % 60;
+    let second = seconds % 60;
     format!("{year}-{month:02}-{:02}T{hour:02}:{minute:02}:{second:02}Z", day + 1)
 }
 

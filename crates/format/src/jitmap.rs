@@ -9,13 +9,13 @@ use crate::text::Text;
 #[derive(Clone)]
 pub struct JitNames<'a> {
     entries: Bytes<'a>,
-    left: u32,
+    remaining: u32,
 }
 
 impl<'a> JitNames<'a> {
-    /// `None` unless `entries` holds `count` whole entries.
+    /// Returns `None` unless `entries` holds `count` complete entries.
     pub(crate) fn new(entries: Bytes<'a>, count: u32) -> Option<Self> {
-        let names = Self { entries, left: count };
+        let names = Self { entries, remaining: count };
         (names.clone().count() == count as usize).then_some(names)
     }
 }
@@ -24,10 +24,11 @@ impl<'a> Iterator for JitNames<'a> {
     type Item = (u64, Text<'a>);
 
     fn next(&mut self) -> Option<Self::Item> {
-        self.left = self.left.checked_sub(1)?;
-        let entry = (self.entries.u64(0)?, self.entries.text(8)?);
-        self.entries.take(8 + entry.1.0.len() + 1)?;
-        Some(entry)
+        self.remaining = self.remaining.checked_sub(1)?;
+        let address = self.entries.u64(0)?;
+        let name = self.entries.text(8)?;
+        self.entries.take(8 + name.0.len() + 1)?;
+        Some((address, name))
     }
 }
 

@@ -2,7 +2,7 @@
 
 macro_rules! kinds {
     ($($kind:ident = $code:literal, $name:literal;)*) => {
-        /// What a frame is. [`Body`](crate::Body) describes each kind.
+        /// The kind of a frame. [`Body`](crate::Body) describes each kind.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         #[non_exhaustive]
         pub enum FrameKind {

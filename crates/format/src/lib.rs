@@ -4,6 +4,9 @@
 //! on. A [`Writer`] buffers frames on their way to a file, a stream or memory. A [`Reader`] streams
 //! them back without copying their contents.
 //!
+//! In this crate, "frame" always means a capture frame, which is one record of the file. A call
+//! stack is a [`Stack`] of addresses.
+//!
 //! ```
 //! use syscap_format::{Body, Nanos, Pid, Stamp, Tid, Writer};
 //!
@@ -40,10 +43,10 @@ mod kind;
 mod layout;
 mod reader;
 mod sink;
-mod span;
 mod stack;
 mod stamp;
 mod text;
+mod time_range;
 mod writer;
 
 pub use counter::{Counter, CounterId, CounterValue, CounterValues, Counters, RawCounterValue};

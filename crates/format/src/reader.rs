@@ -6,24 +6,25 @@ use std::io::{self, Read, Seek, SeekFrom};
 use std::path::Path;
 
 use crate::bytes::Bytes;
-use crate::layout::{ALIGN, FRAME_HEADER, HEADER};
-use crate::span::Span;
+use crate::layout::{ALIGN, FRAME_HEADER_BYTES, HEADER_BYTES};
+use crate::time_range::TimeRange;
 use crate::{Body, Error, Frame, FrameCounts, FrameKind, Header, Nanos, Result, decode};
 
-/// Holds several of the largest frames, and still fits a CPU's second-level cache.
-const BUFFER: usize = 256 << 10;
+/// The buffer holds several of the largest frames, and still fits a CPU's second-level cache.
+const BUFFER_BYTES: usize = 256 << 10;
 
 /// Reads a capture of either byte order, one frame at a time, in constant memory.
 ///
-/// A capture whose writer crashed ends in a cut frame or in zeros. The reader returns all that
-/// comes before, ends without an error, and says what it met in [`damage`](Self::damage).
+/// A capture whose writer crashed ends in a truncated frame or in zeros. The reader returns every
+/// frame before that point, ends without an error, and reports the cause in
+/// [`damage`](Self::damage).
 pub struct Reader<R> {
     input: Input<R>,
     header: Header,
     has_tids: bool,
     counts: FrameCounts,
     skipped: u64,
-    span: Span,
+    times: TimeRange,
     damage: Option<Damage>,
 }
 
@@ -35,7 +36,7 @@ pub struct Damage {
 }
 
 impl Damage {
-    /// How many bytes of the capture were whole.
+    /// The number of intact bytes before the damage.
     pub fn offset(&self) -> u64 {
         self.offset
     }
@@ -59,26 +60,26 @@ impl Reader<File> {
 impl<R: Read> Reader<R> {
     /// Reads the header from `source`, which needs no buffering of its own.
     pub fn new(source: R) -> Result<Self> {
-        let buffer = vec![0; BUFFER].into();
+        let buffer = vec![0; BUFFER_BYTES].into();
         let mut input = Input { source, buffer, start: 0, end: 0, offset: 0 };
-        input.fill(HEADER).map_err(read_failed)?;
+        input.fill(HEADER_BYTES).map_err(read_failed)?;
         let header = Header::decode(input.unread())?;
-        input.start += HEADER;
+        input.start += HEADER_BYTES;
         Ok(Self {
             input,
             has_tids: !header.predates_thread_ids(),
             header,
             counts: FrameCounts::default(),
             skipped: 0,
-            span: Span::default(),
+            times: TimeRange::default(),
             damage: None,
         })
     }
 
-    /// The next frame, or `None` at the end. Frames of unknown kinds are passed over.
+    /// The next frame, or `None` at the end. Frames of unknown kinds are skipped.
     ///
-    /// Errors of kind `UnexpectedEof` and `InvalidData` from the source, as a decompressor gives on
-    /// a cut file, count as [`damage`](Self::damage). Any other is returned.
+    /// Errors of kind `UnexpectedEof` and `InvalidData` from the source, which a decompressor
+    /// returns for a truncated file, count as [`damage`](Self::damage). Other errors are returned.
     #[inline]
     pub fn next_frame(&mut self) -> Result<Option<Frame<'_>>> {
         let big_endian = self.header.big_endian;
@@ -93,26 +94,29 @@ impl<R: Read> Reader<R> {
                 _ => self.skipped += 1,
             }
         };
-        // Decoded again: a borrow that is returned cannot start inside the loop.
+        // The frame is decoded again, because a borrow that is returned cannot start inside the
+        // loop.
         let bytes = Bytes { data: &self.input.buffer[range], big_endian };
         let frame = decode::frame(kind, bytes, self.has_tids);
         self.counts.add(kind);
         match &frame {
-            // Old writers stamped these in microseconds.
+            // Old writers stamped jitmap frames in microseconds, so their times are ignored.
             Some(Frame { body: Body::Jitmap { .. }, .. }) | None => {}
             Some(Frame { stamp, body: Body::Mark { duration, .. } }) => {
-                self.span.cover(stamp.time, *duration);
+                self.times.include(stamp.time, *duration);
             }
-            Some(frame) => self.span.cover(frame.stamp.time, Nanos(0)),
+            Some(frame) => self.times.include(frame.stamp.time, Nanos(0)),
         }
         Ok(frame)
     }
 
-    /// Makes sure that the next frame is whole in the buffer, and returns its length.
+    /// Makes sure that all of the next frame is in the buffer, and returns its length.
     #[inline]
     fn buffer_frame(&mut self) -> Result<Option<usize>> {
         match self.next_len() {
-            Some(len) if is_frame_len(len) && len <= self.input.unread().len() => Ok(Some(len)),
+            Some(len) if is_valid_frame_len(len) && len <= self.input.unread().len() => {
+                Ok(Some(len))
+            }
             _ => self.refill(),
         }
     }
@@ -128,8 +132,8 @@ impl<R: Read> Reader<R> {
         if self.damage.is_some() {
             return Ok(None);
         }
-        let filled = self.input.fill(FRAME_HEADER).and_then(|()| match self.next_len() {
-            Some(len) if is_frame_len(len) => self.input.fill(len),
+        let filled = self.input.fill(FRAME_HEADER_BYTES).and_then(|()| match self.next_len() {
+            Some(len) if is_valid_frame_len(len) => self.input.fill(len),
             _ => Ok(()),
         });
         let cause = match (filled, self.next_len()) {
@@ -137,9 +141,11 @@ impl<R: Read> Reader<R> {
             (Err(error), _) => return Err(read_failed(error)),
             _ if self.input.unread().is_empty() => return Ok(None),
             (_, Some(0)) => "zeros follow, as after a crash".to_owned(),
-            (_, Some(len)) if !is_frame_len(len) => format!("no frame is {len} bytes long"),
+            (_, Some(len)) if !is_valid_frame_len(len) => {
+                format!("a frame has an invalid length of {len} bytes")
+            }
             (_, Some(len)) if len <= self.input.unread().len() => return Ok(Some(len)),
-            _ => "its last frame is cut short".to_owned(),
+            _ => "its last frame is truncated".to_owned(),
         };
         self.damage = Some(Damage { offset: self.input.offset + self.input.start as u64, cause });
         Ok(None)
@@ -152,12 +158,12 @@ impl<R> Reader<R> {
         &self.header
     }
 
-    /// The frames returned so far.
+    /// The number of frames of each kind that were returned so far.
     pub fn counts(&self) -> &FrameCounts {
         &self.counts
     }
 
-    /// How many frames were passed over so far, because their kind is unknown or their contents do
+    /// How many frames were skipped so far, because their kind is unknown or their contents do
     /// not fit their length.
     pub fn skipped(&self) -> u64 {
         self.skipped
@@ -170,22 +176,27 @@ impl<R> Reader<R> {
 
     /// The first and last time in the header and in the frames returned so far.
     pub fn time_range(&self) -> Option<(Nanos, Nanos)> {
-        let mut span = self.span;
+        let mut times = self.times;
         for time in [self.header.start, self.header.end].into_iter().flatten() {
-            span.cover(time, Nanos(0));
+            times.include(time, Nanos(0));
         }
-        span.range()
+        times.bounds()
     }
 }
 
 impl<R: Read + Seek> Reader<R> {
-    /// Goes back to the first frame, and forgets the counts.
+    /// Goes back to the first frame, and resets the counts.
     pub fn rewind(&mut self) -> Result<()> {
         let input = &mut self.input;
-        let past_header = (input.offset + input.end as u64 - HEADER as u64) as i64;
+        let past_header = (input.offset + input.end as u64 - HEADER_BYTES as u64) as i64;
         input.source.seek(SeekFrom::Current(-past_header)).map_err(read_failed)?;
-        (input.start, input.end, input.offset) = (0, 0, HEADER as u64);
-        (self.counts, self.skipped, self.span, self.damage) = Default::default();
+        input.start = 0;
+        input.end = 0;
+        input.offset = HEADER_BYTES as u64;
+        self.counts = FrameCounts::default();
+        self.skipped = 0;
+        self.times = TimeRange::default();
+        self.damage = None;
         Ok(())
     }
 }
@@ -196,7 +207,7 @@ impl<R> fmt::Debug for Reader<R> {
     }
 }
 
-/// A window on the source. `buffer[start..end]` is unread, and `offset` is where the buffer begins.
+/// A buffered source. `buffer[start..end]` is unread, and `buffer[0]` is at `offset` in the source.
 struct Input<R> {
     source: R,
     buffer: Box<[u8]>,
@@ -215,7 +226,8 @@ impl<R: Read> Input<R> {
     fn fill(&mut self, len: usize) -> io::Result<()> {
         self.buffer.copy_within(self.start..self.end, 0);
         self.offset += self.start as u64;
-        (self.start, self.end) = (0, self.end - self.start);
+        self.end -= self.start;
+        self.start = 0;
         while self.end < len {
             match self.source.read(&mut self.buffer[self.end..]) {
                 Ok(0) => break,
@@ -229,8 +241,8 @@ impl<R: Read> Input<R> {
 }
 
 #[inline]
-fn is_frame_len(len: usize) -> bool {
-    len >= FRAME_HEADER && len.is_multiple_of(ALIGN)
+fn is_valid_frame_len(len: usize) -> bool {
+    len >= FRAME_HEADER_BYTES && len.is_multiple_of(ALIGN)
 }
 
 fn is_damage(error: &io::Error) -> bool {

@@ -1,9 +1,9 @@
-//! Where a writer's bytes go.
+//! The destination of a writer's bytes: a file, memory or a stream.
 
 use std::fs::File;
 use std::io::{self, Cursor, Read, Seek, SeekFrom, Write};
 
-use crate::layout::HEADER;
+use crate::layout::HEADER_BYTES;
 
 pub(crate) trait Storage: Read + Write + Seek + Send {}
 impl<T: Read + Write + Seek + Send> Storage for T {}
@@ -11,42 +11,42 @@ impl<T: Read + Write + Seek + Send> Storage for T {}
 pub(crate) enum Sink {
     /// A file or memory, of which `len` bytes are written.
     Storage { storage: Box<dyn Storage>, len: u64 },
-    /// Takes each byte once, so the header cannot be brought up to date.
+    /// A destination that cannot seek, so its header cannot be updated.
     Stream { stream: Box<dyn Write + Send>, has_header: bool },
 }
 
 impl Sink {
     pub(crate) fn memory() -> Self {
-        Self::Storage { storage: Box::new(Cursor::new(Vec::new())), len: HEADER as u64 }
+        Self::Storage { storage: Box::new(Cursor::new(Vec::new())), len: HEADER_BYTES as u64 }
     }
 
     pub(crate) fn stream(stream: impl Write + Send + 'static) -> Self {
         Self::Stream { stream: Box::new(stream), has_header: false }
     }
 
-    /// Empties `file`. One that cannot be rewritten in place is used as a stream.
+    /// Empties `file`. A file that cannot be rewritten in place is used as a stream.
     pub(crate) fn file(mut file: File, header: &[u8]) -> io::Result<Self> {
         let before = file.metadata()?;
         if !before.is_file() {
             return Ok(Self::stream(file));
         }
-        // ext4 writes a file out when it is closed if it was ever emptied, and closing waits for that.
+        // An empty file is not truncated: ext4 flushes a truncated file on close, which is slow.
         if before.len() > 0 {
             file.set_len(0)?;
         }
-        // Only writing twice tells whether a descriptor is in append mode.
+        // The header is written twice to detect append mode, in which the file ends up with both.
         for _ in 0..2 {
             file.rewind()?;
             file.write_all(header)?;
         }
-        if file.metadata()?.len() == HEADER as u64 {
-            return Ok(Self::Storage { storage: Box::new(file), len: HEADER as u64 });
+        if file.metadata()?.len() == HEADER_BYTES as u64 {
+            return Ok(Self::Storage { storage: Box::new(file), len: HEADER_BYTES as u64 });
         }
         file.set_len(0)?;
         Ok(Self::stream(file))
     }
 
-    /// Writes `frames` out and removes what was written, so a retry goes on where a failure stopped.
+    /// Writes `frames` out and removes the written bytes, so that a retry resumes after them.
     pub(crate) fn write(&mut self, header: &[u8], frames: &mut Vec<u8>) -> io::Result<()> {
         match self {
             Self::Storage { storage, len } => {
@@ -65,7 +65,7 @@ impl Sink {
         }
     }
 
-    /// Brings the header up to date where that is possible.
+    /// Updates the header of a file or of memory, or flushes a stream.
     pub(crate) fn flush(&mut self, header: &[u8]) -> io::Result<()> {
         match self {
             Self::Storage { storage, .. } => {

@@ -18,7 +18,7 @@ impl<'a> Stack<'a> {
         self.0.data.len() / 8
     }
 
-    /// Whether it has no address at all.
+    /// Whether the stack has no addresses.
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.len() == 0
@@ -46,7 +46,8 @@ impl fmt::Debug for Stack<'_> {
     }
 }
 
-/// Says whose code the addresses after it are. A stack starts in [`User`](Self::User).
+/// A marker in a stack that gives the execution context of the addresses after it. A stack starts
+/// in [`User`](Self::User).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Context {

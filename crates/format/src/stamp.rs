@@ -1,4 +1,4 @@
-//! When and where a frame happened.
+//! The time, process and CPU that every frame carries.
 
 use std::fmt;
 
@@ -11,7 +11,7 @@ pub struct Nanos(pub i64);
 pub struct Pid(pub i32);
 
 impl Pid {
-    /// Stands in frames that belong to no process.
+    /// The process id of frames that belong to no process.
     pub const NONE: Self = Self(-1);
 }
 
@@ -38,20 +38,20 @@ impl fmt::Display for Tid {
     }
 }
 
-/// What every frame starts with.
+/// The time, process and CPU of a frame.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Stamp {
-    /// When it happened. Frames are not in time order.
+    /// The time of the event. Frames are not in time order.
     pub time: Nanos,
     /// The process, or [`Pid::NONE`].
     pub pid: Pid,
-    /// The CPU, or -1.
+    /// The CPU, or -1 if it is unknown.
     pub cpu: i16,
 }
 
 impl Stamp {
-    /// A stamp that names no CPU.
+    /// Creates a stamp whose CPU is unknown.
     pub const fn new(time: Nanos, pid: Pid) -> Self {
         Self { time, pid, cpu: -1 }
     }

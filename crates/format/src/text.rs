@@ -13,7 +13,7 @@ impl<'a> Text<'a> {
         self.0
     }
 
-    /// The string, with U+FFFD for what is not UTF-8.
+    /// The string, with U+FFFD in place of invalid UTF-8.
     pub fn to_string_lossy(&self) -> Cow<'a, str> {
         String::from_utf8_lossy(self.0)
     }
@@ -56,9 +56,9 @@ pub(crate) fn until_nul(bytes: &[u8]) -> &[u8] {
     std::ffi::CStr::from_bytes_until_nul(bytes).map_or(bytes, |text| text.to_bytes())
 }
 
-/// At most `limit` bytes of `text`, without splitting a UTF-8 character.
+/// Truncates `text` to at most `limit` bytes, without splitting a UTF-8 character.
 #[inline]
-pub(crate) fn cut(text: &[u8], limit: usize) -> &[u8] {
+pub(crate) fn truncate(text: &[u8], limit: usize) -> &[u8] {
     let text = until_nul(text);
     if text.len() <= limit {
         return text;

@@ -1,48 +1,52 @@
-//! The library that the recorder preloads to follow allocations.
+//! The library that the recorder preloads to record allocations.
 //!
-//! The [`hooks`] stand in front of the allocator. Each takes its [`thread`]'s reentrancy guard, asks
-//! [`picking`] whether the block is recorded, and sends the event through a [`stream`]. What cannot be
-//! sent is counted in [`losses`].
+//! The [`hooks`] interpose on the allocator. Each takes its [`thread`]'s reentrancy guard, asks
+//! [`sampling`] whether to record the block, and sends the event through a [`stream`] from the
+//! [`pool`]. Events that cannot be sent are counted in [`losses`].
 //!
-//! It is an internal crate: any release may change any of it.
+//! This crate is internal: any release may change any of it.
 
 #![no_std]
 #![cfg(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64")))]
 
 mod hooks;
 mod losses;
-mod picking;
 mod pool;
-mod stacks;
+mod sampling;
+mod stack_table;
 mod stream;
 mod thread;
+mod writer;
 
 use core::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
-use syscap_inproc::preload::{self, Hook};
-use syscap_inproc::{address, process};
+use syscap_inproc::{env, link, preload, process};
 use syscap_rt::heap;
 use syscap_rt::ring::Header;
-use thread::{Guard, Thread};
+use thread::{ReentrancyGuard, ThreadState};
 
-/// The values of [`INTERVAL`] before the environment has been read, and when nothing is recorded.
+/// The value of [`INTERVAL`] before the environment has been read.
 const UNKNOWN: u64 = u64::MAX;
+/// The value of [`INTERVAL`] when nothing is recorded.
 const OFF: u64 = u64::MAX - 1;
 
-/// See [`heap::INTERVAL`].
+/// The mean number of bytes between sampled allocations, 0 to record all of them, [`UNKNOWN`] or
+/// [`OFF`].
 static INTERVAL: AtomicU64 = AtomicU64::new(UNKNOWN);
 
 #[used]
 #[unsafe(link_section = ".init_array")]
-static CONSTRUCTOR: extern "C" fn() = announce;
+static CONSTRUCTOR: extern "C" fn() = on_load;
 
-/// Looks up the real functions, all at once. The first hook to be called does this, which is before
-/// any thread starts, since starting one allocates.
+/// Looks up all the real functions. The first hook to be called does this. That is before any
+/// thread starts, because starting a thread allocates.
 #[cold]
 fn resolve_hooks() {
     static ARE_RESOLVED: AtomicBool = AtomicBool::new(false);
     if !ARE_RESOLVED.swap(true, Relaxed) {
-        hooks::real::ALL.iter().copied().for_each(Hook::resolve);
+        for hook in hooks::real::ALL {
+            hook.resolve();
+        }
     }
 }
 
@@ -50,26 +54,27 @@ fn resolve_hooks() {
 #[cold]
 fn start() -> u64 {
     // The loader may allocate before the C library has an environment.
-    if !preload::has_c_library() || address::environment().is_null() {
+    if !preload::has_c_library() || env::environment().is_null() {
         return UNKNOWN;
     }
     INTERVAL.store(OFF, Relaxed);
     resolve_hooks();
-    let interval = address::number(heap::INTERVAL).filter(|_| preload::start(heap::RECORDER));
+    let interval =
+        env::parse(heap::INTERVAL_VARIABLE).filter(|_| preload::start(heap::RECORDER_VARIABLE));
     match interval.map(|interval| (interval, preload::conflict())) {
         Some((interval, None)) => INTERVAL.store(interval, Relaxed),
         Some((_, Some(reason))) => {
             warn("'s allocations were not recorded: ", reason.as_bytes());
-            switch_off();
+            disable();
         }
-        None => switch_off(),
+        None => disable(),
     }
     INTERVAL.load(Relaxed)
 }
 
-/// Tells the recorder that the library is there, and what it will miss.
-extern "C" fn announce() {
-    let Some(guard) = Guard::take() else { return };
+/// Tells the recorder that the library is loaded, and warns of allocations that it cannot see.
+extern "C" fn on_load() {
+    let Some(guard) = ReentrancyGuard::enter() else { return };
     // SAFETY: the handler makes one system call at most.
     unsafe { preload::register_fork_handlers(None, None, Some(after_fork)) };
     losses::connect();
@@ -78,34 +83,37 @@ extern "C" fn announce() {
     if preload::other_provider(c"malloc").is_some() {
         warn(" has its own malloc, which cannot be hooked, so its allocations are missing", b"");
     } else if let Some(file) = preload::other_provider(c"_Znwm")
-        // That of an executable is most often the standard library's, linked in.
+        // An executable's `operator new` is usually the standard library's, linked statically.
         && file.starts_with(b"lib")
         && !is_standard(file)
     {
-        let text = b" has its own C++ new, which cannot be hooked, so what goes through that may be missing";
-        syscap_inproc::link::warn(Header::HEAP, &[file, text]);
+        let text = b" has its own C++ new, which cannot be hooked, so allocations made with new may be missing";
+        link::send_warning(Header::HEAP, &[file, text]);
     }
 }
 
-/// Has the report warn of this program. The two parts continue a sentence that starts with its name.
+/// Sends a warning about this program for the report to show. The two parts continue a sentence
+/// that starts with the program's name.
 fn warn(first: &str, second: &[u8]) {
     preload::warn(Header::HEAP, [first.as_bytes(), second]);
 }
 
-/// Stops recording for good, and sends the program's calls straight to the real functions.
-fn switch_off() {
+/// Permanently stops recording, and routes the program's calls directly to the real functions.
+fn disable() {
     INTERVAL.store(OFF, Relaxed);
     process::stop(process::epoch());
-    hooks::real::ALL.iter().copied().for_each(Hook::bypass);
+    for hook in hooks::real::ALL {
+        hook.bypass();
+    }
 }
 
 extern "C" fn after_fork() {
-    let thread = Thread::current();
-    // Otherwise all children would pick the same blocks.
+    let thread = ThreadState::current();
+    // Reseed, or all children would sample the same blocks.
     thread.random.set(0);
     thread.bytes_to_sample.set(0);
     // A signal handler that forks may return into a hook.
-    if let Some(stream) = thread.stream.get().filter(|_| thread.holds_stream.get()) {
+    if let Some(stream) = thread.stream.get().filter(|_| thread.has_locked_stream.get()) {
         stream.detach();
     }
 }

@@ -1,7 +1,8 @@
 //! Counts the events that never reach the recorder.
 //!
-//! The count lies in a page that is shared with the recorder, and that the child of a `fork` inherits.
-//! So a child that cannot reach the recorder, or has no descriptor left to try, is counted too.
+//! The count is in a page that is shared with the recorder, and that the child of a `fork`
+//! inherits. So losses are counted even in a child that cannot reach the recorder, or has no
+//! descriptor left to try.
 
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64};
@@ -18,10 +19,10 @@ fn shared() -> Option<&'static Header> {
     unsafe { SHARED.load(Acquire).as_ref() }
 }
 
-/// Gives the recorder the shared page, unless it has one.
+/// Creates the shared page and sends it to the recorder, unless that has been done.
 pub fn connect() {
     if shared().is_none()
-        && let Ok(ring) = link::offer(0, sys::page_size() as u32, Header::HEAP_LOSSES)
+        && let Ok(ring) = link::offer_ring(0, sys::page_size() as u32, Header::HEAP_LOSSES)
     {
         SHARED.store(core::ptr::from_ref(ring.header()).cast_mut(), Release);
         core::mem::forget(ring);
@@ -35,7 +36,7 @@ pub fn count(events: u64) {
 }
 
 /// Whether the recorder has shown that it is running since the last call.
-pub fn are_being_read() -> bool {
+pub fn is_recorder_alive() -> bool {
     static LAST_HEARTBEAT: AtomicU32 = AtomicU32::new(u32::MAX);
     shared().is_some_and(|header| {
         let heartbeat = header.heartbeat.load(Relaxed);

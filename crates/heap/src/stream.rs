@@ -1,132 +1,121 @@
-//! A ring, with what it takes to number stacks for it.
+//! A stream unwinds and timestamps the events of one thread at a time, and writes them to its own
+//! ring.
 //!
-//! When the ring is full, the program waits, so that the figures stay exact. But it waits only while
-//! the recorder shows that it is reading. Otherwise the stream drops events and counts them, until
-//! the ring has room again.
+//! The stream drives the unwinder itself, instead of using `syscap_inproc::stack::Walker`, because
+//! it may unwind at every allocation. Its [`IncrementalUnwinder`] visits only the frames that
+//! changed since the last event, and yields a stack id without building a list of addresses. It is
+//! also separate from the recorder's driver (`syscap_symbols::walker`), because it must be safe
+//! inside `malloc` and in a signal handler.
 
+use core::cell::UnsafeCell;
 use core::mem::MaybeUninit;
-use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::Ordering::{Acquire, Relaxed};
 use core::sync::atomic::{AtomicBool, AtomicU32};
 
+use syscap_inproc::process::PROCESS;
 use syscap_inproc::ring::Ring;
 use syscap_inproc::stack::{Caller, LoadedCode, SentMappings};
-use syscap_inproc::{link, sys};
-use syscap_rt::agent::DEEPEST;
-use syscap_rt::event::{self, Origin};
-use syscap_rt::heap::{MAPPING, Record, tag};
-use syscap_rt::unwind::{End, Memory, Shadow, Unwinder};
+use syscap_inproc::sys;
+use syscap_rt::agent::MAX_NATIVE_FRAMES;
+use syscap_rt::event;
+use syscap_rt::heap::{MMAP_MARKER, Record, tag};
+use syscap_rt::unwind::{End, IncrementalUnwinder, Memory, Unwinder};
 
-use crate::stacks::Stacks;
-use crate::thread::Guard;
-use crate::{losses, pool};
+use crate::stack_table::StackTable;
+use crate::writer::RecordWriter;
 
-/// A thread waits in pauses of this length, and for this many without a sign of the recorder: about
-/// a second. They are counted rather than timed, since Ctrl-Z stops both sides for any length of time.
-pub const PAUSE_NS: u64 = 200_000;
-pub const MAX_PAUSES: u32 = 4_000;
-/// After so many dropped events, a thread checks whether the recorder still exists.
-const DROPS_PER_CHECK: u64 = 1 << 16;
-
-const NO_ORIGIN: Origin = Origin { time: 0, pid: 0, tid: 0 };
-
-/// Changes when a library may have been unloaded.
+/// A counter that changes whenever a library may have been unloaded.
 pub static UNLOADS: AtomicU32 = AtomicU32::new(0);
 
-/// A new stream is all zeros, but for the ring and the unwinder.
+/// The state for sending events through one ring. A new stream is all zeros, except for its ring
+/// and its unwinder.
 pub struct Stream {
-    output: Output,
-    /// The thread that the recorder takes to be the sender.
+    writer: RecordWriter,
+    /// The thread to which the recorder attributes the next event.
     tid: i32,
+    /// The value of [`UNLOADS`] at the last reset.
     unloads: u32,
-    /// The last reading of the clock, and of the cycle counter before it.
+    /// The last reading of the clock.
     last_time: i64,
+    /// The cycle counter just before `last_time` was read.
     last_cycles: u64,
-    shadow: Shadow,
+    incremental: IncrementalUnwinder,
     unwinder: Unwinder<1024>,
-    addresses: [u64; DEEPEST],
-}
-
-/// The ring, and what its reader knows.
-struct Output {
-    ring: MaybeUninit<Ring>,
-    /// Set in the child of a `fork`, where the ring has no reader.
-    is_detached: AtomicBool,
-    /// Set once a record has been left out. No other may follow it before a reset.
-    is_dropping: bool,
-    dropped: u64,
-    stacks: Stacks,
-    mappings: SentMappings,
+    addresses: [u64; MAX_NATIVE_FRAMES],
 }
 
 #[inline(always)]
 fn cycles() -> Option<u64> {
     #[cfg(target_arch = "x86_64")]
-    // SAFETY: every such processor has the counter.
+    // SAFETY: every x86-64 processor has the time stamp counter.
     return Some(unsafe { core::arch::x86_64::_rdtsc() });
     #[cfg(not(target_arch = "x86_64"))]
     None
 }
 
 impl Stream {
+    /// Initialises a stream in place.
+    ///
     /// # Safety
     ///
-    /// `place` is zeroed memory that is valid for writing a stream.
-    pub unsafe fn init(place: *mut Self, ring: Ring) {
-        // SAFETY: the caller's promise.
+    /// `target` must be zeroed memory that is valid for writing a stream.
+    pub unsafe fn init(target: *mut Self, ring: Ring) {
+        // SAFETY: the caller guarantees that `target` is valid for writes, and both fields lie
+        // within it.
         unsafe {
-            (&raw mut (*place).output.ring).write(MaybeUninit::new(ring));
-            Unwinder::init(&raw mut (*place).unwinder);
+            (&raw mut (*target).writer.ring).write(MaybeUninit::new(ring));
+            Unwinder::init(&raw mut (*target).unwinder);
         }
     }
 
+    /// Replaces the ring, which the child of a `fork` does not inherit, with private memory.
+    ///
     /// # Safety
     ///
-    /// `stream` is whole, and the calling thread is the only one in the child of a `fork`.
+    /// `stream` must be initialised, and the calling thread must be the only thread in the child of
+    /// a `fork`.
     pub unsafe fn detach(stream: *const Self) {
         // SAFETY: the interrupted hook changes neither field, and a stream always has its ring.
         unsafe {
-            (*stream).output.is_detached.store(true, Relaxed);
-            (*stream).output.ring.assume_init_ref().mapping().replace_in_child();
+            (*stream).writer.is_detached.store(true, Relaxed);
+            (*stream).writer.ring.assume_init_ref().mapping().replace_in_child();
         }
     }
 
     /// Lets `work` send one event of the thread `tid`, or else counts it as lost.
     #[inline(always)]
     pub fn send_event(&mut self, tid: i32, work: impl FnOnce(&mut Self)) {
-        if !self.output.is_dropping || self.resume() {
+        if !self.writer.is_dropping || self.resume() {
             if self.tid != tid {
-                self.output.send(Record {
-                    tag: tag::THREAD,
-                    number: tid as u32,
-                    ..Record::default()
-                });
+                self.writer.send(Record { tag: tag::THREAD, id: tid as u32, ..Record::default() });
                 self.tid = tid;
             }
             work(self);
         }
-        if self.output.is_dropping {
-            self.output.count_drop();
+        if self.writer.is_dropping {
+            self.writer.count_drop();
         }
     }
 
     /// Stops dropping events, if the recorder has emptied half of the ring.
     #[cold]
     fn resume(&mut self) -> bool {
-        let ring = self.output.ring();
+        let ring = self.writer.ring();
         if ring.backlog() < ring.size() / 2 {
-            self.output.is_dropping = false;
+            self.writer.is_dropping = false;
             self.tid = 0;
             self.reset();
         }
-        !self.output.is_dropping
+        !self.writer.is_dropping
     }
 
-    /// While a process has one stream, that orders its events, and a time may be a few microseconds old.
+    /// The timestamp for an event. While a process has only one stream, the ring orders its events,
+    /// so a timestamp may be a few microseconds old.
     #[inline(always)]
     fn time(&mut self) -> i64 {
-        const FRESH_CYCLES: u64 = 8192;
-        let Some(cycles) = cycles().filter(|_| pool::has_one_stream()) else { return sys::now() };
-        if cycles.wrapping_sub(self.last_cycles) > FRESH_CYCLES {
+        const MAX_AGE_CYCLES: u64 = 8192;
+        let Some(cycles) = cycles().filter(|_| has_one_stream()) else { return sys::now() };
+        if cycles.wrapping_sub(self.last_cycles) > MAX_AGE_CYCLES {
             self.last_time = sys::now();
             self.last_cycles = cycles;
         }
@@ -137,137 +126,94 @@ impl Stream {
     #[inline(always)]
     pub fn emit(&mut self, tag: u32, address: u64, size: u64) {
         let time = self.time();
-        self.output.send(Record { tag, number: 0, time, address, size });
+        self.writer.send(Record { tag, id: 0, time, address, size });
     }
 
-    /// Sends an event with the stack of whoever called the hook that `caller` is in.
+    /// Sends an event with the stack that called the hook that `caller` describes. `stack_memory`
+    /// returns the thread's stack above a stack pointer.
     #[inline(always)]
-    pub fn emit_with_stack(
+    pub fn emit_with_stack<M: Memory>(
         &mut self,
-        guard: &Guard,
+        stack_memory: impl FnOnce(u64) -> M,
         caller: &Caller,
         tag: u32,
         address: u64,
         size: u64,
     ) {
-        if self.unloads != UNLOADS.load(Relaxed) || self.output.stacks.is_full() {
+        if self.unloads != UNLOADS.load(Relaxed) || self.writer.stacks.is_full() {
             self.reset();
         }
-        // SAFETY: the bounds are the thread's own, and the guard keeps other hooks out.
-        let memory = unsafe { &mut *guard.thread.home.get() }.above(caller.registers.sp());
-        let Self { output, shadow, unwinder, .. } = self;
+        let memory = stack_memory(caller.registers.sp());
+        let Self { writer, incremental, unwinder, .. } = self;
         let step_at = |address| unwinder.step(&LoadedCode::default(), address);
-        let walked = shadow.walk(&caller.registers, &memory, step_at, |outer, address| {
-            output.number(outer, address)
-        });
-        let mut number = walked.unwrap_or_else(|| self.walk_in_full(caller, &memory));
+        let cached_id =
+            incremental.walk(&caller.registers, &memory, step_at, |caller_id, address| {
+                writer.intern_stack(caller_id, address)
+            });
+        let mut stack_id = cached_id.unwrap_or_else(|| self.walk_in_full(caller, &memory));
         if tag != tag::ALLOCATED {
-            number = self.output.number(number, MAPPING);
+            stack_id = self.writer.intern_stack(stack_id, MMAP_MARKER);
         }
         let time = self.time();
-        self.output.send(Record { tag, number, time, address, size });
+        self.writer.send(Record { tag, id: stack_id, time, address, size });
     }
 
+    /// Unwinds with the full unwinder, and returns the id of the stack without the hook's frame.
     #[cold]
     fn walk_in_full(&mut self, caller: &Caller, memory: &impl Memory) -> u32 {
         let code = LoadedCode::default();
         let walk = self.unwinder.walk(caller.registers, &code, memory, &mut self.addresses);
-        let cut = (walk.end != End::Root).then_some(&event::TRUNCATED);
+        let truncated = (walk.end != End::Root).then_some(&event::TRUNCATED);
         let outermost_first =
-            cut.into_iter().chain(self.addresses[..walk.len].iter().skip(1).rev());
-        outermost_first.fold(0, |outer, &address| self.output.number(outer, address))
+            truncated.into_iter().chain(self.addresses[..walk.len].iter().skip(1).rev());
+        outermost_first.fold(0, |caller_id, &address| self.writer.intern_stack(caller_id, address))
     }
 
+    /// Forgets all stacks and mappings, and tells the recorder to do the same.
     #[cold]
     fn reset(&mut self) {
         self.unloads = UNLOADS.load(Relaxed);
-        self.shadow.clear();
-        self.output.stacks = Stacks::EMPTY;
-        self.output.mappings = SentMappings::EMPTY;
-        self.output.send(Record { tag: tag::RESET, ..Record::default() });
+        self.incremental.clear();
+        self.writer.stacks = StackTable::EMPTY;
+        self.writer.mappings = SentMappings::EMPTY;
+        self.writer.send(Record { tag: tag::RESET, ..Record::default() });
     }
 }
 
-impl Output {
+/// A stream with its lock, as a node in the process's list of streams.
+pub struct SharedStream {
+    pub next: *const SharedStream,
+    pub is_locked: AtomicBool,
+    pub stream: UnsafeCell<Stream>,
+}
+
+impl SharedStream {
     #[inline(always)]
-    fn ring(&mut self) -> &mut Ring {
-        // SAFETY: a stream gets its ring when it is made.
-        unsafe { self.ring.assume_init_mut() }
+    pub fn try_lock(&self) -> bool {
+        !self.is_locked.swap(true, Acquire)
     }
 
-    #[inline(always)]
-    fn number(&mut self, outer: u32, address: u64) -> u32 {
-        self.stacks.find(outer, address).unwrap_or_else(|| self.add(outer, address))
+    /// In the child of a `fork`, lets an event that is in progress finish in memory that nothing
+    /// reads.
+    pub fn detach(&self) {
+        // SAFETY: the stream is initialised, and the code that locked it is the interrupted code of
+        // this thread.
+        unsafe { Stream::detach(self.stream.get()) };
     }
+}
 
-    #[cold]
-    fn add(&mut self, outer: u32, address: u64) -> u32 {
-        if event::is_code(address) {
-            let mut mappings = core::mem::replace(&mut self.mappings, SentMappings::EMPTY);
-            mappings.name(&LoadedCode::default(), address.wrapping_sub(1), |write| {
-                self.send_frame(write);
-                true
-            });
-            self.mappings = mappings;
-        }
-        self.send(Record { tag: tag::STACK, number: outer, address, ..Record::default() });
-        self.stacks.add(outer, address)
-    }
+/// Whether the process has only one stream, whose ring then orders all its events.
+#[inline(always)]
+fn has_one_stream() -> bool {
+    all_streams().next().is_some_and(|newest| newest.next.is_null())
+}
 
-    #[inline(always)]
-    fn send(&mut self, record: Record) {
-        self.write(Record::LEN, |room| {
-            record.write(room);
-            Record::LEN
-        });
-    }
-
-    fn send_frame(&mut self, write: &dyn Fn(&mut [u8], Origin) -> usize) {
-        self.write(Record::LEN + SentMappings::ROOM, |room| {
-            let len = write(&mut room[Record::LEN..], NO_ORIGIN);
-            Record { tag: tag::FRAME, size: len as u64, ..Record::default() }.write(room);
-            Record::LEN + len
-        });
-    }
-
-    #[inline(always)]
-    fn write(&mut self, most: usize, write: impl Fn(&mut [u8]) -> usize) {
-        while !self.is_dropping && !self.ring().send(most, |room| Some(write(room))) {
-            self.is_dropping = !self.wait_for_room();
-        }
-    }
-
-    /// Waits until the recorder has read some of the ring. Returns false if it is not reading.
-    #[cold]
-    fn wait_for_room(&mut self) -> bool {
-        let is_detached = self.is_detached.load(Relaxed);
-        let ring = self.ring();
-        let (header, backlog) = (ring.header(), ring.backlog());
-        let (mut heartbeat, mut pauses) = (header.heartbeat.load(Relaxed), 0);
-        // The recorder may have emptied the ring since the write failed.
-        while ring.backlog() == backlog && backlog >= ring.size() / 2 {
-            pauses += 1;
-            if is_detached || pauses > MAX_PAUSES || header.is_closed.load(Relaxed) != 0 {
-                return false;
-            }
-            sys::sleep(PAUSE_NS);
-            if core::mem::replace(&mut heartbeat, header.heartbeat.load(Relaxed)) != heartbeat {
-                pauses = 0;
-            }
-        }
-        // Under `ulimit -f` the ring may be too small for a map, however long the wait.
-        ring.size() as usize > 2 * (Record::LEN + SentMappings::ROOM)
-    }
-
-    #[cold]
-    fn count_drop(&mut self) {
-        losses::count(1);
-        if self.dropped.is_multiple_of(DROPS_PER_CHECK)
-            && link::is_absent()
-            && !losses::are_being_read()
-        {
-            crate::switch_off();
-        }
-        self.dropped += 1;
-    }
+/// The process's streams, newest first.
+#[inline(always)]
+pub fn all_streams() -> impl Iterator<Item = &'static SharedStream> {
+    // SAFETY: a stream is initialised before it is published, and is never freed.
+    let at = |pointer: *const SharedStream| unsafe { pointer.as_ref() };
+    core::iter::successors(at(PROCESS.heap_streams.load(Acquire).cast()), move |shared| {
+        at(shared.next)
+    })
 }

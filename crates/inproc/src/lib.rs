@@ -1,13 +1,19 @@
-//! The runtime inside a profiled process: its link to the recorder, its rings, the unwinding of its
-//! own stacks, and the signal sampler. The `syscap` crate and the preloaded libraries are built on it.
+//! The runtime inside a profiled process: its connection to the recorder, its rings, the unwinding of
+//! its own stacks, and the signal sampler. The `syscap` crate and the preloaded libraries use it.
 //!
-//! Most of this code can run in a signal handler or inside `malloc`. So it has no `std`, takes no
-//! lock, allocates nothing, and makes its system calls [directly](sys). Of the C library it uses only
-//! `environ`, `getauxval`, `_dl_find_object` and, on old kernels, `pthread_atfork`.
+//! Most of this code can run in a signal handler or inside `malloc`. So by default the crate has no
+//! `std`, takes no lock, allocates nothing, and makes its system calls [directly](sys). From the C
+//! library it then uses only `environ`, `getauxval`, `_dl_find_object` and, on old kernels,
+//! `pthread_atfork`.
 //!
-//! It is an internal crate: any release may change any of it.
+//! Two features add the modules behind the `syscap` crate, which do use `std` and the C library:
+//!
+//! - `std` adds `client`, which sends marks, logs and counters, and holds labels.
+//! - `profiler` adds `profiler`, the self-profiler.
+//!
+//! This crate is internal: any release may change any part of it.
 
-#![cfg_attr(not(test), no_std)]
+#![cfg_attr(not(any(test, feature = "std")), no_std)]
 #![cfg(all(target_os = "linux", target_endian = "little"))]
 #![allow(
     missing_docs,
@@ -16,12 +22,21 @@
 )]
 
 pub mod address;
+#[cfg(feature = "std")]
+pub mod client;
+pub mod env;
 pub mod link;
 pub mod local;
 pub mod memory;
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 pub mod preload;
 pub mod process;
+#[cfg(all(
+    feature = "profiler",
+    any(target_arch = "x86_64", target_arch = "aarch64"),
+    target_env = "gnu"
+))]
+pub mod profiler;
 pub mod ring;
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 pub mod sampler;
@@ -31,3 +46,6 @@ pub mod sys;
 
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 mod loader;
+mod process_state;
+#[cfg(feature = "std")]
+mod secure_env;

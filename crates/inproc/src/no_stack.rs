@@ -1,4 +1,5 @@
-//! Stacks on an architecture that the unwinder does not know: they are empty.
+//! The stand-in for the stack walker on architectures that the unwinder does not support. Every
+//! stack is empty.
 
 pub struct Caller;
 
@@ -15,7 +16,7 @@ impl Walker {
         Self
     }
 
-    pub fn walk(&mut self, _caller: &Caller, _room: &mut [u8], _marks_cuts: bool) -> usize {
+    pub fn walk(&mut self, _caller: &Caller, _buffer: &mut [u8], _marks_truncation: bool) -> usize {
         0
     }
 }

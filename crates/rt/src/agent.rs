@@ -1,38 +1,47 @@
-//! What the signal sampler says to the reader of its rings. The preloaded one comes from its
-//! recorder's build, but a program's own may be older, so samples, maps, names and thread notes stay as they are.
+//! The protocol between the signal sampler and the reader of its rings.
 //!
-//! Each sampled thread has a ring of its own, apart from the one for its marks. A ring names every
-//! mapping before the first sample that is inside it, so it needs no order with other rings.
+//! Each sampled thread has a ring for its samples, separate from the ring for its marks. A ring
+//! describes each mapping before the first sample that needs it, so rings can be read in any order.
+//! This file has the constants and the encoders, and [`decode`] is the decoder.
+//!
+//! The preloaded sampler is built with its recorder, but a program's self-profiler may be older. So
+//! the encoding of samples, mappings, label names and thread names must never change.
 
-use crate::event::{Origin, TRUNCATED, finish, put};
+mod message;
 
-/// Holds the nanoseconds of CPU time between samples.
-pub const PERIOD: &core::ffi::CStr = c"SYSCAP_AGENT_PERIOD";
-/// Holds what [`ring::RECORDER`](crate::ring::RECORDER) does, for the recorder that preloaded the sampler.
-pub const RECORDER: &core::ffi::CStr = c"SYSCAP_AGENT_RECORDER";
-/// Is set if perf events are allowed, to the number of seccomp filters under which that was tried.
-pub const EVENTS: &core::ffi::CStr = c"SYSCAP_AGENT_EVENTS";
+pub use message::{Addresses, Envelope, Fields, LabelNames, Message, ProcessStart, decode};
 
-/// The timers' signal: a real-time one that no common runtime has taken. Programs do use SIGPROF, and
-/// many catch it only to clean up before they die.
-pub const SIGNAL: i32 = 59;
-/// That of a program's own profiler, which may run beside the preloaded sampler.
+use crate::event::{Origin, TRUNCATED, put, write_header};
+
+/// The environment variable that holds the nanoseconds of CPU time between samples.
+pub const PERIOD_VARIABLE: &core::ffi::CStr = c"SYSCAP_AGENT_PERIOD";
+/// The environment variable that holds the address of the recorder that preloaded the sampler, in
+/// the same form as `SYSCAP_RECORDER`.
+pub const RECORDER_VARIABLE: &core::ffi::CStr = c"SYSCAP_AGENT_RECORDER";
+/// The environment variable that is set if perf events are allowed. It holds the number of seccomp
+/// filters that were installed when the recorder tested them.
+pub const PERF_EVENTS_VARIABLE: &core::ffi::CStr = c"SYSCAP_AGENT_EVENTS";
+
+/// The signal of the preloaded sampler's timers: a real-time signal that no common runtime uses.
+/// SIGPROF is unsuitable, because programs use it, and many catch it only to clean up and die.
+pub const TIMER_SIGNAL: i32 = 59;
+/// The signal of the self-profiler's timers, which may run beside the preloaded sampler.
 pub const OWN_SIGNAL: i32 = 58;
-/// The signal of the preloaded sampler's perf events: SIGURG, which does nothing unless it is handled.
+/// The signal of both samplers' perf events: SIGURG, which is ignored by default.
 pub const EVENT_SIGNAL: i32 = 23;
 
-/// The most addresses of native code that a sample keeps.
-pub const DEEPEST: usize = 2047;
-/// The shortest period of a program's own profiler, in nanoseconds.
-pub const SHORTEST_OWN_PERIOD: u64 = 100_000;
+/// The most native stack frames that a sample keeps.
+pub const MAX_NATIVE_FRAMES: usize = 2047;
+/// The shortest period of the self-profiler, in nanoseconds.
+pub const MIN_SELF_PROFILER_PERIOD: u64 = 100_000;
 
-/// Stands for the labels that did not fit their stack.
+/// The marker address that stands for the labels that did not fit the label stack.
 pub const MORE_LABELS: u64 = TRUNCATED + 1;
-/// The whole stack of a sample of labels alone, if there was none.
+/// The marker address that is the whole stack of a labels-only sample, if no label was pushed.
 pub const NO_LABEL: u64 = TRUNCATED + 2;
 
-/// The name of an address that no ring has to name.
-pub const fn fixed_name(address: u64) -> Option<&'static str> {
+/// Returns the name of a marker address. Rings never send these names.
+pub const fn marker_name(address: u64) -> Option<&'static str> {
     match address {
         TRUNCATED => Some("[truncated]"),
         MORE_LABELS => Some("[more labels]"),
@@ -41,79 +50,87 @@ pub const fn fixed_name(address: u64) -> Option<&'static str> {
     }
 }
 
-/// Opens each note, which is the text of a process frame.
+/// The bytes that structure a *note*, which reports a change to a process or a thread.
+///
+/// A note is sent as the text of a process frame. It has one byte for its kind, and then its fields.
 pub mod note {
-    /// The program has started. Its parent's id, its name and its arguments follow.
+    /// The process has executed a program. The fields are its parent's id, its name and its arguments.
     pub const EXEC: u8 = b'x';
-    /// The process is new. Its parent's id follows.
+    /// The process is new. The fields are its parent's id and its name.
     pub const FORK: u8 = b'f';
-    /// The thread's name follows.
+    /// The thread has a new name, which is the only field.
     pub const THREAD: u8 = b't';
-    /// Comes before each thing that follows.
+    /// The byte that precedes each field.
     pub const SEPARATOR: u8 = 0x1F;
 }
 
-/// Where a note's text starts.
-pub const NOTE: usize = 24;
-/// Where a map's path starts.
-pub const MAP: usize = 56;
+// These are the file format's codes for the capture frames that the sampler sends.
+const SAMPLE_TYPE: u8 = 2;
+const MAP_TYPE: u8 = 3;
+const PROCESS_TYPE: u8 = 4;
+const JITMAP_TYPE: u8 = 7;
 
-/// Where a label's name starts.
-pub const NAME: usize = 36;
+/// The offset of a capture frame's body.
+const BODY_OFFSET: usize = 24;
+// The file format reserves these bytes of a sample.
+const TICK_FLAG_OFFSET: usize = 17;
+const PERIODS_OFFSET: usize = 26;
+/// The offset of the first address in a jitmap frame.
+const JITMAP_ENTRIES_OFFSET: usize = 28;
 
-/// The room that a map needs after its path.
-pub const BUILD_ID: usize = 144;
+/// The offset of a note's text in its capture frame.
+pub const NOTE_TEXT_OFFSET: usize = 24;
+/// The offset of a mapping's path in its capture frame.
+pub const MAP_PATH_OFFSET: usize = 56;
+/// The offset of a label's name in its capture frame.
+pub const LABEL_NAME_OFFSET: usize = 36;
+/// The most bytes that follow a mapping's path: the build id, its delimiters and the padding.
+pub const MAX_MAP_TRAILER_BYTES: usize = 144;
 
-/// A note whose text, `len` bytes long, is in place.
-pub fn note(room: &mut [u8], origin: Origin, len: usize) -> usize {
-    put(room, NOTE + len, &[0]);
-    finish(room, 4, origin, NOTE + len + 1)
+/// Completes a note whose text is already in `buffer`, and returns the capture frame's length.
+pub fn finish_note(buffer: &mut [u8], origin: Origin, text_len: usize) -> usize {
+    put(buffer, NOTE_TEXT_OFFSET + text_len, &[0]);
+    write_header(buffer, PROCESS_TYPE, origin, NOTE_TEXT_OFFSET + text_len + 1)
 }
 
-/// A jitmap frame for `address`, whose name, `len` bytes long, is in place.
-pub fn name(room: &mut [u8], origin: Origin, address: u64, len: usize) -> usize {
-    put(room, 24, &1u32.to_ne_bytes());
-    put(room, 28, &address.to_ne_bytes());
-    put(room, NAME + len, &[0]);
-    finish(room, 7, origin, NAME + len + 1)
+/// Completes a jitmap frame for the label at `address`, whose name is already in `buffer`, and
+/// returns the capture frame's length.
+pub fn finish_label_name(
+    buffer: &mut [u8],
+    origin: Origin,
+    address: u64,
+    name_len: usize,
+) -> usize {
+    put(buffer, BODY_OFFSET, &1u32.to_ne_bytes());
+    put(buffer, JITMAP_ENTRIES_OFFSET, &address.to_ne_bytes());
+    put(buffer, LABEL_NAME_OFFSET + name_len, &[0]);
+    write_header(buffer, JITMAP_TYPE, origin, LABEL_NAME_OFFSET + name_len + 1)
 }
 
-/// A map of start, end, offset and inode whose path, `len` bytes long, is in place.
-pub fn map(
-    room: &mut [u8],
+/// Completes a map frame whose path is already in `buffer`, and returns the capture frame's length.
+/// `fields` are the start address, the end address, the file offset and the inode.
+pub fn finish_map(
+    buffer: &mut [u8],
     origin: Origin,
     fields: [u64; 4],
-    len: usize,
+    path_len: usize,
     build_id: Option<&[u8]>,
 ) -> usize {
-    put(room, 24, fields.map(u64::to_ne_bytes).as_flattened());
-    let id = build_id.filter(|id| 2 * id.len() + 16 <= BUILD_ID).unwrap_or_default();
+    put(buffer, BODY_OFFSET, fields.map(u64::to_ne_bytes).as_flattened());
+    let id = build_id.filter(|id| 2 * id.len() + 16 <= MAX_MAP_TRAILER_BYTES).unwrap_or_default();
     let digits = id.iter().flat_map(|byte| [byte >> 4, byte & 15]);
     let digits = digits.map(|digit| if digit < 10 { b'0' + digit } else { b'a' + digit - 10 });
-    let mut end = MAP + len;
+    let mut end = MAP_PATH_OFFSET + path_len;
     for byte in [0, b'@'].into_iter().chain(digits).chain([0]) {
-        put(room, end, &[byte]);
+        put(buffer, end, &[byte]);
         end += 1;
     }
-    finish(room, 3, origin, end)
+    write_header(buffer, MAP_TYPE, origin, end)
 }
 
-/// Says in a sample's reserved bytes how many periods it stands for, and whether its thread could
+/// Stores in a sample's reserved bytes how many periods it stands for, and whether its thread could
 /// be sampled only at the kernel's tick.
 pub fn set_weight(sample: &mut [u8], periods: u16, is_at_tick: bool) {
-    put(sample, 17, &[is_at_tick.into()]);
-    put(sample, 26, &periods.to_ne_bytes());
-}
-
-/// See [`set_weight`].
-pub fn is_at_tick(sample: &[u8]) -> bool {
-    sample.get(17) == Some(&1)
-}
-
-/// See [`set_weight`].
-pub fn weight(sample: &[u8]) -> u16 {
-    sample
-        .get(26..)
-        .and_then(|bytes| bytes.first_chunk())
-        .map_or(0, |&bytes| u16::from_ne_bytes(bytes))
+    put(sample, TICK_FLAG_OFFSET, &[is_at_tick.into()]);
+    put(sample, PERIODS_OFFSET, &periods.to_ne_bytes());
 }

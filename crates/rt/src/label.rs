@@ -1,33 +1,34 @@
-//! The frames that an interpreter pushes for its own functions, and their place among native ones.
+//! Labels: the stack frames that an interpreter pushes for its own functions, and how they are
+//! merged with native frames.
 //!
-//! Only a stack's own thread and that thread's signal handlers touch it. So its atomics are plain
-//! loads and stores, and need no order but the compiler's.
+//! A label stack is accessed only by its own thread and by that thread's signal handlers. So its
+//! atomics are plain loads and stores, and compiler fences are enough to order them.
 
 use core::ffi::{CStr, c_char};
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicPtr, AtomicU32, AtomicUsize, compiler_fence};
 
-use crate::event::cut;
+use crate::event::truncate_utf8;
 
-/// How many labels a thread keeps. Deeper ones are only counted.
+/// The number of labels that a thread can store. Deeper labels are only counted.
 pub const CAPACITY: usize = 1024;
-const LONGEST_FUNCTION: usize = 400;
-const LONGEST_FILE: usize = 600;
-/// The most that a label's name takes.
-pub const LONGEST_NAME: usize = LONGEST_FUNCTION + LONGEST_FILE + 16;
+const MAX_FUNCTION_LEN: usize = 400;
+const MAX_FILE_LEN: usize = 600;
+/// The maximum length of a label's formatted name.
+pub const MAX_NAME_LEN: usize = MAX_FUNCTION_LEN + MAX_FILE_LEN + 16;
 
-/// What a label says.
+/// The function and source location that a label stands for.
 #[derive(Clone, Copy, Debug)]
 pub struct Label<'a> {
     /// The function's name.
     pub function: &'a [u8],
-    /// Empty if it is not known.
+    /// The source file, or empty if it is unknown.
     pub file: &'a [u8],
-    /// 0 if it is not known.
+    /// The line number, or 0 if it is unknown.
     pub line: u32,
 }
 
-/// `syscap_label` of the C header.
+/// The C header's `syscap_label`.
 #[repr(C)]
 struct CLabel {
     function: *const c_char,
@@ -38,12 +39,13 @@ struct CLabel {
 /// One entry of a [`Stack`].
 #[repr(C)]
 pub struct Frame {
-    /// A C label, or with the low bit set a [`Label`].
+    /// A pointer to a C label or, if the low bit is set, to a [`Label`].
     label: AtomicPtr<u8>,
-    /// The stack pointer of the function that pushed it.
+    /// The stack pointer of the function that pushed the label.
     sp: AtomicUsize,
-    /// A C label's strings when it was pushed. Cancelling a thread runs no cleanup in C, so a label
-    /// on its stack may have been overwritten since.
+    /// The string pointers that a C label had when it was pushed. They detect a label that has been
+    /// overwritten: cancelling a thread runs no cleanup in C, so a label on that thread's stack may
+    /// never be popped.
     strings: [AtomicPtr<c_char>; 2],
 }
 
@@ -51,37 +53,38 @@ pub struct Frame {
 #[repr(C)]
 #[derive(Default)]
 pub struct Stack {
-    /// How many are pushed. It may pass the capacity.
+    /// The number of labels that are pushed, which may exceed the capacity.
     pub depth: AtomicU32,
     capacity: AtomicU32,
     frames: AtomicPtr<Frame>,
-    /// While it is above 0, the thread is not sampled.
-    pub pauses: AtomicU32,
+    /// The number of nested pauses. The thread is sampled only while this is 0.
+    pub pause_count: AtomicU32,
 }
 
 impl Stack {
-    /// One without room.
+    /// Creates a stack that has no storage for labels yet.
     pub const fn new() -> Self {
         Self {
             depth: AtomicU32::new(0),
             capacity: AtomicU32::new(0),
             frames: AtomicPtr::new(core::ptr::null_mut()),
-            pauses: AtomicU32::new(0),
+            pause_count: AtomicU32::new(0),
         }
     }
 
-    /// Whether it was given room.
+    /// Whether the stack has storage for labels.
     #[inline(always)]
-    pub fn has_room(&self) -> bool {
+    pub fn has_storage(&self) -> bool {
         self.capacity.load(Relaxed) != 0
     }
 
-    /// Gives it other room, or with null none, and returns what it had.
+    /// Replaces the storage, or removes it if `frames` is null. Returns the old storage.
     ///
     /// # Safety
     ///
-    /// `frames` is null, or [`CAPACITY`] zeroed frames that last until the next call.
-    pub unsafe fn replace_room(&self, frames: *mut Frame) -> *mut Frame {
+    /// `frames` is null, or points to [`CAPACITY`] zeroed frames that stay valid until the next
+    /// call.
+    pub unsafe fn replace_storage(&self, frames: *mut Frame) -> *mut Frame {
         self.capacity.store(0, Relaxed);
         compiler_fence(SeqCst);
         let old = self.frames.swap(frames, Relaxed);
@@ -94,16 +97,17 @@ impl Stack {
     fn frames(&self) -> &[Frame] {
         match self.capacity.load(Relaxed) {
             0 => &[],
-            // SAFETY: the promise of `replace_room`.
+            // SAFETY: the caller of `replace_storage` guarantees that `len` frames are valid.
             len => unsafe { core::slice::from_raw_parts(self.frames.load(Relaxed), len as usize) },
         }
     }
 
-    /// Returns the depth before.
+    /// Pushes a label, and returns the previous depth.
     ///
     /// # Safety
     ///
-    /// `label` is null, a C label or the result of [`Label::entry`], and lasts until it is popped.
+    /// `label` is null, a C label or the result of [`Label::as_entry`], and stays valid until it is
+    /// popped.
     #[inline(always)]
     pub unsafe fn push(&self, label: *const u8, sp: usize) -> u32 {
         let depth = self.depth.load(Relaxed);
@@ -111,7 +115,7 @@ impl Stack {
             frame.label.store(label.cast_mut(), Relaxed);
             frame.sp.store(sp, Relaxed);
             if label.addr() & 1 == 0 && !label.is_null() {
-                // SAFETY: the caller's promise.
+                // SAFETY: the caller guarantees that an untagged, non-null pointer is a C label.
                 let CLabel { function, file, .. } = unsafe { label.cast::<CLabel>().read() };
                 frame.strings[0].store(function.cast_mut(), Relaxed);
                 frame.strings[1].store(file.cast_mut(), Relaxed);
@@ -123,7 +127,7 @@ impl Stack {
         depth
     }
 
-    /// Pops until at most `depth` are left.
+    /// Pops labels until at most `depth` are left.
     #[inline(always)]
     pub fn unwind(&self, depth: u32) {
         compiler_fence(SeqCst);
@@ -131,14 +135,14 @@ impl Stack {
         compiler_fence(SeqCst);
     }
 
-    /// Does nothing if it is empty.
+    /// Pops the innermost label, if there is one.
     #[inline(always)]
     pub fn pop(&self) {
         self.unwind(self.depth.load(Relaxed).saturating_sub(1));
     }
 
-    /// Whether labels are pushed that it had no room for.
-    pub fn overflows(&self) -> bool {
+    /// Whether more labels are pushed than the stack can store.
+    pub fn has_overflowed(&self) -> bool {
         self.depth.load(Relaxed) > self.capacity.load(Relaxed)
     }
 
@@ -146,11 +150,11 @@ impl Stack {
     ///
     /// # Safety
     ///
-    /// They are used only while the stack's thread is interrupted.
+    /// The labels may be used only while the stack's thread is interrupted.
     pub unsafe fn labels(&self) -> impl Iterator<Item = (Label<'_>, u64)> {
         let frames = self.frames().iter().take(self.depth.load(Relaxed) as usize).rev();
         frames.filter_map(|frame| {
-            // SAFETY: the promise of `push`.
+            // SAFETY: the caller of `push` guarantees that the label is valid until it is popped.
             let label = unsafe { Label::read(frame) }?;
             Some((label, frame.sp.load(Relaxed) as u64))
         })
@@ -158,17 +162,15 @@ impl Stack {
 }
 
 impl Label<'_> {
-    /// What stands for it on a stack.
+    /// The tagged pointer that represents this label in a [`Stack`].
     #[inline(always)]
-    pub fn entry(&self) -> *const u8 {
+    pub fn as_entry(&self) -> *const u8 {
         core::ptr::from_ref(self).cast::<u8>().wrapping_add(1)
     }
 
     unsafe fn read(frame: &Frame) -> Option<Self> {
-        let (entry, strings) = (
-            frame.label.load(Relaxed),
-            frame.strings.each_ref().map(|it| it.load(Relaxed).cast_const()),
-        );
+        let entry = frame.label.load(Relaxed);
+        let strings = frame.strings.each_ref().map(|text| text.load(Relaxed).cast_const());
         // SAFETY: the caller passes a frame that `Stack::push` filled.
         let label = unsafe {
             let text = |text: *const c_char| {
@@ -178,25 +180,25 @@ impl Label<'_> {
                 0 => entry
                     .cast::<CLabel>()
                     .as_ref()
-                    .filter(|it| [it.function, it.file] == strings)
-                    .map(|it| Self {
-                        function: text(it.function),
-                        file: text(it.file),
-                        line: it.line,
+                    .filter(|label| [label.function, label.file] == strings)
+                    .map(|label| Self {
+                        function: text(label.function),
+                        file: text(label.file),
+                        line: label.line,
                     })?,
                 _ => *entry.sub(1).cast::<Self>(),
             }
         };
         let function = if label.function.is_empty() { b"[anonymous]" } else { label.function };
         Some(Self {
-            function: cut(function, LONGEST_FUNCTION),
-            file: cut(label.file, LONGEST_FILE),
+            function: truncate_utf8(function, MAX_FUNCTION_LEN),
+            file: truncate_utf8(label.file, MAX_FILE_LEN),
             ..label
         })
     }
 
-    /// What stands for it in a sample. It depends on the text alone, since a label that is freed
-    /// may be followed by another at the same place.
+    /// The synthetic address that represents this label in a sample. It is a hash of the contents,
+    /// because a freed label's memory may be reused for another label.
     pub fn address(&self) -> u64 {
         let mix = |hash: u64, word: u64| {
             let product = u128::from(hash ^ word) * 0x9E37_79B9_7F4A_7C15;
@@ -211,25 +213,27 @@ impl Label<'_> {
         0xE1 << 56 | hash >> 8
     }
 
-    /// Writes `function (file:line)`, and returns its length.
-    pub fn write_name(&self, room: &mut [u8]) -> usize {
-        let places = (0..self.line.checked_ilog10().map_or(0, |last| last + 1)).rev();
-        let digits = places.map(|place| b'0' + (self.line / 10u32.pow(place) % 10) as u8);
+    /// Writes the name as `function (file:line)`, and returns its length.
+    pub fn write_name(&self, buffer: &mut [u8]) -> usize {
+        let powers = (0..self.line.checked_ilog10().map_or(0, |last| last + 1)).rev();
+        let digits = powers.map(|power| b'0' + (self.line / 10u32.pow(power) % 10) as u8);
         let line = (self.line > 0).then_some(b':').into_iter().chain(digits);
         let source = b" (".iter().chain(self.file).copied().chain(line).chain(*b")");
         let name = self.function.iter().copied().chain(source.filter(|_| !self.file.is_empty()));
-        room.iter_mut().zip(name).map(|(place, byte)| *place = byte).count()
+        buffer.iter_mut().zip(name).map(|(slot, byte)| *slot = byte).count()
     }
 }
 
-/// Interleaves addresses of native frames and of labels, each innermost first and with its stack
-/// pointer. A label comes just inside the native frame that pushed it.
-pub fn weave<'a>(
+/// Merges the addresses of native frames and of labels into one stack. Both inputs are innermost
+/// first and come with stack pointers. A label is placed just inside the native frame that pushed
+/// it.
+pub fn interleave<'a>(
     native: &'a [u64],
     native_sps: &'a [u64],
     labels: &'a [(u64, u64)],
 ) -> impl Iterator<Item = u64> + 'a {
-    let (mut native, mut labels) = (native.iter().enumerate().peekable(), labels.iter().peekable());
+    let mut native = native.iter().enumerate().peekable();
+    let mut labels = labels.iter().peekable();
     let mut is_first = true;
     core::iter::from_fn(move || {
         // A frame ends where its caller's starts.
@@ -239,7 +243,8 @@ pub fn weave<'a>(
         let was_first = core::mem::replace(&mut is_first, false);
         match labels.next_if(|&&(_, sp)| sp < end) {
             Some(&(label, _)) => Some(label),
-            // Every address but a stack's first is read as a return address.
+            // Readers treat every address but the first as a return address. So the leaf's address
+            // is incremented when a label precedes it.
             None => {
                 native.next().map(|(depth, &address)| address + u64::from(depth == 0 && !was_first))
             }
@@ -254,11 +259,11 @@ mod tests {
 
     #[test]
     fn a_label_comes_just_inside_the_frame_that_pushed_it() {
-        let woven =
-            weave(&[10, 20, 30, 40], &[100, 200, 300, 400], &[(1, 100), (2, 300), (3, 300)]);
-        assert!(woven.eq([1, 11, 20, 2, 3, 30, 40]));
-        let woven = weave(&[10, 20, TRUNCATED], &[100, 200], &[(1, 900)]);
-        assert!(woven.eq([10, 20, 1, TRUNCATED]));
+        let merged =
+            interleave(&[10, 20, 30, 40], &[100, 200, 300, 400], &[(1, 100), (2, 300), (3, 300)]);
+        assert!(merged.eq([1, 11, 20, 2, 3, 30, 40]));
+        let merged = interleave(&[10, 20, TRUNCATED], &[100, 200], &[(1, 900)]);
+        assert!(merged.eq([10, 20, 1, TRUNCATED]));
     }
 
     #[test]
@@ -266,9 +271,9 @@ mod tests {
         for (file, line, name) in
             [("a.js", 120, "f (a.js:120)"), ("a.js", 0, "f (a.js)"), ("", 7, "f")]
         {
-            let mut room = [0; 40];
-            let len = Label { function: b"f", file: file.as_bytes(), line }.write_name(&mut room);
-            assert_eq!(room.split_at(len).0, name.as_bytes());
+            let mut buffer = [0; 40];
+            let len = Label { function: b"f", file: file.as_bytes(), line }.write_name(&mut buffer);
+            assert_eq!(buffer.split_at(len).0, name.as_bytes());
         }
     }
 }

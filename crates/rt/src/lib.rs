@@ -1,6 +1,6 @@
 //! The part of syscap that may run in a signal handler or inside `malloc`.
 //!
-//! It has no `std` and no `alloc`, so it cannot lock or allocate. It is an internal crate: any
+//! This crate has no `std` and no `alloc`, so it cannot lock or allocate. It is internal: any
 //! release may change any of it.
 
 #![no_std]

@@ -1,30 +1,31 @@
-//! Chooses a sampling period that cannot lock on to periodic work.
+//! Chooses a sampling period that does not alias with periodic work.
 //!
-//! If the period divides that of some work, or is a multiple of it, every sample meets the work in
-//! the same few phases, and a function can read anything from 0 to 100%. The kernel cannot vary the
-//! period of an inherited event. So the period is moved by up to 3%, to the value whose samples
-//! spread most evenly over the periods that programs commonly have.
+//! If the sampling period divides the period of some work, or is a multiple of it, every sample
+//! hits the same few phases of that work, and a function can show anything from 0 to 100%. The
+//! kernel cannot vary the period of an inherited event. So the period is adjusted by up to 3%, to
+//! the value whose samples spread most evenly over the periods that programs commonly have.
 
 /// Common periods of work, in microseconds. The last is a frame at 60 Hz.
 const WORK_PERIODS: [u64; 7] = [1_000, 2_000, 4_000, 5_000, 10_000, 20_000, 16_667];
-/// How many samples in a row should meet the work in distinct phases.
+/// The number of consecutive samples that should hit distinct phases of the work.
 const SAMPLES_COMPARED: u64 = 128;
 const MAX_CANDIDATES: usize = 2_000;
 
-/// The period in nanoseconds for `hertz` samples a second. It is a whole number of microseconds, so
-/// that reports add up exactly, and at least `shortest` nanoseconds.
-pub fn for_rate(hertz: u64, shortest: u64) -> u64 {
-    let shortest = shortest.div_ceil(1_000).max(1);
-    let asked = ((1_000_000 + hertz / 2) / hertz.max(1)).max(shortest);
-    let leeway = asked * 3 / 100;
+/// Returns the period in nanoseconds for `hertz` samples a second. The period is at least
+/// `min_period` nanoseconds, and is a whole number of microseconds, so that reports add up exactly.
+pub fn for_rate(hertz: u64, min_period: u64) -> u64 {
+    let min_period = min_period.div_ceil(1_000).max(1);
+    let requested = ((1_000_000 + hertz / 2) / hertz.max(1)).max(min_period);
+    let tolerance = requested * 3 / 100;
     // A shorter period is preferred, since it gives at least the rate that was asked for.
-    let first = if asked - leeway >= shortest { asked - leeway } else { asked };
-    let candidates = (first..=first + leeway).rev().take(MAX_CANDIDATES);
-    1_000 * candidates.max_by_key(|&period| evenness(period)).unwrap_or(asked)
+    let first = if requested - tolerance >= min_period { requested - tolerance } else { requested };
+    let candidates = (first..=first + tolerance).rev().take(MAX_CANDIDATES);
+    1_000 * candidates.max_by_key(|&period| evenness(period)).unwrap_or(requested)
 }
 
-/// If every `n`th sample comes back to within a share `d` of the same phase, the samples bunch up
-/// unless `n * d` is large. Returns the least such product, in millionths.
+/// Scores how evenly the samples spread. If every `n`th sample lands within a fraction `d` of the
+/// same phase, the samples cluster unless `n * d` is large. Returns the smallest such product, in
+/// millionths.
 fn evenness(period: u64) -> u64 {
     let products = WORK_PERIODS.into_iter().flat_map(|work| {
         (1..=SAMPLES_COMPARED).map(move |n| {
@@ -40,7 +41,7 @@ mod tests {
     use super::for_rate;
 
     #[test]
-    fn periodic_work_reads_its_share_at_every_rate() {
+    fn periodic_work_gets_its_share_of_samples_at_every_rate() {
         for hertz in [1, 10, 49, 50, 97, 99, 100, 200, 250, 500, 997, 999, 1000, 2000, 4000, 10_000]
         {
             let period = for_rate(hertz, 0) / 1_000;

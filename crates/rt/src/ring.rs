@@ -1,37 +1,40 @@
-//! The shared-memory ring through which one thread sends frames to the recorder.
+//! The shared-memory ring through which one thread sends capture frames to the recorder.
 //!
 //! The layout is that of Sysprof's collector: a page that starts with a [`Header`], then the body.
 //! The producer owns the body from `tail` up to just before `head`, and the consumer owns the rest.
-//! Each moves only its own position, with a release that the other's acquire pairs with. This module
-//! is that arithmetic; the callers touch the bytes.
+//! Each side advances only its own position, with a release store that pairs with the other side's
+//! acquire load. This module computes the positions; its callers read and write the bytes.
 
 use core::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 
-/// Names the socket on which a recorder that follows Sysprof's protocol hands out rings.
-pub const CONTROL_FD: &core::ffi::CStr = c"SYSPROF_CONTROL_FD";
-/// What a thread sends there to get one.
-pub const REQUEST: &[u8; 10] = b"CreatRing\0";
+/// The environment variable that holds the descriptor of the socket on which a recorder hands out
+/// rings, in Sysprof's protocol.
+pub const CONTROL_FD_VARIABLE: &core::ffi::CStr = c"SYSPROF_CONTROL_FD";
+/// The message with which a thread requests a ring on Sysprof's socket.
+pub const RING_REQUEST: &[u8; 10] = b"CreatRing\0";
 
-/// Holds `NAME:SECRET`. A thread makes its own ring and sends it, with the secret, to the abstract
-/// socket of that name. So it waits for nothing, and needs no inherited descriptor.
-pub const RECORDER: &core::ffi::CStr = c"SYSCAP_RECORDER";
-/// The length of that secret.
+/// The environment variable that holds the recorder's address as `NAME:SECRET`. A thread creates
+/// its own ring and sends it, with the secret, to the abstract socket `NAME`. So the thread never
+/// waits for the recorder, and needs no inherited descriptor.
+pub const RECORDER_VARIABLE: &core::ffi::CStr = c"SYSCAP_RECORDER";
+/// The length of the secret in the recorder's address.
 pub const SECRET_LEN: usize = 32;
-/// In place of a ring, a preloaded library may send its dialect and the text of a warning after the
-/// secret. Together those take at most this many bytes.
-pub const MAX_WARNING: usize = 480;
+/// The maximum length of a warning message. Instead of a ring, a preloaded library may send its
+/// protocol id and the text of a warning after the secret; the limit covers both.
+pub const MAX_WARNING_LEN: usize = 480;
 
-/// A ring that takes a flat-out thread's frames while the recorder is off the CPU.
-const LARGE_BODY: u32 = 64 << 20;
-const USUAL_BODY: u32 = 4 << 20;
+/// A size that absorbs a thread's output at full speed while the recorder is off the CPU.
+const LARGE_BODY_SIZE: u32 = 64 << 20;
+const DEFAULT_BODY_SIZE: u32 = 4 << 20;
 
-/// The size for a ring, when `open` others exist. Only pages that are in use take memory, but many
-/// threads at full speed could use them all.
+/// The body size for a new ring in a process that already has `open` rings. Only pages that are in
+/// use take memory, but many threads at full speed could use them all.
 pub const fn body_size(open: usize) -> u32 {
-    if open < 4 { LARGE_BODY } else { USUAL_BODY }
+    if open < 4 { LARGE_BODY_SIZE } else { DEFAULT_BODY_SIZE }
 }
 
-/// The start of a ring's first page. All of it is the client's to corrupt.
+/// The start of a ring's first page. The client can write to all of it, so the recorder must not
+/// trust it.
 #[repr(C)]
 #[derive(Default)]
 pub struct Header {
@@ -39,47 +42,56 @@ pub struct Header {
     pub head: AtomicU32,
     /// Where the producer writes next.
     pub tail: AtomicU32,
-    /// Where the body starts: the size of a page.
+    /// The offset of the body, which is the size of a page.
     pub offset: AtomicU32,
     /// The size of the body.
     pub size: AtomicU32,
-    /// Sysprof has nothing past here. This is [`Header::SYSCAP`] if what follows is filled in.
-    pub dialect: AtomicU32,
-    /// The thread that writes.
+    /// The protocol id, such as [`Header::SYSCAP`]. Sysprof's header ends before this field, so the
+    /// fields below are valid only if this is one of syscap's ids.
+    pub protocol: AtomicU32,
+    /// The id of the thread that writes to the ring.
     pub tid: AtomicU32,
-    /// The same in all rings that share counter ids: those of one process, until it forks or execs.
-    pub program: AtomicU64,
-    /// How many events the thread could not send. It is here so that it survives a kill.
+    /// An id that is the same in all rings that share counter ids: the rings of one process, until
+    /// it forks or execs.
+    pub program_id: AtomicU64,
+    /// The number of events that the thread could not send. It is in shared memory, so that it
+    /// survives if the process is killed.
     pub dropped: AtomicU64,
-    /// The recorder changes this several times a second in a heap library's ring, as long as it runs.
+    /// A value that the recorder changes several times a second in the heap library's rings, to
+    /// show that it is still running.
     pub heartbeat: AtomicU32,
-    /// The recorder sets this to 1 when it refuses the ring, or stops reading it for good.
+    /// A flag that the recorder sets to 1 when it rejects the ring, or permanently stops reading
+    /// it.
     pub is_closed: AtomicU32,
 }
 
 impl Header {
-    /// See [`dialect`](Self::dialect).
+    /// The protocol of a ring of marks, logs and counters from syscap's client library.
     pub const SYSCAP: u32 = u32::from_le_bytes(*b"sc\x00\x01");
-    /// As [`SYSCAP`](Self::SYSCAP), for a ring of the [preloaded sampler's](crate::agent).
+    /// The protocol of a ring of the preloaded [signal sampler](crate::agent).
     pub const SAMPLER: u32 = u32::from_le_bytes(*b"sc\x00\x02");
-    /// As [`SAMPLER`](Self::SAMPLER), for a ring of a profiler that the program started itself.
-    pub const PROFILER: u32 = u32::from_le_bytes(*b"sc\x00\x03");
-    /// For a ring of the [heap library's](crate::heap), which holds no frames.
+    /// The protocol of a ring of the self-profiler, which sends the same messages as
+    /// [`SAMPLER`](Self::SAMPLER).
+    pub const SELF_PROFILER: u32 = u32::from_le_bytes(*b"sc\x00\x03");
+    /// The protocol of a ring of the [heap library](crate::heap), which holds records instead of
+    /// capture frames.
     pub const HEAP: u32 = u32::from_le_bytes(*b"sc\x00\x04");
-    /// For a ring in which the heap library only counts what it [`dropped`](Self::dropped).
+    /// The protocol of an empty ring in which the heap library only counts
+    /// [`dropped`](Self::dropped) events.
     pub const HEAP_LOSSES: u32 = u32::from_le_bytes(*b"sc\x00\x05");
 
-    /// Whether `dialect` is one of syscap's for a ring of frames.
-    pub const fn is_ours(dialect: u32) -> bool {
-        matches!(dialect, Self::SYSCAP | Self::SAMPLER | Self::PROFILER)
+    /// Whether `protocol` is one of syscap's protocols that carry capture frames.
+    pub const fn is_syscap_frame_protocol(protocol: u32) -> bool {
+        matches!(protocol, Self::SYSCAP | Self::SAMPLER | Self::SELF_PROFILER)
     }
 }
 
-/// An atomic position. The model checker has its own type for one.
+/// An atomic position in the ring. This is a trait so that tests can substitute the model checker's
+/// atomic type.
 pub trait Position {
-    /// As [`AtomicU32::load`].
+    /// Loads the position, like [`AtomicU32::load`].
     fn load(&self, order: Ordering) -> u32;
-    /// As [`AtomicU32::store`].
+    /// Stores the position, like [`AtomicU32::store`].
     fn store(&self, value: u32, order: Ordering);
 }
 
@@ -95,28 +107,30 @@ impl Position for AtomicU32 {
     }
 }
 
-/// The writing side.
+/// The writing side of a ring.
 #[derive(Clone, Copy)]
 pub struct Producer {
     size: u32,
     tail: u32,
-    /// Bytes known to be free. Until they are used up, the consumer's cache line is left alone.
+    /// The number of bytes that are known to be free. Until they are used up, the producer does not
+    /// touch the consumer's cache line.
     free: u32,
 }
 
 impl Producer {
-    /// For an empty body of `size` bytes, which is below 2 GiB.
+    /// Creates the producer of an empty body of `size` bytes, which must be below 2 GiB.
     pub const fn new(size: u32) -> Self {
         Self { size, tail: 0, free: 0 }
     }
 
-    /// How many bytes the consumer has not given back. `None` if `head` makes no sense.
+    /// The number of bytes that the consumer has not released, or `None` if `head` is invalid.
     #[inline]
     pub fn used(&self, head: &impl Position) -> Option<u32> {
         distance(head.load(Ordering::Acquire), self.tail, self.size)
     }
 
-    /// Where `len` bytes may be written, if there is room. They may run on past the body's end.
+    /// Returns the offset at which `len` bytes may be written, or `None` if they do not fit. The
+    /// bytes may extend past the end of the body.
     #[inline]
     pub fn reserve(&mut self, head: &impl Position, len: u32) -> Option<u32> {
         if self.free < len {
@@ -126,7 +140,7 @@ impl Producer {
         (len <= self.free).then_some(self.tail)
     }
 
-    /// Hands over the first `len` of the bytes that were reserved.
+    /// Publishes the first `len` of the reserved bytes to the consumer.
     #[inline]
     pub fn commit(&mut self, tail: &impl Position, len: u32) {
         self.free -= len;
@@ -135,25 +149,26 @@ impl Producer {
     }
 }
 
-/// The reading side. It keeps its own position, and so trusts nothing in the header.
+/// The reading side of a ring. It keeps its own position, so it need not trust the header.
 pub struct Consumer {
     size: u32,
-    /// Where it reads next.
+    /// The offset of the next unread byte.
     next: u32,
-    /// What the producer has been told; the bytes from here to `next` are read but held back.
+    /// The position that was last published to the producer. The bytes from here to `next` have
+    /// been read but not released.
     head: u32,
 }
 
 impl Consumer {
-    /// For an empty body of `size` bytes, which is below 2 GiB.
+    /// Creates the consumer of an empty body of `size` bytes, which must be below 2 GiB.
     pub const fn new(size: u32) -> Self {
         Self { size, next: 0, head: 0 }
     }
 
-    /// Where the unread bytes start, and how many there are. `None` if `tail` makes no sense.
+    /// The offset and length of the unread bytes, or `None` if `tail` is invalid.
     pub fn unread(&self, tail: &impl Position) -> Option<(u32, u32)> {
         let filled = distance(self.head, tail.load(Ordering::Acquire), self.size)?;
-        Some((self.next, filled.checked_sub(self.held().1)?))
+        Some((self.next, filled.checked_sub(self.unreleased().1)?))
     }
 
     /// Marks `len` unread bytes as read.
@@ -161,12 +176,12 @@ impl Consumer {
         self.next = advance(self.next, len, self.size);
     }
 
-    /// Where the bytes that are read but not released start, and how many there are.
-    pub fn held(&self) -> (u32, u32) {
+    /// The offset and length of the bytes that have been read but not released.
+    pub fn unreleased(&self) -> (u32, u32) {
         (self.head, distance(self.head, self.next, self.size).unwrap_or(0))
     }
 
-    /// Gives all that is read back to the producer.
+    /// Returns all bytes that have been read to the producer.
     pub fn release(&mut self, head: &impl Position) {
         self.head = self.next;
         head.store(self.head, Ordering::Release);

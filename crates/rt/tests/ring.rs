@@ -1,4 +1,4 @@
-//! The ring under every interleaving of its two sides that the memory model allows.
+//! Checks the ring under every interleaving of producer and consumer that the memory model allows.
 
 use std::sync::atomic::Ordering;
 
@@ -9,9 +9,9 @@ use syscap_rt::ring::{Consumer, Position, Producer};
 const SIZE: u32 = 4;
 
 #[derive(Default)]
-struct Modelled(loom::sync::atomic::AtomicU32);
+struct LoomPosition(loom::sync::atomic::AtomicU32);
 
-impl Position for Modelled {
+impl Position for LoomPosition {
     fn load(&self, order: Ordering) -> u32 {
         self.0.load(order)
     }
@@ -21,11 +21,11 @@ impl Position for Modelled {
     }
 }
 
-/// loom fails the test if two accesses to a cell are not ordered.
+/// A ring of loom cells. loom fails the test if two accesses to a cell are not ordered.
 #[derive(Default)]
 struct Ring {
-    head: Modelled,
-    tail: Modelled,
+    head: LoomPosition,
+    tail: LoomPosition,
     body: [UnsafeCell<u32>; SIZE as usize],
 }
 
@@ -44,18 +44,20 @@ fn drain(ring: &Ring, consumer: &mut Consumer, received: &mut Vec<u32>) {
 
 #[test]
 fn every_frame_is_received_whole_and_in_order_or_refused() {
-    // Together they wrap the ring, and fill it unless the consumer keeps up.
+    // These lengths wrap around the ring, and fill it unless the consumer keeps up.
     const LENGTHS: [u32; 4] = [2, 1, 2, 3];
-    for holds_back in [false, true] {
+    for delays_release in [false, true] {
         loom::model(move || {
             let ring = Arc::new(Ring::default());
             let shared = ring.clone();
             let sender = loom::thread::spawn(move || {
-                let (mut producer, mut sent) = (Producer::new(SIZE), Vec::new());
+                let mut producer = Producer::new(SIZE);
+                let mut sent = Vec::new();
                 for (frame, len) in (1..).zip(LENGTHS) {
                     let Some(start) = producer.reserve(&shared.head, len) else { continue };
                     for at in start..start + len {
-                        // SAFETY: as above, for the producer.
+                        // SAFETY: the protocol gives the reserved cells to the producer, which is
+                        // what loom checks.
                         shared.cell(at).with_mut(|cell| unsafe { *cell = frame });
                         sent.push(frame);
                     }
@@ -63,10 +65,11 @@ fn every_frame_is_received_whole_and_in_order_or_refused() {
                 }
                 sent
             });
-            let (mut consumer, mut received) = (Consumer::new(SIZE), Vec::new());
+            let mut consumer = Consumer::new(SIZE);
+            let mut received = Vec::new();
             for round in 0..3 {
                 drain(&ring, &mut consumer, &mut received);
-                if !holds_back || round == 1 {
+                if !delays_release || round == 1 {
                     consumer.release(&ring.head);
                 }
             }
@@ -79,7 +82,7 @@ fn every_frame_is_received_whole_and_in_order_or_refused() {
 }
 
 #[test]
-fn positions_that_make_no_sense_are_refused() {
+fn invalid_positions_are_rejected() {
     use std::sync::atomic::AtomicU32;
     let mut consumer = Consumer::new(64);
     assert_eq!(consumer.unread(&AtomicU32::new(64)), None);

@@ -1,4 +1,4 @@
-//! Code that already uses `tracing` or `log` needs one line for each.
+//! Records a program that already uses `tracing` and `log`. Each of the two needs one line of setup.
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     syscap::init_tracing()?;

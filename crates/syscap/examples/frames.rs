@@ -17,7 +17,9 @@ static QUEUE: Counter<i64> = Counter::new("app", "queue", "frames still to draw"
 fn work(milliseconds: u64) {
     let start = Instant::now();
     while start.elapsed() < Duration::from_millis(milliseconds) {
-        (0..10_000).for_each(|turn| _ = black_box(turn));
+        for step in 0..10_000 {
+            black_box(step);
+        }
     }
 }
 

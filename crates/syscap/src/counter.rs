@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::fmt;
 use std::marker::PhantomData;
 
-use crate::collector::{self, CounterId};
+use crate::client::{self, CounterId};
 
 /// The types that a [`Counter`] can hold: `i64` and `f64`.
 pub trait Number: sealed::Bits {}
@@ -35,45 +35,46 @@ mod sealed {
     }
 }
 
-/// A value that is drawn over time, such as the length of a queue. Any thread may set it.
+/// A value that is plotted over time, such as the length of a queue. Any thread may set it.
 ///
-/// The category and the name keep 31 bytes each, and the description 51.
+/// The category and the name are truncated to 31 bytes each, and the description to 51.
 pub struct Counter<T> {
-    words: [Cow<'static, str>; 3],
+    /// The category, the name and the description.
+    strings: [Cow<'static, str>; 3],
     id: CounterId,
     number: PhantomData<T>,
 }
 
 impl<T: Number> Counter<T> {
-    /// A counter for a `static`. It enters the capture when it is first set.
+    /// Creates a counter, usually for a `static`. It appears in the capture when it is first set.
     pub const fn new(
         category: &'static str,
         name: &'static str,
         description: &'static str,
     ) -> Self {
-        let words = [Cow::Borrowed(category), Cow::Borrowed(name), Cow::Borrowed(description)];
-        Self { words, id: CounterId::new(), number: PhantomData }
+        let strings = [Cow::Borrowed(category), Cow::Borrowed(name), Cow::Borrowed(description)];
+        Self { strings, id: CounterId::new(), number: PhantomData }
     }
 
-    /// A counter whose name is known only at run time.
+    /// Creates a counter whose name is known only at run time.
     pub fn named(category: &str, name: &str, description: &str) -> Self {
-        let words = [category, name, description].map(|word| word.to_owned().into());
-        Self { words, id: CounterId::new(), number: PhantomData }
+        let strings = [category, name, description].map(|text| text.to_owned().into());
+        Self { strings, id: CounterId::new(), number: PhantomData }
     }
 
-    /// Records its value as of now.
+    /// Records the counter's current value.
     #[inline(always)]
     pub fn set(&self, value: T) {
         if crate::is_active() {
-            let words = || self.words.each_ref().map(|word| word.as_bytes());
-            collector::set_counter(&self.id, &words, T::IS_FLOAT, value.bits());
+            let strings = || self.strings.each_ref().map(|text| text.as_bytes());
+            client::set_counter(&self.id, &strings, T::IS_FLOAT, value.bits());
         }
     }
 }
 
 impl<T> fmt::Debug for Counter<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let [category, name, _] = &self.words;
+        let [category, name, _] = &self.strings;
         f.debug_struct("Counter").field("category", category).field("name", name).finish()
     }
 }

@@ -15,7 +15,7 @@ pub enum Level {
 }
 
 impl Level {
-    /// GLib's flag, which captures use.
+    /// Returns the GLib log level, which is what captures store.
     #[doc(hidden)]
     #[inline]
     pub fn __severity(self) -> u16 {

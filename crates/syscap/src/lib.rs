@@ -3,7 +3,7 @@
 //! ```
 //! use syscap::{Counter, Level};
 //!
-//! static QUEUE: Counter<i64> = Counter::new("app", "queue", "jobs that wait");
+//! static QUEUE: Counter<i64> = Counter::new("app", "queue", "jobs in the queue");
 //!
 //! for number in 0..3 {
 //!     let _frame = syscap::scope!("ui", "frame", "number {number}");
@@ -12,34 +12,36 @@
 //! }
 //! ```
 //!
-//! Run the program under `syscap record` or `sysprof-cli`. When nothing records, each call is one
-//! load and one branch, and its arguments are not evaluated. On other systems than Linux it is nothing.
+//! Run the program under `syscap record` or `sysprof-cli`. Without a recorder, each call costs one
+//! load and one branch, and its arguments are not evaluated. On systems other than Linux, calls
+//! compile to nothing.
 //!
-//! Each thread writes to a ring of its own in shared memory, which it makes at its first event.
-//! After that an event takes no lock, allocation or system call. If the ring is full, the event is
-//! dropped and counted; the program never waits for syscap. Events may come from a signal handler,
-//! from a thread-local's destructor and from the child of a `fork`. One that interrupts another on
-//! the same thread is dropped and counted.
+//! Each thread writes to its own ring buffer in shared memory, which it creates at its first event.
+//! After that, an event needs no lock, allocation or system call. If the ring is full, the event is
+//! dropped and counted; the program never waits for syscap. Events may be sent from a signal
+//! handler, from a thread-local's destructor and from the child of a `fork`. An event that
+//! interrupts another on the same thread is dropped and counted.
 //!
-//! A program can also profile itself, with no recorder: see `Profiler`, and for interpreters [`Label`].
+//! A program can also profile itself without a recorder: see `Profiler`. An interpreter can add its
+//! scripts' functions to those samples with [`Label`].
 //!
 //! # Features
 //!
-//! - `profiler`, on by default: `Profiler`.
+//! - `profiler`, on by default: `Profiler` samples the program from inside.
 //! - `tracing`: `init_tracing` and `TracingLayer` turn spans into marks and events into logs.
-//! - `log`: `init_log` and `Logger` pass on what the `log` crate gets.
+//! - `log`: `init_log` and `Logger` forward the records of the `log` crate.
 
 mod allocator;
 mod bridge;
-#[cfg_attr(not(all(target_os = "linux", target_endian = "little")), path = "no_collector.rs")]
-mod collector;
+#[cfg(not(all(target_os = "linux", target_endian = "little")))]
+#[path = "no_client.rs"]
+mod client;
 mod counter;
 mod label;
 mod level;
 #[cfg(feature = "profiler")]
 mod profiler;
 mod scope;
-mod text;
 mod time;
 
 pub use allocator::Allocator;
@@ -47,35 +49,44 @@ pub use allocator::Allocator;
 pub use bridge::log::{Logger, init_log};
 #[cfg(feature = "tracing")]
 pub use bridge::tracing::{TracingLayer, init_tracing};
-use collector::Caller;
 pub use counter::{Counter, Number};
 pub use label::{Label, Pause};
 pub use level::Level;
 #[cfg(feature = "profiler")]
 pub use profiler::{Clock, Profiler, ProfilerBuilder, Stacks};
 pub use scope::Scope;
+#[cfg(all(target_os = "linux", target_endian = "little"))]
+use syscap_inproc::client;
 pub use time::Time;
 
-/// What the macros and the C library call. It is not part of the API.
+/// The entry points for the macros and the C library. They are not part of the API.
 #[doc(hidden)]
 pub mod __private {
-    pub use crate::collector::{
-        Caller, CounterId, allocation, log, mark, set_counter, thread_stack, with_labels,
+    use std::ops::Range;
+
+    use crate::Time;
+    pub use crate::client::{
+        Caller, CounterId, Message, allocated, log, sample, set_counter, trace, with_label_stack,
     };
-    pub use crate::label::count_pauses;
-    pub use crate::text::Message;
+    pub use crate::label::adjust_pause_depth;
+
+    #[inline(always)]
+    pub fn mark(group: &[u8], name: &[u8], span: Range<Time>, message: Message<'_>) {
+        crate::client::mark(group, name, span.start.as_nanos()..span.end.as_nanos(), message);
+    }
 }
 
-/// Whether a recorder takes this process's events. Use it to skip work that only serves them.
+/// Returns whether this process's events are being recorded. Use it to skip work that is needed only
+/// for events.
 #[inline(always)]
 pub fn is_active() -> bool {
-    collector::is_active()
+    client::is_active()
 }
 
-/// Marks a span of time that is over: `mark!(group, name, start..end)`, with an optional message.
+/// Marks a span of time that has ended: `mark!(group, name, start..end)`, with an optional message.
 ///
-/// The group keeps 23 bytes, the name 39 and the message 4,000. Marks are summed by group and name,
-/// so put what varies in the message.
+/// The group is truncated to 23 bytes, the name to 39 and the message to 4,000. Reports add up marks
+/// by group and name, so put details that vary in the message.
 ///
 /// ```
 /// let start = syscap::Time::now();
@@ -100,7 +111,7 @@ macro_rules! mark {
 }
 
 /// Starts a mark that ends when the returned [`Scope`] is dropped: `scope!(group, name)`, with an
-/// optional message, which is formatted at once and keeps 200 bytes.
+/// optional message, which is formatted immediately and truncated to 200 bytes.
 ///
 /// ```
 /// let path = "notes.txt";
@@ -120,7 +131,9 @@ macro_rules! scope {
     };
 }
 
-/// Logs a message: `log!(level, domain, message)`. The domain keeps 31 bytes and the message 4,000.
+/// Logs a message: `log!(level, domain, message)`.
+///
+/// The domain is truncated to 31 bytes and the message to 4,000.
 ///
 /// ```
 /// syscap::log!(syscap::Level::Warning, "net", "no answer after {} ms", 500);
@@ -138,15 +151,15 @@ macro_rules! log {
     };
 }
 
-/// Records the calling thread's stack as a sample. It counts under `--metric own-samples`, and stands
-/// for no CPU time.
+/// Records the calling thread's stack as a sample. The sample counts under `--metric own-samples`,
+/// and represents no CPU time.
 ///
-/// Stacks need no frame pointers, and keep 256 frames. Each page of the thread's stack
-/// costs a system call the first time, to learn that it can be read.
+/// Stacks need no frame pointers, and are truncated to 256 frames. The first time that a page of the
+/// thread's stack is read, a system call checks that it is readable.
 #[inline(always)]
 pub fn sample() {
     if is_active() {
-        collector::thread_stack(&Caller::here(0), None);
+        client::sample(&client::Caller::here(0));
     }
 }
 
@@ -154,7 +167,7 @@ pub fn sample() {
 #[inline(always)]
 pub fn trace_enter() {
     if is_active() {
-        collector::thread_stack(&Caller::here(0), Some(true));
+        client::trace(&client::Caller::here(0), true);
     }
 }
 
@@ -162,16 +175,16 @@ pub fn trace_enter() {
 #[inline(always)]
 pub fn trace_leave() {
     if is_active() {
-        collector::thread_stack(&Caller::here(0), Some(false));
+        client::trace(&client::Caller::here(0), false);
     }
 }
 
-/// Records that `size` bytes were allocated at `address`, with the caller's stack. It allocates
-/// nothing itself, so an allocator may call it.
+/// Records that `size` bytes were allocated at `address`, with the caller's stack. This function
+/// does not allocate, so an allocator may call it.
 #[inline(always)]
 pub fn allocated<T: ?Sized>(address: *const T, size: usize) {
     if is_active() && size > 0 {
-        collector::allocation(Some(&Caller::here(0)), address.addr(), size);
+        client::allocated(&client::Caller::here(0), address.addr(), size);
     }
 }
 
@@ -179,6 +192,6 @@ pub fn allocated<T: ?Sized>(address: *const T, size: usize) {
 #[inline(always)]
 pub fn freed<T: ?Sized>(address: *const T) {
     if is_active() {
-        collector::allocation(None, address.addr(), 0);
+        client::freed(address.addr());
     }
 }

@@ -1,35 +1,36 @@
-//! A mark that lasts as long as a value.
+//! A mark that ends when a guard is dropped.
 
 use std::fmt;
 
-use crate::text::{Message, format_into};
-use crate::{Time, collector};
+use crate::Time;
+use crate::client::{self, Message, format_into};
 
-/// Ends its mark when it is dropped. [`scope!`](crate::scope!) makes one.
+/// A guard that ends its mark when it is dropped. [`scope!`](crate::scope!) creates it.
 #[must_use = "the mark ends when this is dropped; bind it to a name such as `_scope`"]
-pub struct Scope(Option<Started>);
+pub struct Scope(Option<OpenMark>);
 
-/// It owns its text, so that it borrows nothing from the code that it measures.
-struct Started {
+/// A started mark. It owns its text, so that it borrows nothing from the code that it measures.
+struct OpenMark {
     start: Time,
-    group: Kept<23>,
-    name: Kept<39>,
-    message: Kept<200>,
+    group: InlineText<23>,
+    name: InlineText<39>,
+    message: InlineText<200>,
 }
 
-struct Kept<const SIZE: usize> {
+/// Text that is stored inline, and truncated to `SIZE` bytes.
+struct InlineText<const SIZE: usize> {
     bytes: [u8; SIZE],
     len: u8,
 }
 
-impl<const SIZE: usize> Kept<SIZE> {
+impl<const SIZE: usize> InlineText<SIZE> {
     #[inline]
     fn new(text: fmt::Arguments<'_>) -> Self {
         let mut bytes = [0; SIZE];
         Self { len: format_into(&mut bytes, text) as u8, bytes }
     }
 
-    fn text(&self) -> &[u8] {
+    fn as_bytes(&self) -> &[u8] {
         &self.bytes[..self.len.into()]
     }
 }
@@ -43,32 +44,35 @@ impl Scope {
 
     #[doc(hidden)]
     pub fn __start(group: &str, name: &str, message: fmt::Arguments<'_>) -> Self {
-        let (group, name) = (Kept::new(format_args!("{group}")), Kept::new(format_args!("{name}")));
-        Self(Some(Started { group, name, message: Kept::new(message), start: Time::now() }))
+        Self(Some(OpenMark {
+            group: InlineText::new(format_args!("{group}")),
+            name: InlineText::new(format_args!("{name}")),
+            message: InlineText::new(message),
+            start: Time::now(),
+        }))
     }
 }
 
-impl Started {
+impl OpenMark {
     #[inline(never)]
     fn end(&self) {
-        let message = Message::Ready(self.message.text());
-        collector::mark(self.group.text(), self.name.text(), self.start..Time::now(), message);
+        let message = Message::Bytes(self.message.as_bytes());
+        let span = self.start.as_nanos()..Time::now().as_nanos();
+        client::mark(self.group.as_bytes(), self.name.as_bytes(), span, message);
     }
 }
 
 impl Drop for Scope {
     #[inline(always)]
     fn drop(&mut self) {
-        if let Some(started) = &self.0 {
-            started.end();
+        if let Some(mark) = &self.0 {
+            mark.end();
         }
     }
 }
 
 impl fmt::Debug for Scope {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Scope")
-            .field("start", &self.0.as_ref().map(|started| started.start))
-            .finish()
+        f.debug_struct("Scope").field("start", &self.0.as_ref().map(|mark| mark.start)).finish()
     }
 }

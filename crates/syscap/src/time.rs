@@ -8,24 +8,25 @@ use std::time::Duration;
 pub struct Time(i64);
 
 impl Time {
-    /// Reads the clock, which takes some tens of nanoseconds. On other systems than Linux it is 0.
+    /// Reads the clock, which takes some tens of nanoseconds. On systems other than Linux, the
+    /// time is always 0.
     #[inline]
     pub fn now() -> Self {
-        Self(crate::collector::now())
+        Self(crate::client::now())
     }
 
-    /// A reading of that clock that was taken elsewhere.
+    /// Converts nanoseconds of `CLOCK_MONOTONIC` that were read elsewhere.
     pub const fn from_nanos(nanoseconds: i64) -> Self {
         Self(nanoseconds)
     }
 
-    /// The clock's reading.
+    /// Returns the time in nanoseconds of `CLOCK_MONOTONIC`.
     pub const fn as_nanos(self) -> i64 {
         self.0
     }
 }
 
-fn nanos(duration: Duration) -> i64 {
+fn saturating_nanos(duration: Duration) -> i64 {
     duration.as_nanos().try_into().unwrap_or(i64::MAX)
 }
 
@@ -33,7 +34,7 @@ impl Add<Duration> for Time {
     type Output = Self;
 
     fn add(self, duration: Duration) -> Self {
-        Self(self.0.saturating_add(nanos(duration)))
+        Self(self.0.saturating_add(saturating_nanos(duration)))
     }
 }
 
@@ -41,6 +42,6 @@ impl Sub<Duration> for Time {
     type Output = Self;
 
     fn sub(self, duration: Duration) -> Self {
-        Self(self.0.saturating_sub(nanos(duration)))
+        Self(self.0.saturating_sub(saturating_nanos(duration)))
     }
 }

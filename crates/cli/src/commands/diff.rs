@@ -1,46 +1,49 @@
-//! `syscap diff`
+//! `syscap diff`, which compares two profiles.
 
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use syscap_capture::Compression;
+use syscap_profile::diff::Diff;
+use syscap_profile::{Metric, Profile, Selection};
+use syscap_views::Format;
+use syscap_views::export::diff_flame;
+use syscap_views::shared::{title, warnings};
+use syscap_views::text::diff::Comparison;
+use syscap_views::text::{Sort, TerminalSize};
 
-use super::export::{ensure_apart, write_to};
 use super::input::ImportArgs;
-use super::selection::QuestionArgs;
-use super::{is_closed_pipe, to_stdout, values, write_json};
-use crate::capture::Compression;
-use crate::diff::{self, Diff};
-use crate::export::Format;
-use crate::profile::{Metric, Profile, Selection};
-use crate::report::diff::Comparison;
-use crate::report::{self, Screen, Sort};
-use crate::text::say;
+use super::output::{ensure_not_input, is_closed_pipe, to_stdout, write_json, write_to};
+use super::selection::QueryArgs;
+use super::values;
 
-/// The exit status after a regression.
+/// The exit status when `--fail-above` finds a regression.
 const REGRESSED: u8 = 1;
+/// The width of the table on the HTML page, in characters.
+const HTML_TABLE_COLUMNS: usize = 160;
 
-/// Show what a change did to the time or the memory of each function
+/// Compare two captures, and show how the time or memory of each function changed
 #[derive(clap::Args)]
 #[command(
-    after_help = "Record both with --repeat 5 to tell a change from noise. Exits with 1 if --fail-above finds a regression."
+    after_help = "Record both captures with --repeat 5 to tell a change from noise. Exits with 1 if --fail-above finds a regression."
 )]
 pub struct DiffArgs {
-    /// The capture before the change, or any file that `report` reads
+    /// The capture from before the change, or any other file that `syscap report` reads
     before: PathBuf,
 
-    /// The one after it
+    /// The capture from after the change
     after: PathBuf,
 
-    /// Exit with 1 if the total has clearly grown by more than this, such as 5%
-    #[arg(long, value_name = "PERCENT", value_parser = values::growth)]
+    /// Exit with 1 if the total has grown by more than this, such as 5%, after allowing for noise
+    #[arg(long, value_name = "PERCENT", value_parser = values::growth_percent)]
     fail_above: Option<f64>,
 
-    /// Also draw a differential flame graph, as .html or .svg
+    /// Also write a differential flame graph to this .html or .svg file
     #[arg(short, long, value_name = "OUT")]
     output: Option<PathBuf>,
 
-    /// Which change to show and to order by
-    #[arg(long, value_enum, default_value_t = Sort::Own)]
+    /// Which cost of each function to compare and to sort by
+    #[arg(long, value_parser = crate::choice::choice::<Sort>(), default_value_t = Sort::SelfValue)]
     sort: Sort,
 
     /// Show at most this many functions; 0 shows all [default: one screen, or all in JSON]
@@ -55,132 +58,162 @@ pub struct DiffArgs {
     import: ImportArgs,
 
     #[command(flatten)]
-    question: QuestionArgs,
+    query: QueryArgs,
 }
 
 impl DiffArgs {
-    /// Returns the exit status.
+    /// Compares the captures, and returns the exit status.
     pub fn run(self) -> Result<u8> {
-        let (paths, filter, dirs) =
-            ([&self.before, &self.after], self.question.filter()?, self.question.symbols.search()?);
-        ensure!(paths != [Path::new("-"); 2], "only one of the two can come from standard input");
-        self.output.iter().try_for_each(|output| {
-            paths.iter().try_for_each(|input| ensure_apart(output, input))
-        })?;
-        let load = |path| Profile::load(&self.import.open(path)?, &dirs);
-        let profiles = [load(paths[0])?, load(paths[1])?].map(|it| self.question.redact(it));
+        let paths = [&self.before, &self.after];
+        let filter = self.query.filter()?;
+        let symbol_dirs = self.query.symbols.search()?;
+        ensure!(
+            paths != [Path::new("-"); 2],
+            "only one of the two captures can come from standard input"
+        );
+        if let Some(output) = &self.output {
+            for input in paths {
+                ensure_not_input(output, input)?;
+            }
+        }
+        let load = |path| Profile::load(&self.import.open(path)?, &symbol_dirs);
+        let profiles = [load(paths[0])?, load(paths[1])?].map(|profile| self.query.redact(profile));
         let select = |side: usize| {
-            Selection::new(&profiles[side], self.question.metric, &filter)
+            Selection::new(&profiles[side], self.query.metric, &filter)
                 .with_context(|| paths[side].display().to_string())
         };
         let sides = [select(0)?, select(1)?];
-        let [first, second] = sides.each_ref().map(|side| side.metric.name());
+        let [before, after] = sides.each_ref().map(|side| side.metric.name());
         ensure!(
-            first == second,
-            "one has {first} and the other {second}; give a --metric that both have"
+            before == after,
+            "one capture has {before} and the other {after}; give a --metric that both have"
         );
-        let is_repeated = profiles.iter().any(|it| it.facts.run_starts.len() > 1);
+        let is_repeated = profiles.iter().any(|profile| profile.info.run_starts.len() > 1);
         ensure!(
             !is_repeated || filter.from.or(filter.to).is_none(),
-            "--from and --to would pick some runs and not others; pick by --during or --focus instead"
+            "--from and --to would select some runs of a repeated capture and not others; filter \
+             with --during or --focus instead"
         );
         if self.fail_above.is_some() {
-            // A gate that measures nothing, or a part of the work, would pass for good.
-            let unfinished = paths.iter().zip(&profiles).find(|(_, it)| it.facts.is_unfinished());
-            if let Some((path, _)) = unfinished {
-                bail!(
-                    "{} is cut short or its command did not finish, so there is nothing to gate on",
-                    path.display()
-                );
-            }
-            ensure!(
-                sides[1].total > 0
-                    || matches!(sides[1].metric, Metric::Leaked | Metric::ShortLived),
-                "{} has no {first} that passes the filters, so there is nothing to gate on",
-                paths[1].display()
-            );
+            self.ensure_checkable(&sides)?;
         }
 
         let diff = Diff::new(sides.each_ref());
-        let screen = Screen::of(std::io::stdout());
+        let terminal = TerminalSize::of(std::io::stdout());
         let limit = match self.limit {
             Some(rows @ 1..) => rows,
-            None if !self.json => screen.height.saturating_sub(9).max(5),
+            None if !self.json => terminal.height.saturating_sub(9).max(5),
             _ => usize::MAX,
         };
-        let titles = profiles
-            .each_ref()
-            .map(report::title)
-            .map(|title| title.split_once(" runs) ").map_or(title.clone(), |it| it.1.into()));
+        let titles = profiles.each_ref().map(title_without_run_count);
         let comparison =
             Comparison { diff: &diff, titles, warnings: warnings(&sides), sort: self.sort, limit };
         let regression = self.fail_above.map(|percent| diff.regresses(percent));
-        self.output.iter().try_for_each(|path| draw(path, &comparison))?;
-        let printed = to_stdout(|out| {
-            Ok(if self.json {
-                write_json(out, &comparison.to_json(regression), true)
-            } else {
-                comparison.print(out, screen.width)
-            }?)
-        });
-        // The verdict counts even if no one reads the table.
-        printed.or_else(|error| if is_closed_pipe(&error) { Ok(()) } else { Err(error) })?;
-        match self.fail_above.filter(|_| regression == Some(true)) {
-            Some(percent) => say!("the total has grown by more than {percent}%"),
-            None => return Ok(0),
+        if let Some(path) = &self.output {
+            write_flame_graph(path, &comparison)?;
         }
-        Ok(REGRESSED)
+        let printed = to_stdout(|out| {
+            if self.json {
+                write_json(out, &comparison.to_json(regression), true)?;
+            } else {
+                comparison.print(out, terminal.width)?;
+            }
+            Ok(())
+        });
+        // The exit status must report a regression even if standard output is closed.
+        printed.or_else(|error| if is_closed_pipe(&error) { Ok(()) } else { Err(error) })?;
+        if let (Some(percent), Some(true)) = (self.fail_above, regression) {
+            log::error!("the total has grown by more than {percent}%");
+            return Ok(REGRESSED);
+        }
+        Ok(0)
+    }
+
+    /// Fails if a capture covers none or only a part of the work, because `--fail-above` would then
+    /// pass whatever the change did.
+    fn ensure_checkable(&self, [before, after]: &[Selection<'_>; 2]) -> Result<()> {
+        for (path, side) in [(&self.before, before), (&self.after, after)] {
+            ensure!(
+                !side.profile.info.is_unfinished(),
+                "{} is truncated or its command did not finish, so --fail-above cannot check it; \
+                 record it again",
+                path.display()
+            );
+        }
+        ensure!(
+            after.total > 0 || matches!(after.metric, Metric::Leaked | Metric::ShortLived),
+            "{} has no {} that passes the filters, so --fail-above has nothing to check",
+            self.after.display(),
+            after.metric.name()
+        );
+        Ok(())
     }
 }
 
-fn warnings(sides: &[Selection<'_>; 2]) -> Vec<String> {
-    let each = ["before", "after"].iter().zip(sides).flat_map(|(side, selection)| {
-        let failed = selection
-            .profile
-            .facts
-            .parts
-            .iter()
-            .find_map(|part| part.end?.exit_status.filter(|&status| status != 0));
-        let failed = failed.map(|status| format!("the command ended with status {status}"));
-        report::warnings(selection)
-            .into_iter()
-            .chain(failed)
-            .map(move |warning| format!("{side}: {warning}"))
-    });
-    let methods = sides.each_ref().map(|it| {
-        it.profile.facts.recordings().next().map(|it| (&it.sampler, it.kernel, &it.event))
-    });
-    let periods =
-        sides.each_ref().map(|it| it.profile.facts.recordings().next().map(|it| it.period));
-    let differs = methods[0] != methods[1]
-        || (sides[0].metric == Metric::Samples && periods[0] != periods[1]);
-    each.chain(differs.then(|| {
-        "the two were not recorded in the same way, which may itself make a difference".into()
-    }))
-    .collect()
+fn title_without_run_count(profile: &Profile) -> String {
+    let title = title::title(profile);
+    match title.split_once(" runs) ") {
+        Some((_, rest)) => rest.into(),
+        None => title,
+    }
 }
 
-fn draw(path: &Path, comparison: &Comparison<'_>) -> Result<()> {
-    let (title, summary) = (comparison.titles.join(" → "), comparison.summary());
-    let is_page = match Format::for_name(path) {
+/// The warnings about each capture, and about comparing the two.
+fn warnings([before, after]: &[Selection<'_>; 2]) -> Vec<String> {
+    let mut warnings = Vec::new();
+    for (side, selection) in [("before", before), ("after", after)] {
+        for warning in warnings::serious_warnings(selection) {
+            warnings.push(format!("{side}: {warning}"));
+        }
+        let parts = &selection.profile.info.parts;
+        let failure =
+            parts.iter().find_map(|part| part.end?.exit_status.filter(|&status| status != 0));
+        if let Some(status) = failure {
+            warnings.push(format!("{side}: the command ended with status {status}"));
+        }
+    }
+    if !is_recorded_alike(before, after) {
+        warnings.push(
+            "the two captures were not recorded in the same way, which may itself cause a difference"
+                .into(),
+        );
+    }
+    warnings
+}
+
+/// Whether the same sampling settings were used. The period matters only to counts of samples.
+fn is_recorded_alike(before: &Selection<'_>, after: &Selection<'_>) -> bool {
+    match [before, after].map(|side| side.profile.info.recordings().next()) {
+        [Some(first), Some(second)] => {
+            first.sampler == second.sampler
+                && first.kernel == second.kernel
+                && first.event == second.event
+                && (before.metric != Metric::Samples || first.period == second.period)
+        }
+        [None, None] => true,
+        _ => false,
+    }
+}
+
+fn write_flame_graph(path: &Path, comparison: &Comparison<'_>) -> Result<()> {
+    let title = comparison.titles.join(" → ");
+    let summary = comparison.summary();
+    let is_html = match Format::from_path(path) {
         Some(Format::Html) => true,
         Some(Format::Svg) => false,
         _ => bail!(
-            "a flame graph is written to a name in .html or .svg, and {} is neither",
+            "cannot write a flame graph to {}; give a name that ends in .html or .svg",
             path.display()
         ),
     };
     write_to(path, Compression::for_name(path), |out| {
-        if !is_page {
-            return Ok(diff::write_svg(out, comparison.diff, [&title, &summary])?);
+        if !is_html {
+            return Ok(diff_flame::write_svg(out, comparison.diff, [&title, &summary])?);
         }
-        let mut text = anstream::StripStream::new(Vec::new());
-        comparison.print(&mut text, 160)?;
-        Ok(diff::write_page(
-            out,
-            comparison.diff,
-            [&title, &summary],
-            &String::from_utf8_lossy(&text.into_inner()),
-        )?)
+        let mut table = anstream::StripStream::new(Vec::new());
+        comparison.print(&mut table, HTML_TABLE_COLUMNS)?;
+        let table = table.into_inner();
+        let table = String::from_utf8_lossy(&table);
+        Ok(diff_flame::write_page(out, comparison.diff, [&title, &summary], &table)?)
     })
 }

@@ -1,69 +1,81 @@
-//! `syscap doctor`
+//! `syscap doctor`, which checks the profiling features that this machine allows.
 
 use std::io::{self, Write};
 
 use anyhow::Result;
+use syscap_base::text::bytes;
+use syscap_record::sources::perf::{
+    PerfAccess, PerfConfig, Refusal, SampledEvent, Sampling, Unwind,
+};
+use syscap_symbols::KernelSymbols;
 
-use super::to_stdout;
-use crate::record::perf::{Access, Event, Plan, Refusal, Sampling, Unwind};
-use crate::symbols::KernelSymbols;
-use crate::text::bytes;
+use super::output::to_stdout;
 
 pub fn run() -> Result<()> {
     let system = rustix::system::uname();
-    let (release, user) = (system.release().to_string_lossy(), rustix::process::geteuid().as_raw());
+    let release = system.release().to_string_lossy();
+    let user = rustix::process::geteuid().as_raw();
     to_stdout(|out| {
         writeln!(out, "Linux {release}, as user {user}\n")?;
-        let access = match Access::probe() {
+        let access = match PerfAccess::probe() {
             Ok(access) => access,
             Err(refusal) => {
-                answer(
+                print_check(
                     out,
                     "Sample your programs",
                     Ok("with signals, if they are linked dynamically".into()),
                 )?;
-                return Ok(answer(out, "Perf events", Err(refusal))?);
+                return Ok(print_check(out, "Perf events", Err(refusal))?);
             }
         };
-        answer(out, "Sample your programs", Ok("with perf events".into()))?;
-        answer(out, "Whole stacks", whole_stacks())?;
-        answer(out, "Kernel stacks", access.kernel().map(|()| String::new()))?;
-        answer(out, "Kernel names", kernel_names(&access))?;
-        answer(out, "Whole system (-a)", access.whole_system().map(|()| String::new()))?;
-        answer(
+        print_check(out, "Sample your programs", Ok("with perf events".into()))?;
+        print_check(out, "Complete stacks", check_complete_stacks())?;
+        print_check(out, "Kernel stacks", access.check_kernel_samples().map(|()| String::new()))?;
+        print_check(out, "Kernel symbols", check_kernel_symbols(&access))?;
+        print_check(out, "Whole system (-a)", access.check_whole_system().map(|()| String::new()))?;
+        print_check(
             out,
             "Hardware events",
-            access.event(Event::Cycles).map(|()| "such as --event cycles".into()),
+            access.check_event(SampledEvent::Cycles).map(|()| "such as --event cycles".into()),
         )?;
-        let rate = Access::highest_rate();
-        Ok(answer(out, "Highest rate (-F)", Ok(format!("{rate} Hz")))?)
+        let rate = PerfAccess::max_rate();
+        Ok(print_check(out, "Highest rate (-F)", Ok(format!("{rate} Hz")))?)
     })
 }
 
-fn answer(out: &mut dyn Write, question: &str, answer: Result<String, Refusal>) -> io::Result<()> {
-    match answer {
-        Ok(detail) => writeln!(out, "{}", format!("yes  {question:<22}{detail}").trim_end()),
+/// Prints whether a feature is available, with its details or with the reason and the remedy.
+fn print_check(
+    out: &mut dyn Write,
+    feature: &str,
+    result: Result<String, Refusal>,
+) -> io::Result<()> {
+    match result {
+        Ok(detail) => writeln!(out, "{}", format!("yes  {feature:<22}{detail}").trim_end()),
         Err(Refusal { reason, remedy }) => {
-            writeln!(out, "no   {question:<22}{reason}")?;
-            remedy.iter().try_for_each(|remedy| writeln!(out, "{:27}to allow it: {remedy}", ""))
+            writeln!(out, "no   {feature:<22}{reason}")?;
+            if let Some(remedy) = remedy {
+                writeln!(out, "{:27}to allow it: {remedy}", "")?;
+            }
+            Ok(())
         }
     }
 }
 
-fn whole_stacks() -> Result<String, Refusal> {
-    let event = Event::CpuClock;
-    let plan = Plan::trial(Sampling {
+fn check_complete_stacks() -> Result<String, Refusal> {
+    let event = SampledEvent::CpuClock;
+    let config = PerfConfig::probe(Sampling {
         event,
-        period: event.period_for(1000),
+        period: event.period_for_rate(1000),
         unwind: Unwind::Auto,
         infers_callers: true,
     });
-    let reason = match plan {
-        Ok(plan) if plan.notes.is_empty() => {
-            let (copy, ring) = (bytes(plan.stack_copy as u64), bytes(plan.ring_size as u64));
-            return Ok(format!("from copies of {copy}, through a ring of {ring} on each CPU"));
+    let reason = match config {
+        Ok(config) if config.notes.is_empty() => {
+            let copy = bytes(config.stack_copy_size as u64);
+            let ring = bytes(config.ring_size as u64);
+            return Ok(format!("{copy} of stack per sample, and a ring buffer of {ring} per CPU"));
         }
-        Ok(plan) => plan.notes.join("; "),
+        Ok(config) => config.notes.join("; "),
         Err(error) => format!("{error:#}"),
     };
     let remedy =
@@ -71,11 +83,11 @@ fn whole_stacks() -> Result<String, Refusal> {
     Err(Refusal { reason, remedy })
 }
 
-fn kernel_names(access: &Access) -> Result<String, Refusal> {
+fn check_kernel_symbols(access: &PerfAccess) -> Result<String, Refusal> {
     if !KernelSymbols::local().is_empty() {
         return Ok(String::new());
     }
-    access.kernel()?;
+    access.check_kernel_samples()?;
     let reason = "/proc/kallsyms hides its addresses".into();
     Err(Refusal { reason, remedy: Some("sudo sysctl kernel.kptr_restrict=0".into()) })
 }

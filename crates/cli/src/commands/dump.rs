@@ -1,24 +1,21 @@
-//! `syscap dump`
+//! `syscap dump`, which prints the raw capture frames as JSON.
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use syscap_format::{Body, Bus, CounterValue, Frame, Stack};
+use syscap_views::text::counter_json;
 
 use super::input::InputArgs;
-use super::{to_stdout, write_json};
-use crate::capture;
-use crate::report::counter_json;
-use crate::symbols::hex;
-use crate::text::say;
+use super::output::{to_stdout, write_json};
 
-/// Print each frame of a capture as a line of JSON
+/// Print the raw records of a capture file, one line of JSON each
 #[derive(clap::Args)]
-pub struct Dump {
+pub struct DumpArgs {
     #[command(flatten)]
     input: InputArgs,
 }
 
-impl Dump {
+impl DumpArgs {
     pub fn run(self) -> Result<()> {
         let input = self.input.open()?;
         let mut reader = input.reader()?;
@@ -29,12 +26,14 @@ impl Dump {
             }
             Ok(())
         })?;
-        capture::warnings(&reader).iter().for_each(|warning| say!("{warning}"));
+        for warning in syscap_capture::damage_warnings(&reader) {
+            log::warn!("{warning}");
+        }
         Ok(())
     }
 }
 
-/// The first value of each counter that was defined so far.
+/// The initial value of each counter that has been defined so far. It gives the counter's type.
 type CounterTypes = foldhash::HashMap<u32, CounterValue>;
 
 fn to_json(Frame { stamp, body, .. }: Frame<'_>, counters: &mut CounterTypes) -> Value {
@@ -46,7 +45,7 @@ fn to_json(Frame { stamp, body, .. }: Frame<'_>, counters: &mut CounterTypes) ->
 }
 
 fn fields(body: Body<'_>, types: &mut CounterTypes) -> Value {
-    // Strings, since many readers of JSON round numbers past 2⁵³.
+    // Addresses are strings, because many JSON readers round numbers above 2⁵³.
     let address = |address: u64| format!("{address:#x}");
     let addresses = |stack: Stack<'_>| stack.iter().map(address).collect::<Vec<_>>();
     match body {
@@ -84,8 +83,8 @@ fn fields(body: Body<'_>, types: &mut CounterTypes) -> Value {
         }
         Body::CounterValues { values, .. } => {
             let values = values.map(|(id, value)| {
-                let like = types.get(&id.0).copied().unwrap_or(CounterValue::Int(0));
-                json!({ "id": id.0, "value": counter_json(value.typed_like(like)) })
+                let initial = types.get(&id.0).copied().unwrap_or(CounterValue::Int(0));
+                json!({ "id": id.0, "value": counter_json(value.typed_like(initial)) })
             });
             json!({ "values": values.collect::<Vec<_>>() })
         }
@@ -102,7 +101,7 @@ fn fields(body: Body<'_>, types: &mut CounterTypes) -> Value {
             json!({ "severity": severity.0, "domain": domain.to_string(), "message": message.to_string() })
         }
         Body::FileChunk { path, is_last, data, .. } => {
-            json!({ "path": path.to_string(), "last": is_last, "data": hex(data) })
+            json!({ "path": path.to_string(), "last": is_last, "data": hex::encode(data) })
         }
         Body::Allocation { tid, address: at, size, stack, .. } => {
             json!({ "tid": tid.0, "address": address(at), "size": size, "stack": addresses(stack) })
@@ -120,7 +119,7 @@ fn fields(body: Body<'_>, types: &mut CounterTypes) -> Value {
                 Bus::Accessibility => "accessibility",
                 Bus::Other => "other",
             };
-            json!({ "bus": bus, "too_large": too_large, "data": hex(data) })
+            json!({ "bus": bus, "too_large": too_large, "data": hex::encode(data) })
         }
         _ => Value::Null,
     }

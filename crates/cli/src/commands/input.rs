@@ -1,20 +1,24 @@
-//! The options that say what to read.
+//! The options that select the input files, and the directories to search for symbols.
 
 use std::io::Seek;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use syscap_capture::{Input, folder};
 use syscap_format::Writer;
+use syscap_profile::import;
+use syscap_symbols::SymbolDirs;
 
 use super::DEFAULT_CAPTURE;
-use crate::capture::{self, Input, folder};
-use crate::import;
-use crate::symbols::SymbolDirs;
-use crate::text::say;
+
+/// The most warnings to print when several inputs are merged on the way in.
+const MAX_MERGE_WARNINGS: usize = 3;
 
 #[derive(clap::Args)]
 pub struct InputArgs {
-    /// A capture, perf.data, pprof, folded stacks or FoundationDB's profile.bin. It may be compressed; - is standard input. Several files, or the captures in a folder, are read as one
+    /// The file to read: a capture, perf.data, a pprof profile, folded stacks or FoundationDB's
+    /// profile.bin. It may be compressed. Use - for standard input. Several files, or a folder of
+    /// captures, are merged into one profile
     #[arg(default_value = DEFAULT_CAPTURE, value_name = "FILE")]
     files: Vec<PathBuf>,
 
@@ -24,18 +28,19 @@ pub struct InputArgs {
 
 #[derive(clap::Args)]
 pub struct ImportArgs {
-    /// The executable that a profile.bin was taken of
+    /// The executable that was profiled, if the input is a profile.bin
     #[arg(long, value_name = "PATH")]
     exe: Option<PathBuf>,
 
-    /// Which event of a perf.data file to read [default: the first]
+    /// The event to read from a perf.data file [default: the first]
     #[arg(long, value_name = "NAME")]
     event: Option<String>,
 }
 
 #[derive(clap::Args)]
 pub struct SymbolArgs {
-    /// A folder with the profiled binaries or their debug files, which are matched by build id
+    /// A folder to search for the profiled binaries or their debug files, which are matched by
+    /// build id
     #[arg(long, value_name = "DIR")]
     symbol_dir: Vec<PathBuf>,
 }
@@ -47,7 +52,7 @@ impl SymbolArgs {
 }
 
 impl InputArgs {
-    /// With the captures in each folder in its place.
+    /// The input paths, with each folder replaced by the captures in it.
     pub fn paths(&self) -> Result<Vec<PathBuf>> {
         folder::expand(&self.files)
     }
@@ -58,25 +63,31 @@ impl InputArgs {
 }
 
 impl ImportArgs {
-    /// The file as a capture, whatever it was, or all in a folder as one.
+    /// Opens a file of any supported format as a capture, or merges the captures in a folder.
     pub fn open(&self, path: &Path) -> Result<Input> {
         self.open_all(&folder::expand(&[path.into()])?)
     }
 
     fn open_all(&self, paths: &[PathBuf]) -> Result<Input> {
-        const MOST_NOTES: usize = 3;
         let options =
             import::Options { executable: self.exe.as_deref(), event: self.event.as_deref() };
         let open = |path: &PathBuf| import::as_capture(Input::open(path)?, &options);
         if let [only] = paths {
             return open(only);
         }
-        let mut file = tempfile::tempfile().context("cannot make a temporary file")?;
-        let notes =
-            capture::merge(paths.iter().map(open), &mut Writer::from_file(file.try_clone()?)?)?;
-        notes.iter().take(MOST_NOTES).for_each(|note| say!("{note}"));
-        if notes.len() > MOST_NOTES {
-            say!("`syscap merge` has {} more such notes", notes.len() - MOST_NOTES);
+        let mut file = tempfile::tempfile().context("cannot create a temporary file")?;
+        let warnings = syscap_capture::merge(
+            paths.iter().map(open),
+            &mut Writer::from_file(file.try_clone()?)?,
+        )?;
+        for warning in warnings.iter().take(MAX_MERGE_WARNINGS) {
+            log::warn!("{warning}");
+        }
+        if warnings.len() > MAX_MERGE_WARNINGS {
+            log::warn!(
+                "merging gave more warnings ({} not shown); `syscap merge` prints them all",
+                warnings.len() - MAX_MERGE_WARNINGS
+            );
         }
         file.rewind()?;
         Ok(Input::from_file(file, format!("{} files", paths.len())))

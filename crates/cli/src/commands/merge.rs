@@ -1,21 +1,21 @@
-//! `syscap merge`
+//! `syscap merge`, which combines captures.
 
 use std::path::PathBuf;
 
 use anyhow::Result;
+use syscap_capture::Output;
 
 use super::input::ImportArgs;
-use crate::capture::{self, Output};
-use crate::text::say;
 
-/// Join captures into one
+/// Combine several captures into one
 #[derive(clap::Args)]
-pub struct Merge {
-    /// The captures
+pub struct MergeArgs {
+    /// The captures to combine
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
 
-    /// The capture to write; one that is there is kept as OUT.old. A name in .zst or .gz compresses it
+    /// The capture file to write. An existing file is kept as OUT.old. A name that ends in .zst or
+    /// .gz turns on compression
     #[arg(short, long, value_name = "OUT")]
     output: PathBuf,
 
@@ -23,12 +23,16 @@ pub struct Merge {
     import: ImportArgs,
 }
 
-impl Merge {
+impl MergeArgs {
     pub fn run(self) -> Result<()> {
         let (mut output, mut writer) = Output::create(&self.output)?;
-        let notes =
-            capture::merge(self.files.iter().map(|path| self.import.open(path)), &mut writer)?;
-        notes.iter().for_each(|note| say!("{note}"));
+        let warnings = syscap_capture::merge(
+            self.files.iter().map(|path| self.import.open(path)),
+            &mut writer,
+        )?;
+        for warning in warnings {
+            log::warn!("{warning}");
+        }
         output.publish(true)
     }
 }

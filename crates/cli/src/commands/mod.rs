@@ -1,4 +1,4 @@
-//! The command line.
+//! Parses the command line, runs the subcommand, and chooses the exit status.
 
 mod diff;
 mod doctor;
@@ -7,6 +7,7 @@ mod export;
 mod info;
 mod input;
 mod merge;
+mod output;
 mod record;
 mod report;
 mod selection;
@@ -16,19 +17,15 @@ mod values;
 mod view;
 
 use std::ffi::OsString;
-use std::io::{self, BufWriter, Write};
 
-use anyhow::Result;
 use clap::error::ContextKind::{InvalidArg, InvalidValue};
 use clap::{Parser, Subcommand};
-
-use crate::text::{self, say};
 
 const DEFAULT_CAPTURE: &str = "capture.syscap";
 /// The exit status of every command but `record` after an error.
 const FAILED: u8 = 2;
 
-/// Shows where a program spends its CPU, its waiting and its memory, with whole, named stacks
+/// A Linux profiler that shows where a program uses CPU, waits, and allocates memory
 #[derive(Parser)]
 #[command(name = "syscap", version, max_term_width = 100)]
 #[command(after_help = "Start with:\n  syscap record -- ./app\n  syscap report\n  syscap view")]
@@ -39,45 +36,51 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    Record(record::Record),
-    Report(report::Report),
-    View(view::View),
-    Export(export::Export),
+    Record(record::RecordArgs),
+    Report(report::ReportArgs),
+    View(view::ViewArgs),
+    Export(export::ExportArgs),
     Diff(diff::DiffArgs),
-    Info(info::Info),
-    Dump(dump::Dump),
-    Merge(merge::Merge),
-    Symbolize(symbolize::Symbolize),
-    /// Show what this machine allows, and what would allow more
+    Info(info::InfoArgs),
+    Dump(dump::DumpArgs),
+    Merge(merge::MergeArgs),
+    Symbolize(symbolize::SymbolizeArgs),
+    /// Check which profiling features work on this machine, and show how to enable the others
     Doctor,
-    Completions(shell::Completions),
-    Man(shell::Man),
+    Completions(shell::CompletionsArgs),
+    Man(shell::ManArgs),
 }
 
+/// Parses the command line.
+///
+/// `record -p` takes a list, so `-p 12 sleep 5` fails with `sleep` as an invalid process id. In
+/// that case, this inserts the `--` that ends the list, and parses again.
 fn parse(mut words: Vec<OsString>) -> Result<Cli, clap::Error> {
-    Cli::try_parse_from(&words).or_else(|error| {
-        // `-p` takes a list, so in `-p 12 sleep 5` it takes the command too unless `--` ends it.
-        let context = |kind| error.get(kind).map(ToString::to_string).unwrap_or_default();
-        let is_pids =
-            |word: &OsString| word.as_encoded_bytes().last().is_some_and(u8::is_ascii_digit);
-        let command = words
-            .windows(2)
-            .position(|pair| is_pids(&pair[0]) && pair[1] == *context(InvalidValue));
-        match command.filter(|_| context(InvalidArg).starts_with("--pid") && words[1] == "record") {
-            Some(before) => words.insert(before + 1, "--".into()),
-            None => return Err(error),
-        }
-        Cli::try_parse_from(&words)
-    })
+    let error = match Cli::try_parse_from(&words) {
+        Ok(cli) => return Ok(cli),
+        Err(error) => error,
+    };
+    let context = |kind| error.get(kind).map(ToString::to_string).unwrap_or_default();
+    if !(context(InvalidArg).starts_with("--pid") && words[1] == "record") {
+        return Err(error);
+    }
+    let ends_in_digit =
+        |word: &OsString| word.as_encoded_bytes().last().is_some_and(u8::is_ascii_digit);
+    let invalid_value = context(InvalidValue);
+    let last_pid =
+        words.windows(2).position(|pair| ends_in_digit(&pair[0]) && pair[1] == *invalid_value);
+    let Some(last_pid) = last_pid else { return Err(error) };
+    words.insert(last_pid + 1, "--".into());
+    Cli::try_parse_from(&words)
 }
 
-/// Returns the exit status.
+/// Runs the command line, and returns the exit status.
 pub fn run() -> u8 {
     let command = match parse(std::env::args_os().collect()) {
         Ok(cli) => cli.command,
         Err(usage) => {
             let _ = usage.print();
-            // Status 2 from `record` would pass for the command's own.
+            // From `record`, status 2 could be mistaken for the status of the recorded command.
             let is_record = std::env::args_os().nth(1).is_some_and(|word| word == "record");
             return match (usage.use_stderr(), is_record) {
                 (false, _) => 0,
@@ -87,11 +90,11 @@ pub fn run() -> u8 {
         }
     };
     if !matches!(command, Command::Record(_)) {
-        crate::memory::exit_when_exhausted(FAILED);
-        crate::files::survive_file_size_limit();
+        syscap_base::out_of_memory::exit_when_exhausted(FAILED);
+        syscap_base::files::survive_file_size_limit();
     }
     let result = match command {
-        Command::Record(record) => return record.run(),
+        Command::Record(args) => return record::run(args),
         Command::Report(report) => report.run(),
         Command::View(view) => view.run(),
         Command::Diff(diff) => match diff.run() {
@@ -108,35 +111,10 @@ pub fn run() -> u8 {
         Command::Man(man) => man.run(),
     };
     match result {
-        Err(error) if !is_closed_pipe(&error) => {
-            say!("{error:#}");
+        Err(error) if !output::is_closed_pipe(&error) => {
+            log::error!("{error:#}");
             FAILED
         }
         _ => 0,
     }
-}
-
-fn is_closed_pipe(error: &anyhow::Error) -> bool {
-    error.downcast_ref::<io::Error>().is_some_and(|cause| cause.kind() == io::ErrorKind::BrokenPipe)
-}
-
-/// Runs `print` on buffered standard output, which drops styles unless it is a terminal.
-fn to_stdout(print: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
-    let mut out = BufWriter::with_capacity(64 << 10, anstream::stdout().lock());
-    print(&mut out)?;
-    Ok(out.flush()?)
-}
-
-/// Writes `value` and a line break. JSON allows characters in strings that a terminal would obey,
-/// so those are escaped too.
-fn write_json(out: &mut dyn Write, value: &serde_json::Value, is_pretty: bool) -> io::Result<()> {
-    let json = if is_pretty { format!("{value:#}\n") } else { format!("{value}\n") };
-    let needs_escape = |character: char| character != '\n' && text::is_harmful(character);
-    for piece in json.split_inclusive(needs_escape) {
-        match piece.char_indices().next_back().filter(|&(_, last)| needs_escape(last)) {
-            Some((at, last)) => write!(out, "{}\\u{:04x}", &piece[..at], u32::from(last))?,
-            None => out.write_all(piece.as_bytes())?,
-        }
-    }
-    Ok(())
 }

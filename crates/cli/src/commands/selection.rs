@@ -1,14 +1,14 @@
-//! The options that all commands that read a profile share.
+//! The options that select a metric and filter a profile, which several commands share.
 
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use regex::Regex;
 use syscap_format::Pid;
+use syscap_profile::{Filter, Metric, Profile, Selection, ThreadFilter};
 
 use super::input::{InputArgs, SymbolArgs};
 use super::values;
-use crate::profile::{Filter, Metric, Profile, Selection, ThreadFilter};
 
 #[derive(clap::Args)]
 pub struct SelectionArgs {
@@ -16,65 +16,66 @@ pub struct SelectionArgs {
     pub input: InputArgs,
 
     #[command(flatten)]
-    pub question: QuestionArgs,
+    pub query: QueryArgs,
 }
 
-/// What to ask of a profile.
+/// The metric and the filters to apply to a profile.
 #[derive(clap::Args)]
-pub struct QuestionArgs {
+pub struct QueryArgs {
     #[command(flatten)]
     pub symbols: SymbolArgs,
 
-    /// What to measure [default: cpu, or else what the capture has]
-    #[arg(long, value_enum)]
+    /// The quantity to show [default: cpu, or another metric if the capture has no CPU samples]
+    #[arg(long, value_parser = crate::choice::choice::<Metric>())]
     pub metric: Option<Metric>,
 
-    /// Leave out the arguments of every command, which may hold secrets
+    /// Remove the arguments from all command lines, since they may contain secrets
     #[arg(long)]
     pub no_arguments: bool,
 
-    /// Keep only these processes
+    /// Keep only the processes with these ids, separated by commas
     #[arg(long, value_parser = values::pid, value_delimiter = ',', help_heading = "Filters")]
     pid: Vec<Pid>,
 
-    /// Keep only this thread: an id, or a pattern for its whole name
+    /// Keep only the thread with this id, or the threads whose whole name matches this regex
     #[arg(long, value_name = "TID|NAME", value_parser = values::thread, help_heading = "Filters")]
     thread: Vec<ThreadFilter>,
 
-    /// Leave out what came earlier than this after the capture's start, such as 1.5s
+    /// Start at this time, measured from the start of the capture, such as 1.5s
     #[arg(long, value_name = "TIME", value_parser = values::duration, help_heading = "Filters")]
     from: Option<Duration>,
 
-    /// Leave out what came later than this after the capture's start
+    /// End at this time, measured from the start of the capture
     #[arg(long, value_name = "TIME", value_parser = values::duration, help_heading = "Filters")]
     to: Option<Duration>,
 
-    /// Keep only the time inside marks with this name or GROUP/NAME, which may be a pattern
-    #[arg(long, value_name = "MARK", value_parser = values::name, help_heading = "Filters")]
+    /// Keep only the time inside marks whose NAME or GROUP/NAME matches this regex. A mark is a
+    /// span of time that the program itself reports
+    #[arg(long, value_name = "MARK", value_parser = values::name_pattern, help_heading = "Filters")]
     during: Option<Regex>,
 
     /// Keep only the time inside marks that are longer than this, such as 16ms
     #[arg(long, value_name = "TIME", value_parser = values::duration, help_heading = "Filters")]
     slower_than: Option<Duration>,
 
-    /// Keep only stacks with a function that matches
+    /// Keep only stacks that contain a matching function
     #[arg(long, value_name = "REGEX", help_heading = "Filters")]
     focus: Option<Regex>,
 
-    /// Leave out stacks with a function that matches
+    /// Drop stacks that contain a matching function
     #[arg(long, value_name = "REGEX", help_heading = "Filters")]
     ignore: Option<Regex>,
 
-    /// Leave out threads that only wait in one place, as those of an idle pool do
+    /// Drop idle threads, which wait in one place nearly all the time, such as unused workers
     #[arg(long, help_heading = "Filters")]
     hide_idle: bool,
 
-    /// Take functions that match out of stacks; their time goes to their callers
+    /// Remove matching functions from stacks, and count their time towards their callers
     #[arg(long, value_name = "REGEX", help_heading = "Filters")]
     hide: Option<Regex>,
 }
 
-impl QuestionArgs {
+impl QueryArgs {
     /// Applies `--no-arguments`.
     pub fn redact(&self, mut profile: Profile) -> Profile {
         if self.no_arguments {
@@ -84,34 +85,43 @@ impl QuestionArgs {
     }
 
     pub fn filter(&self) -> Result<Filter> {
-        let Self { from, to, slower_than, hide_idle, .. } = *self;
-        ensure!(
-            from.zip(to).is_none_or(|(from, to)| from < to),
-            "--from must be earlier than --to"
-        );
-        let [during, focus, ignore, hide] =
-            [&self.during, &self.focus, &self.ignore, &self.hide].map(Clone::clone);
-        let (pids, threads) = (self.pid.clone(), self.thread.clone());
-        Ok(Filter { pids, threads, from, to, during, slower_than, focus, ignore, hide_idle, hide })
+        if let (Some(from), Some(to)) = (self.from, self.to) {
+            ensure!(from < to, "--from must be earlier than --to");
+        }
+        Ok(Filter {
+            pids: self.pid.clone(),
+            threads: self.thread.clone(),
+            from: self.from,
+            to: self.to,
+            during: self.during.clone(),
+            slower_than: self.slower_than,
+            focus: self.focus.clone(),
+            ignore: self.ignore.clone(),
+            hide_idle: self.hide_idle,
+            hide: self.hide.clone(),
+        })
     }
 }
 
 impl SelectionArgs {
-    /// Loads the profile, and shows `view` what was asked for. `draws_time` says that it needs
-    /// the time of each sample.
-    pub fn with(
+    /// Loads and filters the profile, and passes the result to `view`. Set `needs_timestamps` if
+    /// the view uses the time of each sample, and not only the totals.
+    pub fn with_selection(
         self,
-        draws_time: bool,
+        needs_timestamps: bool,
         view: impl FnOnce(&Selection<'_>) -> Result<()>,
     ) -> Result<()> {
-        let filter = self.question.filter()?;
-        let load =
-            if draws_time || filter.goes_by_time() { Profile::load } else { Profile::load_sums };
-        let profile = load(&self.input.open()?, &self.question.symbols.search()?)?;
-        let profile = self.question.redact(profile);
-        let shown = view(&Selection::new(&profile, self.question.metric, &filter)?);
-        // The process is about to end, which frees it faster.
+        let filter = self.query.filter()?;
+        let load = if needs_timestamps || filter.filters_by_time() {
+            Profile::load
+        } else {
+            Profile::load_aggregated
+        };
+        let profile = load(&self.input.open()?, &self.query.symbols.search()?)?;
+        let profile = self.query.redact(profile);
+        let result = view(&Selection::new(&profile, self.query.metric, &filter)?);
+        // The process is about to exit, which frees the profile faster than dropping it would.
         std::mem::forget(profile);
-        shown
+        result
     }
 }

@@ -1,21 +1,26 @@
-//! `syscap symbolize`
+//! `syscap symbolize`, which copies a capture and embeds its symbols.
 
 use std::path::PathBuf;
 
 use anyhow::Result;
+use syscap_base::text::percent;
+use syscap_capture::Output;
+use syscap_profile::{Profile, Quality};
 
 use super::input::{InputArgs, SymbolArgs};
-use crate::capture::{self, Output};
-use crate::profile::{Profile, Trust};
-use crate::text::{percent, say};
 
-/// Embed names, inline frames and lines, so that a capture reads the same anywhere
+/// The most modules to warn about for their missing symbols.
+const MAX_MODULE_WARNINGS: usize = 5;
+
+/// Embed function names, inline frames and line numbers, so that a capture reads the same on any
+/// machine
 #[derive(clap::Args)]
-pub struct Symbolize {
+pub struct SymbolizeArgs {
     #[command(flatten)]
     input: InputArgs,
 
-    /// The capture to write; one that is there is kept as OUT.old. A name in .zst or .gz compresses it
+    /// The capture file to write. An existing file is kept as OUT.old. A name that ends in .zst or
+    /// .gz turns on compression
     #[arg(short, long, value_name = "OUT")]
     output: PathBuf,
 
@@ -23,24 +28,27 @@ pub struct Symbolize {
     symbols: SymbolArgs,
 }
 
-impl Symbolize {
+impl SymbolizeArgs {
     pub fn run(self) -> Result<()> {
         let (input, damage) = self.input.open()?.repeatable()?;
-        let (profile, found) = Profile::load_with_names(&input, &self.symbols.search()?)?;
+        let (profile, symbols) = Profile::load_with_symbols(&input, &self.symbols.search()?)?;
         let (mut output, mut writer) = Output::create(&self.output)?;
-        let sites = found.sites.iter().map(|(part, sites)| (found.last_part - part, &sites[..]));
-        let notes = capture::copy_with_names(
+        let sites =
+            symbols.by_part.iter().map(|(part, sites)| (symbols.last_part - part, &sites[..]));
+        let warnings = syscap_capture::copy_with_symbols(
             &input,
             damage,
             sites,
-            found.ranges.into_iter().collect(),
+            symbols.sysprof_ranges.into_iter().collect(),
             &mut writer,
         )?;
         drop(writer);
-        notes.iter().for_each(|note| say!("{note}"));
-        let trust = Trust::of(&profile);
-        for (library, frames) in trust.unnamed.iter().take(5) {
-            say!("{} of frames have no name, in {library}", percent(*frames, trust.frames));
+        for warning in warnings {
+            log::warn!("{warning}");
+        }
+        let quality = Quality::of(&profile);
+        for (module, frames) in quality.unnamed.iter().take(MAX_MODULE_WARNINGS) {
+            log::warn!("{} of frames have no name, in {module}", percent(*frames, quality.frames));
         }
         output.publish(true)
     }

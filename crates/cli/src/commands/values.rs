@@ -1,111 +1,191 @@
-//! Parsers for the values of options.
+//! Parses the values of options. An error is the text that `clap` shows after "invalid value".
 
 use std::ffi::OsString;
 use std::time::Duration;
 
+use bytesize::ByteSize;
 use regex::Regex;
 use syscap_format::{Pid, Tid};
+use syscap_profile::ThreadFilter;
 
-use crate::profile::ThreadFilter;
+const MAX_LABEL_BYTES: usize = 255;
 
-/// `1.5s`, `250ms`, `2m` and the like. A bare number is seconds.
+/// Parses a duration such as `1.5s`, `250ms` or `2m`. A bare number is in seconds.
+///
+/// `humantime` reads only the unit, because it rejects numbers such as `.5` and `0.333`.
 pub fn duration(text: &str) -> Result<Duration, String> {
-    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
-    let unit = match unit {
-        "ns" => 1e-9,
-        "us" | "µs" => 1e-6,
-        "ms" => 1e-3,
-        "" | "s" => 1.0,
-        "m" | "min" => 60.0,
-        "h" => 3600.0,
-        _ => f64::NAN,
+    /// `5M` would otherwise be five months.
+    const MAX_UNIT: Duration = Duration::from_secs(24 * 3600);
+    let parse = || {
+        let number = text.trim_end_matches(char::is_alphabetic);
+        let unit = match &text[number.len()..] {
+            "" => Duration::from_secs(1),
+            unit => humantime::parse_duration(&format!("1{unit}")).ok()?,
+        };
+        let seconds = number.trim().parse::<f64>().ok()? * unit.as_secs_f64();
+        Duration::try_from_secs_f64(seconds).ok().filter(|_| unit <= MAX_UNIT)
     };
-    let seconds = number.trim().parse::<f64>().unwrap_or(f64::NAN) * unit;
-    Duration::try_from_secs_f64(seconds)
-        .map_err(|_| "write a time such as 250ms, 1.5s or 2m".into())
+    parse().ok_or("expected a duration such as 250ms, 1.5s or 2m".into())
 }
 
-/// How long the pieces of a series may be.
-pub fn span(text: &str) -> Result<Duration, String> {
+/// Parses the duration of `--rotate` or `--last`.
+pub fn series_duration(text: &str) -> Result<Duration, String> {
     let allowed = Duration::from_secs(1)..=Duration::from_secs(7 * 24 * 3600);
-    Some(duration(text)?).filter(|it| allowed.contains(it)).ok_or("give from 1s to 168h".into())
+    let duration = duration(text)?;
+    allowed
+        .contains(&duration)
+        .then_some(duration)
+        .ok_or("expected a duration from 1s to 168h".into())
 }
 
-/// `500MB`, `2GiB` and the like, of at least a megabyte.
+/// Parses a size of at least a megabyte, such as `500MB` or `2GiB`. A bare number is in bytes.
 pub fn size(text: &str) -> Result<u64, String> {
-    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
-    let unit = unit.to_uppercase();
-    let unit = unit.strip_suffix('B').unwrap_or(&unit);
-    let (prefix, base) = unit.strip_suffix('I').map_or((unit, 1000f64), |prefix| (prefix, 1024.0));
-    let power = ["", "K", "M", "G", "T"].iter().position(|&it| it == prefix);
-    let bytes = number
-        .trim()
-        .parse::<f64>()
-        .ok()
-        .zip(power)
-        .map(|(it, power)| it * base.powi(power as i32));
+    let bytes = match text.trim().parse::<f64>() {
+        Ok(bare) => bare.is_finite().then_some(bare as u64),
+        Err(_) => text.trim_start_matches([' ', '+']).parse().ok().map(|ByteSize(bytes)| bytes),
+    };
     bytes
-        .filter(|&it| it >= 1e6)
-        .map(|it| it as u64)
-        .ok_or("write a size of at least 1MB, such as 2GB".into())
+        .filter(|&bytes| bytes >= bytesize::MB)
+        .ok_or("expected a size of at least 1MB, such as 2GB".into())
 }
 
 pub fn label(text: &str) -> Result<(String, String), String> {
-    let fits = text.len() <= 255 && !text.contains(char::is_control);
-    let pair = text.split_once('=').filter(|(key, _)| fits && !key.is_empty());
-    pair.map(|(key, value)| (key.into(), value.into()))
-        .ok_or("write KEY=VALUE, on one line of at most 255 bytes".into())
+    let fits = text.len() <= MAX_LABEL_BYTES && !text.contains(char::is_control);
+    match text.split_once('=') {
+        Some((key, value)) if fits && !key.is_empty() => Ok((key.into(), value.into())),
+        _ => Err(format!("expected KEY=VALUE, on one line of at most {MAX_LABEL_BYTES} bytes")),
+    }
 }
 
 pub fn pid(text: &str) -> Result<Pid, String> {
-    text.parse()
-        .ok()
-        .filter(|&pid| pid > 0)
-        .map(Pid)
-        .ok_or("a process id is a number above 0".into())
+    match text.parse() {
+        Ok(pid @ 1..) => Ok(Pid(pid)),
+        _ => Err("a process id is a number above 0".into()),
+    }
 }
 
+/// Parses a thread id, or else a pattern for a thread's name.
 pub fn thread(text: &str) -> Result<ThreadFilter, regex::Error> {
-    text.parse()
-        .map(|tid| ThreadFilter::Id(Tid(tid)))
-        .or_else(|_| name(text).map(ThreadFilter::Name))
+    match text.parse() {
+        Ok(tid) => Ok(ThreadFilter::Id(Tid(tid))),
+        Err(_) => name_pattern(text).map(ThreadFilter::Name),
+    }
 }
 
-/// Matches a whole name, or `worker-1` would take `worker-10` too: as a pattern, or letter for letter.
-pub fn name(text: &str) -> Result<Regex, regex::Error> {
+/// Builds a regex that matches `text` either as a pattern or literally. It must match the whole
+/// name, so that `worker-1` does not also select `worker-10`.
+pub fn name_pattern(text: &str) -> Result<Regex, regex::Error> {
     let literal = regex::escape(text);
     Regex::new(&format!("^(?:{text}|{literal})$")).or_else(|_| Regex::new(&format!("^{literal}$")))
 }
 
-pub fn variable(text: &str) -> Result<(OsString, OsString), String> {
-    let (name, value) = text.split_once('=').filter(|(name, _)| !name.is_empty()).unzip();
-    let pair = name.zip(value).map(|(name, value)| (name.into(), value.into()));
-    pair.ok_or("write NAME=VALUE; to sample on an event, use --event".into())
+/// Parses the value of `-e`. In perf that flag selects an event, so the error points to `--event`.
+pub fn environment_variable(text: &str) -> Result<(OsString, OsString), String> {
+    match text.split_once('=') {
+        Some((name, value)) if !name.is_empty() => Ok((name.into(), value.into())),
+        _ => Err("expected NAME=VALUE; to sample on an event, use --event".into()),
+    }
 }
 
 pub fn percent(text: &str) -> Result<f64, String> {
-    let number = text.trim_end_matches('%').parse().ok();
-    number
-        .filter(|number| (0.0..=100.0).contains(number))
-        .ok_or("write a share from 0 to 100".into())
+    match text.trim_end_matches('%').parse() {
+        Ok(percent @ 0.0..=100.0) => Ok(percent),
+        _ => Err("expected a percentage from 0 to 100".into()),
+    }
 }
 
-/// As a percentage, which may be over 100.
-pub fn growth(text: &str) -> Result<f64, String> {
-    let value = text.strip_suffix('%').unwrap_or(text).parse().ok();
-    value
-        .filter(|value: &f64| value.is_finite() && *value >= 0.0)
-        .ok_or_else(|| "give a percentage, such as 5%".into())
+/// Parses a percentage that may be over 100.
+pub fn growth_percent(text: &str) -> Result<f64, String> {
+    match text.strip_suffix('%').unwrap_or(text).parse::<f64>() {
+        Ok(percent) if percent.is_finite() && percent >= 0.0 => Ok(percent),
+        _ => Err("expected a percentage, such as 5%".into()),
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    const MICROSECOND: u64 = 1_000;
+    const MILLISECOND: u64 = 1_000_000;
+    const SECOND: u64 = 1_000_000_000;
+
+    fn assert_durations(cases: &[(&str, u64)]) {
+        for &(text, nanos) in cases {
+            assert_eq!(duration(text), Ok(Duration::from_nanos(nanos)), "{text}");
+        }
+    }
+
     #[test]
-    fn durations_take_units_and_refuse_nonsense() {
-        let millis = |text| duration(text).ok().map(|time| time.as_millis());
-        assert_eq!(["2", "1.5s", "250ms", "2m"].map(millis), [2000, 1500, 250, 120_000].map(Some));
-        assert_eq!(["", "-1s", "5x", "inf", "1e99"].map(millis), [None; 5]);
+    fn a_bare_duration_is_in_seconds() {
+        assert_durations(&[
+            ("0", 0),
+            ("2", 2 * SECOND),
+            ("1.5", 1500 * MILLISECOND),
+            (".5", 500 * MILLISECOND),
+            ("1e3", 1000 * SECOND),
+        ]);
+    }
+
+    #[test]
+    fn durations_take_units() {
+        assert_durations(&[
+            ("7ns", 7),
+            ("7us", 7 * MICROSECOND),
+            ("7µs", 7 * MICROSECOND),
+            ("0.5ms", 500 * MICROSECOND),
+            ("250ms", 250 * MILLISECOND),
+            ("250 ms", 250 * MILLISECOND),
+            ("1.5s", 1500 * MILLISECOND),
+            ("2m", 120 * SECOND),
+            ("2min", 120 * SECOND),
+            ("1.5h", 5400 * SECOND),
+        ]);
+    }
+
+    #[test]
+    fn durations_take_any_decimal_number() {
+        assert_durations(&[
+            (".5s", 500 * MILLISECOND),
+            ("5.s", 5 * SECOND),
+            ("+5s", 5 * SECOND),
+            ("2.0ns", 2),
+            ("1.0000000001s", SECOND),
+            ("0.001h", 3600 * MILLISECOND),
+        ]);
+    }
+
+    #[test]
+    fn invalid_durations_are_rejected() {
+        for text in ["", "s", "-1", "-1s", "5x", "inf", "nan", "1e99", ".5h30m"] {
+            assert!(duration(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn sizes_take_decimal_and_binary_units() {
+        let cases = [
+            ("1000000", 1_000_000),
+            ("1000000.5", 1_000_000),
+            ("1000000B", 1_000_000),
+            ("1000k", 1_000_000),
+            ("500MB", 500_000_000),
+            ("500 mb", 500_000_000),
+            (".5G", 500_000_000),
+            ("1.5g", 1_500_000_000),
+            ("2Gi", 2 << 30),
+            ("2GiB", 2 << 30),
+            ("1TiB", 1 << 40),
+        ];
+        for (text, bytes) in cases {
+            assert_eq!(size(text), Ok(bytes), "{text}");
+        }
+    }
+
+    #[test]
+    fn invalid_and_small_sizes_are_rejected() {
+        for text in ["", "GB", "999999", "1kB", "-2GB", "-2000000", "2XB", "inf"] {
+            assert!(size(text).is_err(), "{text}");
+        }
     }
 }

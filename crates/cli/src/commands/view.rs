@@ -1,23 +1,22 @@
-//! `syscap view`
+//! `syscap view`, which serves a profile as a web page.
 
 use std::io::Write;
 use std::process::{Command, Stdio};
 
 use anyhow::Result;
+use syscap_views::web::{self, Server};
 
 use super::selection::SelectionArgs;
-use crate::text::say;
-use crate::viewer::{self, Server};
 
-/// Show a timeline, a flame graph and tables in a browser
+/// Explore a capture in a browser, with a timeline, a flame graph and tables
 #[derive(clap::Args)]
 #[command(after_help = "`syscap export -o profile.html` writes the same page to a file.")]
-pub struct View {
-    /// The port on 127.0.0.1 [default: any that is free]
+pub struct ViewArgs {
+    /// The port to listen on at 127.0.0.1 [default: any free port]
     #[arg(long, default_value_t = 0, hide_default_value = true)]
     port: u16,
 
-    /// Only print the address, and start no browser
+    /// Print the address without starting a browser
     #[arg(long)]
     no_open: bool,
 
@@ -25,34 +24,42 @@ pub struct View {
     selection: SelectionArgs,
 }
 
-impl View {
+impl ViewArgs {
     pub fn run(self) -> Result<()> {
-        let (server, mut page) = (Server::bind(self.port)?, Vec::new());
-        self.selection.with(true, |selection| Ok(viewer::write(&mut page, selection)?))?;
-        let (url, port) = (server.url(), server.port);
-        // It serves even if no one reads this.
-        let _ = writeln!(std::io::stdout(), "{url}");
-        let is_set = |name| std::env::var_os(name).filter(|value| !value.is_empty());
-        let has_screen = is_set("DISPLAY").or(is_set("WAYLAND_DISPLAY")).is_some();
-        let browser =
-            is_set("BROWSER").or(has_screen.then(|| "xdg-open".into())).filter(|_| !self.no_open);
-        let start = |browser| {
-            Command::new(browser)
-                .arg(server.owner_url())
-                .stdin(Stdio::null())
-                .stdout(Stdio::null())
-                .stderr(Stdio::null())
-                .spawn()
-        };
-        let started = browser.as_ref().map(|browser| {
-            start(browser).inspect_err(|error| say!("cannot start {}: {error}", browser.display()))
-        });
-        match started {
-            Some(Ok(_)) => say!("serving the page at that address; Ctrl-C stops"),
-            _ => say!(
-                "open that address in a browser; from another machine, first `ssh -L {port}:127.0.0.1:{port} HOST`. Ctrl-C stops"
-            ),
+        let server = Server::bind(self.port)?;
+        let mut page = Vec::new();
+        self.selection.with_selection(true, |selection| Ok(web::write(&mut page, selection)?))?;
+        // The page is served even if standard output is closed.
+        let _ = writeln!(std::io::stdout(), "{}", server.url());
+        if !self.no_open && start_browser(&server) {
+            log::info!("serving the page at that address; press Ctrl-C to stop");
+        } else {
+            let port = server.port;
+            log::info!(
+                "open that address in a browser; from another machine, first run \
+                 `ssh -L {port}:127.0.0.1:{port} HOST`. Press Ctrl-C to stop"
+            );
         }
         server.serve(&page)
     }
+}
+
+/// Opens the page in `$BROWSER`, or else in the desktop's default browser. Returns whether a
+/// browser was started.
+fn start_browser(server: &Server) -> bool {
+    let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty());
+    let has_display = variable("DISPLAY").or(variable("WAYLAND_DISPLAY")).is_some();
+    let Some(browser) = variable("BROWSER").or(has_display.then(|| "xdg-open".into())) else {
+        return false;
+    };
+    let spawned = Command::new(&browser)
+        .arg(server.owner_url())
+        .stdin(Stdio::null())
+        .stdout(Stdio::null())
+        .stderr(Stdio::null())
+        .spawn();
+    if let Err(error) = &spawned {
+        log::warn!("cannot start {}: {error}", browser.display());
+    }
+    spawned.is_ok()
 }

@@ -1,32 +1,33 @@
-//! Gives the unwinder any bytes as its tables, its code and its stack.
+//! Fuzzes the unwinder, with the same arbitrary bytes as its unwind tables, code and stack.
 
 use std::ops::Range;
 
-use syscap_rt::unwind::{self, AddressSpace, FrameSection, Kind, Place, Registers, Unwinder};
+use syscap_rt::unwind::{
+    self, AddressSpace, CodeInfo, FrameSection, Registers, SectionKind, Unwinder,
+};
+use syscap_symbols::StackCopy;
 
-use crate::symbols::Copied;
-
-/// All three lie at address 0.
-struct Anything<'a> {
+/// An address space in which the unwind tables, the code and the stack all start at address 0.
+struct FuzzedSpace<'a> {
     bytes: &'a [u8],
     section: FrameSection<'a>,
     entries: Vec<(Range<u64>, usize)>,
 }
 
-impl AddressSpace for Anything<'_> {
+impl AddressSpace for FuzzedSpace<'_> {
     fn version(&self, _: u64) -> u32 {
         1
     }
 
-    fn place(&self, address: u64) -> Place<'_> {
-        let listed = self.entries.iter().find(|(range, _)| range.contains(&address));
-        let entry = listed.and_then(|&(_, offset)| self.section.entry_at(offset));
+    fn place(&self, address: u64) -> CodeInfo<'_> {
+        let covering = self.entries.iter().find(|(range, _)| range.contains(&address));
+        let entry = covering.and_then(|&(_, offset)| self.section.entry_at(offset));
         match (entry.or_else(|| self.section.search(self.bytes, 0, address)), address >> 4 & 7) {
-            (Some(entry), _) => Place::Described(entry, address),
-            (None, 0) => Place::Unmapped,
-            (None, 1) => Place::Stub,
-            (None, 2) => Place::Sized((address >> 8) as u32),
-            (None, _) => Place::Bare,
+            (Some(entry), _) => CodeInfo::HasEntry(entry, address),
+            (None, 0) => CodeInfo::Unmapped,
+            (None, 1) => CodeInfo::Stub,
+            (None, 2) => CodeInfo::FixedFrame((address >> 8) as u32),
+            (None, _) => CodeInfo::NoUnwindInfo,
         }
     }
 
@@ -39,20 +40,21 @@ impl AddressSpace for Anything<'_> {
     }
 }
 
-/// The last bytes are the registers.
+/// Unwinds one stack. The registers are taken from the last bytes of the input.
 pub fn run(bytes: &[u8]) {
-    let kind = if bytes.len().is_multiple_of(2) { Kind::EhFrame } else { Kind::DebugFrame };
+    let kind =
+        if bytes.len().is_multiple_of(2) { SectionKind::EhFrame } else { SectionKind::DebugFrame };
     let section = FrameSection { kind, data: bytes, address: 0 };
-    let mut space = Anything { bytes, section, entries: Vec::new() };
+    let mut space = FuzzedSpace { bytes, section, entries: Vec::new() };
     section.for_each_entry(|range, offset| space.entries.push((range, offset)));
     let mut registers = Registers::default();
     for (register, &byte) in registers.0.iter_mut().zip(bytes.iter().rev()) {
         *register = (i64::from(byte) - 8) as u64;
     }
     let mut addresses = [0; 64];
-    let stack = Copied { start: 0, bytes };
+    let stack = StackCopy { start: 0, bytes };
     let walk = Unwinder::<16>::default().walk(registers, &space, &stack, &mut addresses);
     assert!((1..=addresses.len()).contains(&walk.len) && addresses[0] == registers.pc());
     unwind::fixed_frame_size(bytes);
-    unwind::called_address(&space, registers.pc());
+    unwind::direct_call_target(&space, registers.pc());
 }

@@ -1,10 +1,11 @@
-//! Programs that use the Rust crate and the C library: what they send is kept or counted.
+//! Programs that use the Rust crate or the C library: each event is kept, or counted as lost.
 
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::sandbox::{Sandbox, assert_has, number, row};
-use crate::views::columns;
+use crate::assertions::{assert_contains, columns, number, row};
+use crate::process::{TIME_LIMIT, eventually};
+use crate::sandbox::Sandbox;
 
 fn with_client() -> Sandbox {
     let sandbox = Sandbox::new();
@@ -12,7 +13,7 @@ fn with_client() -> Sandbox {
     sandbox
 }
 
-/// Checks that the events kept and lost are exactly those `sent`, and returns the lost.
+/// Asserts that the kept and the lost events add up to `sent`, and returns how many were lost.
 #[track_caller]
 fn assert_accounted(sandbox: &Sandbox, sent: &str) -> f64 {
     let info = sandbox.json("info");
@@ -50,28 +51,26 @@ fn each_kind_of_event_arrives_from_the_shared_and_the_static_library() {
             "{stacks:?}"
         );
         assert!(stacks.0[0].0.ends_with(";inner;"));
-        assert_has(&sandbox.run("syscap dump"), r#""address":"0x1000","size":64"#);
+        assert_contains(&sandbox.run("syscap dump"), r#""address":"0x1000","size":64"#);
     }
 }
 
 #[test]
-fn a_programs_own_samples_stand_for_no_cpu_time_and_are_marked_when_cut() {
+fn own_samples_count_no_cpu_time_and_are_marked_when_truncated() {
     let sandbox = with_client();
     sandbox.build("split").record("sh -c './split 100; ./client deep 300'");
-    assert_eq!(
-        sandbox.folded("").under("outer;inner"),
-        sandbox.folded("").under("outer;inner;syscap_trace_enter")
-    );
+    let cpu = sandbox.folded("");
+    assert_eq!(cpu.under("outer;inner"), cpu.under("outer;inner;syscap_trace_enter"));
     let own = sandbox.folded("--metric own-samples --focus ^inner$");
     assert!(
         own.0.iter().any(|(stack, _)| stack.starts_with(";client;[truncated];outer;")
             && stack.ends_with(";inner;"))
     );
-    assert_has(&sandbox.run("syscap report"), "the program took 1 sample of itself");
+    assert_contains(&sandbox.run("syscap report"), "the program took 1 sample of itself");
 }
 
 #[test]
-fn sixty_four_threads_are_accounted_for_and_told_apart() {
+fn events_of_sixty_four_threads_are_counted_and_kept_apart() {
     let sandbox = with_client();
     assert_accounted(&sandbox, &sandbox.run(&format!("{RECORD} ./client threads 20000")));
     let marks = &sandbox.json("report --view marks --thread worker-7")["marks"];
@@ -96,21 +95,21 @@ fn each_child_of_a_fork_has_its_own_ring_and_counters() {
 fn a_stopped_recorder_stalls_no_thread_and_what_it_misses_is_counted() {
     let sandbox = with_client();
     let mut job = sandbox.start(&format!("exec {RECORD} ./client threads 45000 wait"));
-    job.signal(Signal::STOP);
+    job.stop();
     // All 64 threads start, fill their rings and end meanwhile.
-    let sent = job.close_input().line();
+    let sent = job.close_input().read_line();
     std::thread::sleep(std::time::Duration::from_secs(1));
     job.signal(Signal::CONT);
     assert_eq!(job.wait(), 0);
     assert!(assert_accounted(&sandbox, &sent) > 0.0);
-    assert_has(
+    assert_contains(
         &sandbox.run("syscap report --view marks"),
         "lost events: a program's ring was full",
     );
 }
 
 #[test]
-fn a_killed_program_loses_nothing_uncounted() {
+fn every_event_of_a_killed_program_is_kept_or_counted_as_lost() {
     let sandbox = with_client();
     let outcome = sandbox.try_run(&format!("{RECORD} ./client killed 1500000"));
     assert_eq!(outcome.status, 137);
@@ -123,7 +122,7 @@ fn a_program_outlives_its_recorder() {
     let mut job = sandbox.start(&format!("exec {RECORD} ./client threads 20000 wait"));
     job.signal(Signal::KILL);
     job.wait();
-    assert_eq!(job.close_input().line(), "1280001\n");
+    assert_eq!(job.close_input().read_line(), "1280001\n");
 }
 
 #[test]
@@ -131,7 +130,8 @@ fn events_from_signal_handlers_and_thread_destructors_are_accounted_for() {
     let sandbox = with_client();
     assert_accounted(&sandbox, &sandbox.run(&format!("{RECORD} ./client interrupted 500000")));
     assert!(number(&row(&sandbox.json("report --view marks")["marks"], "handler")["count"]) > 0.0);
-    // The client fails if an ended thread leaves its ring mapped, and the recorder if it keeps them open.
+    // The client fails if an ended thread leaves its ring mapped, and the recorder fails
+    // if it keeps the rings open.
     let sent = sandbox.run(&format!("ulimit -n 512; {RECORD} ./client churn 1000"));
     assert_eq!(assert_accounted(&sandbox, &sent), 0.0);
 }
@@ -161,7 +161,7 @@ fn a_thread_in_a_pid_namespace_is_known_by_its_outer_id() {
     let sandbox = with_client();
     let mut job =
         sandbox.start(&format!("exec {RECORD} unshare --pid --fork ./client inside 5 wait"));
-    crate::sandbox::eventually(|| (sandbox.json("info")["frames"]["mark"] == 1).then_some(()));
+    eventually(|| (sandbox.json("info")["frames"]["mark"] == 1).then_some(()));
     assert_eq!(job.close_input().wait(), 0);
     assert_eq!(
         row(&sandbox.json("report --view marks --thread client")["marks"], "inside")["count"],
@@ -179,7 +179,7 @@ fn no_event_but_the_first_makes_a_system_call() {
 }
 
 #[test]
-fn either_way_to_the_recorder_is_enough_and_stale_ones_do_no_harm() {
+fn either_connection_variable_is_enough_and_stale_values_do_no_harm() {
     let sandbox = with_client();
     for without in ["unset SYSCAP_RECORDER", r#"eval "exec $SYSPROF_CONTROL_FD>&-""#] {
         let sent = sandbox.run(&format!("{RECORD} bash -c '{without}; ./client threads 100'"));
@@ -194,18 +194,20 @@ fn either_way_to_the_recorder_is_enough_and_stale_ones_do_no_harm() {
 }
 
 #[test]
-fn a_client_that_scribbles_over_its_ring_harms_no_one_else() {
+fn a_client_that_corrupts_its_ring_does_not_affect_other_clients() {
     let sandbox = with_client();
     sandbox.build("chain");
     for seed in 1..=3 {
-        let stacks = sandbox.record(&format!(
+        let stacks = sandbox.profile(&format!(
             "sh -c './client scribble {seed} & ./client honest 200000; ./chain; wait'"
         ));
         assert!(stacks.under("main;a;b;spin") > 100_000.0);
         assert_eq!(row(&sandbox.json("report --view marks")["marks"], "honest")["count"], 200_000);
         let info = sandbox.json("info");
-        assert!(info["damaged"] == false && number(&info["duration"]) < 60e6);
-        assert_has(&info["warnings"].to_string(), "a program overwrote its ring");
+        assert_eq!(info["damaged"], false);
+        // A random timestamp from the ring would stretch the capture beyond any possible run.
+        assert!(number(&info["duration"]) < TIME_LIMIT.as_micros() as f64);
+        assert_contains(&info["warnings"].to_string(), "a program overwrote its ring");
         sandbox.run("for view in logs counters processes; do syscap report --view $view; done");
     }
 }
@@ -216,7 +218,7 @@ fn rust_events_are_safe_in_allocators_destructors_and_their_own_formatting() {
     assert_eq!(
         sandbox.build_rust_client("client").run("./client-rs"),
         "",
-        "nothing is formatted unrecorded"
+        "nothing is formatted without a recorder"
     );
     assert_eq!(sandbox.run(&format!("{RECORD} ./client-rs")), "formatted\n");
     assert_eq!(assert_accounted(&sandbox, "12"), 2.0);
@@ -226,16 +228,16 @@ fn rust_events_are_safe_in_allocators_destructors_and_their_own_formatting() {
         json!([["from a destructor"], ["meddled"], ["meddled"]])
     );
     assert_eq!(row(&sandbox.json("report --view marks")["marks"], "explicit")["total"], 18_000.0);
-    assert_has(&sandbox.run("syscap dump"), &format!(r#""message":"7{}""#, "é".repeat(99)));
+    assert_contains(&sandbox.run("syscap dump"), &format!(r#""message":"7{}""#, "é".repeat(99)));
     let load = &sandbox.json("report --view counters")["counters"];
     assert_eq!(columns(load, &["min", "max"]), json!([[1.5, 2.5]]));
     assert_eq!(sandbox.folded("").under("client::main;client::sampled"), 1.0);
 }
 
 #[test]
-fn the_examples_show_what_they_promise() {
+fn the_library_examples_give_their_documented_profiles() {
     let sandbox = Sandbox::new();
-    let all = sandbox.build_rust_client("client").record("./frames");
+    let all = sandbox.build_rust_client("client").profile("./frames");
     let slow = sandbox.folded("--during frame --slower-than 80ms");
     assert_eq!(slow.under("frames::reload_fonts"), all.under("frames::reload_fonts"));
     assert!(
@@ -248,7 +250,7 @@ fn the_examples_show_what_they_promise() {
     let expected =
         json!([["warning", "the database is slow tries=3"], ["info", "served 512 bytes"]]);
     assert_eq!(columns(logs, &["level", "message"]), expected);
-    assert_has(
+    assert_contains(
         &sandbox.run("syscap dump"),
         r#""group":"bridges","name":"request","message":"path=\"/index\"""#,
     );

@@ -1,9 +1,10 @@
-//! Comparing two profiles.
+//! `syscap diff` compares two profiles, and tells a real change from noise.
 
-use crate::sandbox::{Sandbox, assert_has, assert_near, number, row};
+use crate::assertions::{assert_contains, assert_near, number, row};
+use crate::sandbox::Sandbox;
 
 #[test]
-fn repeated_runs_tell_a_change_from_none_whatever_the_binary_is_called() {
+fn repeated_runs_separate_a_change_from_noise_even_if_the_binary_is_renamed() {
     let sandbox = Sandbox::new();
     sandbox.build("chain").build_as("renamed", "chain.c", "-O1").run(
         "record='syscap record -q --repeat 5'
@@ -27,17 +28,17 @@ fn repeated_runs_tell_a_change_from_none_whatever_the_binary_is_called() {
         "old slow --to 50ms",
     ];
     assert_eq!(refused.map(status), [2; 3]);
-    let cut = sandbox.json("diff old cut");
-    assert!(number(&cut["runs"]["after"]) < 5.0);
-    assert_near(number(&cut["total"]["after"]), 300_000.0, 0.1);
+    let truncated = sandbox.json("diff old cut");
+    assert!(number(&truncated["runs"]["after"]) < 5.0);
+    assert_near(number(&truncated["total"]["after"]), 300_000.0, 0.1);
 
     let diff = sandbox.json("diff old slow");
     let spin = &row(&diff["functions"], "spin")["total"];
     assert_near(number(&spin["before"]), 200_000.0, 0.1);
     assert_near(number(&spin["change"]), 100_000.0, 0.2);
     assert_eq!([&spin["verdict"], &diff["total"]["verdict"]], ["slower"; 2]);
-    assert_has(&sandbox.run("syscap diff slow old"), ": faster.");
-    assert_has(&sandbox.run("syscap diff old old"), ": no clear change.");
+    assert_contains(&sandbox.run("syscap diff slow old"), ": faster.");
+    assert_contains(&sandbox.run("syscap diff old old"), ": no clear change.");
 }
 
 #[test]
@@ -48,18 +49,18 @@ fn noise_is_not_taken_for_a_change() {
            echo 50 150 60 140 100 >times; syscap record -q --repeat 5 -o a sh -c "$run"
            echo 70 180 60 170 120 >times; syscap record -q --repeat 5 -o b sh -c "$run""#,
     );
-    assert_has(&sandbox.run("syscap diff a b --fail-above 5%"), ": no clear change.");
+    assert_contains(&sandbox.run("syscap diff a b --fail-above 5%"), ": no clear change.");
 }
 
 #[test]
 fn single_runs_and_other_metrics_compare_too() {
     let sandbox = Sandbox::new();
     sandbox.run("echo 'main;a 100' >a; printf 'main;a 60\\nmain;b 70' >b");
-    assert_has(&sandbox.run("syscap diff a b"), "Run-to-run noise is unknown");
+    assert_contains(&sandbox.run("syscap diff a b"), "Run-to-run noise is unknown");
     assert_eq!(row(&sandbox.json("diff a b")["functions"], "b")["self"]["change"], 70.0);
     assert_eq!(sandbox.try_run("syscap diff a b --fail-above 5%").status, 1);
     sandbox.run("echo 'a 3' >few; echo 'a 4' >more; syscap diff few more --fail-above 5%");
-    assert_has(
+    assert_contains(
         &sandbox.try_run("syscap export - -o few <few --format svg").stderr,
         "is the capture itself",
     );
@@ -73,7 +74,7 @@ fn single_runs_and_other_metrics_compare_too() {
 }
 
 #[test]
-fn a_run_that_fails_is_the_last() {
+fn repeating_stops_at_the_first_run_that_fails() {
     let outcome = Sandbox::new()
         .try_run("syscap record -q --repeat 5 sh -c 'echo run; test ! -e ran && touch ran'");
     assert_eq!((outcome.status, &*outcome.stdout), (1, "run\nrun\n"));

@@ -1,22 +1,24 @@
-//! The views of marks, logs and counters, and the filters that go by marks.
+//! The views of marks, logs and counters, and the filters that select by marks.
 
 use serde_json::json;
 use syscap_format::{Counter, CounterId, CounterValue, Nanos, Severity};
 
-use crate::made_up::MadeUp;
-use crate::sandbox::{Sandbox, assert_has, number, row};
-use crate::views::columns;
+use crate::assertions::{assert_contains, columns, number, row};
+use crate::sandbox::Sandbox;
+use crate::synthetic::CaptureBuilder;
 
-/// Frames of 10, 10, 30 and 10 ms, with a layout inside the last two and idle time between all.
-fn frames() -> Sandbox {
+/// Writes a capture with `frame` marks of 10, 10, 30 and 10 ms, each followed by idle time. The
+/// last two contain a `layout` mark.
+fn with_frame_marks() -> Sandbox {
     let sandbox = Sandbox::new();
-    let mut capture = MadeUp::recorded(&sandbox, "capture.syscap", "one");
+    let mut capture = CaptureBuilder::recorded(&sandbox, "capture.syscap", "one");
     capture.program(1, "app");
     let queue = Counter::new(CounterId(1), "app", "queue", CounterValue::Int(-1));
     for (number, (function, length)) in
         (0..).zip([("paint", 10), ("paint", 10), ("load", 30), ("paint", 10)])
     {
-        let (stamp, writer) = (capture.stamp(1), &mut capture.writer);
+        let stamp = capture.stamp(1);
+        let writer = &mut capture.writer;
         writer.mark(stamp, Nanos(length * 1_000_000), "ui", "frame", "").unwrap();
         if number >= 2 {
             writer.mark(stamp, Nanos(2_000_500), "ui", "layout", "").unwrap();
@@ -34,8 +36,8 @@ fn frames() -> Sandbox {
 }
 
 #[test]
-fn marks_logs_and_counters_are_summed_up() {
-    let sandbox = frames();
+fn marks_logs_and_counters_are_summarized() {
+    let sandbox = with_frame_marks();
     let expected = "\
 app
 6 marks, 4 logs, 1 counter in 79 ms. Events lost: 0
@@ -45,7 +47,7 @@ Count    Total   Median      p99      Max  Mark
     2   4.0 ms     2 ms     2 ms     2 ms  ui/layout
 ";
     assert_eq!(sandbox.run("syscap report --view marks"), expected);
-    assert_has(
+    assert_contains(
         &sandbox.run("syscap report --view logs"),
         r"0.015000    1  info   ui      frame 1\u{1b}[2J",
     );
@@ -54,15 +56,15 @@ Count    Total   Median      p99      Max  Mark
         columns(counters, &["count", "min", "mean", "max", "last"]),
         json!([[4, 0, 15.0, 30, 30]])
     );
-    assert_has(
+    assert_contains(
         &sandbox.run("syscap report"),
         "Also 6 marks, 4 logs, 1 counter: see --view marks, logs, counters",
     );
 }
 
 #[test]
-fn marks_limit_every_view() {
-    let sandbox = frames();
+fn mark_filters_apply_to_every_view() {
+    let sandbox = with_frame_marks();
     let cases = [
         ("--during frame", "app;main;paint 30000\napp;main;load 30000\n"),
         ("--during ui/frame --slower-than 16ms", "app;main;load 30000\n"),
@@ -83,13 +85,13 @@ fn marks_limit_every_view() {
     assert_eq!(slow("logs", &["time"]), json!([[30_000]]));
     assert_eq!(slow("counters", &["count", "max"]), json!([[1, 20]]));
     assert_eq!(slow("processes", &["self"]), json!([[30_000]]));
-    assert_has(&sandbox.run("syscap report --during nothing"), "no mark fits");
+    assert_contains(&sandbox.run("syscap report --during nothing"), "no mark fits");
 }
 
 #[test]
-fn a_process_with_such_marks_is_limited_to_its_own() {
+fn a_process_with_matching_marks_is_filtered_by_its_own_marks_only() {
     let sandbox = Sandbox::new();
-    let mut capture = MadeUp::recorded(&sandbox, "capture.syscap", "one");
+    let mut capture = CaptureBuilder::recorded(&sandbox, "capture.syscap", "one");
     for (pid, length) in [(1, 2_000_000), (2, 9_000_000)] {
         capture.writer.mark(capture.stamp(pid), Nanos(length), "ui", "frame", "").unwrap();
     }
@@ -99,7 +101,7 @@ fn a_process_with_such_marks_is_limited_to_its_own() {
 }
 
 #[test]
-fn the_machine_and_the_targets_size_are_counted() {
+fn counters_cover_the_machine_and_the_commands_memory() {
     let sandbox = Sandbox::new();
     sandbox
         .record(r#"/usr/bin/python3 -c 'import time; held = b"x" * (200 << 20); time.sleep(0.6)'"#);

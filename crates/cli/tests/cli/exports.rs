@@ -1,11 +1,14 @@
-//! Exports that need no browser, and the server of `view`. The others are in `browser/`.
+//! Exports that can be checked without a browser, and the server of `syscap view`. The tests in
+//! `browser/` check the other exports.
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
 use serde_json::Value;
 
-use crate::sandbox::{Sandbox, assert_has, assert_near, number, row};
+use crate::assertions::{assert_contains, assert_near, number, row};
+use crate::process::TIME_LIMIT;
+use crate::sandbox::Sandbox;
 
 fn with_server() -> Sandbox {
     let sandbox = Sandbox::new();
@@ -13,7 +16,7 @@ fn with_server() -> Sandbox {
     sandbox
 }
 
-fn exported(sandbox: &Sandbox, name: &str, options: &str) -> Value {
+fn export_json(sandbox: &Sandbox, name: &str, options: &str) -> Value {
     serde_json::from_str(&sandbox.run(&format!("syscap export -o {name} {options}; cat {name}")))
         .unwrap()
 }
@@ -22,10 +25,8 @@ fn exported(sandbox: &Sandbox, name: &str, options: &str) -> Value {
 fn pprof_finds_every_metric_with_lines_and_inline_frames() {
     let sandbox = with_server();
     sandbox.run("syscap export -o out.pb.gz");
-    let pprof = |options: &str| {
-        sandbox
-            .run(&format!("GOCACHE=$PWD/cache go tool pprof -nodefraction 0 {options} out.pb.gz"))
-    };
+    let pprof =
+        |options: &str| sandbox.run(&format!("go tool pprof -nodefraction 0 {options} out.pb.gz"));
     for (metric, unit, function) in [
         ("cpu", "us", "scan_table"),
         ("wait", "us", "query"),
@@ -37,7 +38,7 @@ fn pprof_finds_every_metric_with_lines_and_inline_frames() {
             "-top -sample_index {metric} -unit={}",
             if unit.is_empty() { "minimum" } else { unit }
         ));
-        assert_has(&top, &format!("of {}{unit} total", ours["total"]));
+        assert_contains(&top, &format!("of {}{unit} total", ours["total"]));
         let line = top.lines().find(|line| line.ends_with(&format!(" {function}"))).unwrap();
         assert_eq!(
             line.split_whitespace().nth(3).unwrap(),
@@ -48,16 +49,16 @@ fn pprof_finds_every_metric_with_lines_and_inline_frames() {
             sandbox.folded(&format!("--metric {metric}"))
         );
     }
-    assert_has(&pprof("-top -lines"), "server.c:18");
+    assert_contains(&pprof("-top -lines"), "server.c:18");
     sandbox.build("chain").record("./chain");
     sandbox.run("syscap export -o out.pb.gz");
-    assert_has(&pprof("-top"), "step (inline)");
+    assert_contains(&pprof("-top"), "step (inline)");
 }
 
 #[test]
 fn a_trace_has_marks_counters_and_logs() {
     let sandbox = with_server();
-    let trace = exported(&sandbox, "out.trace.json", "");
+    let trace = export_json(&sandbox, "out.trace.json", "");
     let events = |phase: &'static str, name: &'static str| {
         trace["traceEvents"]
             .as_array()
@@ -85,11 +86,11 @@ fn a_trace_has_marks_counters_and_logs() {
 fn a_firefox_profile_has_the_totals_and_the_marks() {
     let sandbox = with_server();
     for (metric, scale) in [("cpu", 1e3), ("allocated", 1.0)] {
-        let profile = exported(&sandbox, "out.firefox.json", &format!("--metric {metric}"));
+        let profile = export_json(&sandbox, "out.firefox.json", &format!("--metric {metric}"));
         let threads = profile["threads"].as_array().unwrap();
         let weights =
             threads.iter().flat_map(|thread| thread["samples"]["weight"].as_array().unwrap());
-        // Times are whole milliseconds there, so each thread's total is rounded.
+        // That format has whole milliseconds, so each thread's total is rounded.
         let error = scale * weights.map(number).sum::<f64>()
             - sandbox.folded(&format!("--metric {metric}")).total();
         assert!(
@@ -112,14 +113,16 @@ fn the_page_is_served_only_under_its_secret_path() {
     {
         let mut job =
             sandbox.start(&format!("echo; unset DISPLAY WAYLAND_DISPLAY BROWSER; {command}"));
-        let url = job.line();
+        let url = job.read_line();
         let (address, path) = url.trim().strip_prefix("http://").unwrap().split_once('/').unwrap();
         assert!(address.starts_with("127.0.0.1:") && path.len() > 32, "{url}");
         let get = |path: &str| {
-            let (mut stream, mut answer) = (TcpStream::connect(address).unwrap(), String::new());
+            let mut stream = TcpStream::connect(address).unwrap();
+            stream.set_read_timeout(Some(TIME_LIMIT)).unwrap();
             stream
                 .write_all(format!("GET /{path} HTTP/1.1\r\nHost: {address}\r\n\r\n").as_bytes())
                 .unwrap();
+            let mut answer = String::new();
             stream.read_to_string(&mut answer).unwrap();
             answer
         };

@@ -1,9 +1,10 @@
-//! Parquet, read by real engines with the manual's own queries.
+//! Real SQL engines read the Parquet export, with the queries from the manual.
 
 use std::collections::BTreeMap;
 
+use crate::assertions::number;
 use crate::folded::Folded;
-use crate::sandbox::{Sandbox, number};
+use crate::sandbox::Sandbox;
 
 #[test]
 fn the_manuals_queries_give_syscaps_totals_over_a_hundred_hosts() {
@@ -26,7 +27,7 @@ fn the_manuals_queries_give_syscaps_totals_over_a_hundred_hosts() {
     let [own, old, new] =
         [by_name("1.0 1.1", "self"), by_name("1.0", "total"), by_name("1.1", "total")];
 
-    // Spark takes a minute to install and start, so it is asked only on request.
+    // Spark takes a minute to install and start, so it runs only if `SQL_ENGINES` names it.
     for engine in std::env::var("SQL_ENGINES").unwrap_or("DuckDB ClickHouse".into()).split(' ') {
         let answers = sandbox.run(&format!(
             "python3-sql $FIXTURES/query.py {engine} $FIXTURES/../../../../docs/fleet.md"
@@ -36,10 +37,12 @@ fn the_manuals_queries_give_syscaps_totals_over_a_hundred_hosts() {
         let [top, releases, folded] = &answers[..] else { panic!("{answers:?}") };
         let value = |cell: &String| cell.parse::<f64>().unwrap();
         assert!(top.len() >= 3 && top[0][0] == "heavy", "{engine}: {top:?}");
-        top.iter().for_each(|row| assert_eq!(value(&row[1]), own[&row[0]], "{engine}: {row:?}"));
+        for row in top {
+            assert_eq!(value(&row[1]), own[&row[0]], "{engine}: {row:?}");
+        }
         for name in ["heavy", "spin"] {
             let row = releases.iter().find(|row| row[0] == name).unwrap();
-            let expected = [&old, &new].map(|it| it.get(name).copied().unwrap_or(0.0));
+            let expected = [&old, &new].map(|totals| totals.get(name).copied().unwrap_or(0.0));
             assert_eq!([value(&row[1]), value(&row[2])], expected, "{engine}: {name}");
         }
         let lines: String = folded.iter().map(|row| format!("{}\n", row[0])).collect();

@@ -1,8 +1,9 @@
-//! Allocations.
+//! Heap profiles have the true totals of programs that allocate known amounts.
 
 use rustix::process::Signal;
 
-use crate::sandbox::{Sandbox, assert_has, assert_near, number};
+use crate::assertions::{assert_contains, assert_near, number};
+use crate::sandbox::Sandbox;
 
 const JEMALLOC: &str = "/usr/lib/x86_64-linux-gnu/libjemalloc.so.2";
 
@@ -12,10 +13,12 @@ fn with_heap(flags: &str) -> Sandbox {
     sandbox
 }
 
-/// Allocations, bytes, bytes at the peak and bytes not freed, under `frames`.
+/// Returns the number of allocations, their bytes, the bytes live at the high-water mark and the
+/// bytes not freed, all under `frames`. A metric may be empty, so callers expect a nonzero figure.
 fn totals(sandbox: &Sandbox, arguments: &str, frames: &str) -> [f64; 4] {
-    ["allocations", "allocated", "peak", "leaked"]
-        .map(|metric| sandbox.folded(&format!("{arguments} --metric {metric}")).under(frames))
+    ["allocations", "allocated", "peak", "leaked"].map(|metric| {
+        sandbox.folded_or_empty(&format!("{arguments} --metric {metric}")).under(frames)
+    })
 }
 
 fn assert_known_totals(sandbox: &Sandbox, arguments: &str) {
@@ -25,7 +28,7 @@ fn assert_known_totals(sandbox: &Sandbox, arguments: &str) {
 }
 
 #[test]
-fn every_allocation_gives_exact_totals() {
+fn recording_every_allocation_gives_exact_totals() {
     for (flags, prefix) in [("", ""), ("-O0", ""), ("", "./deny_perf")] {
         let sandbox = with_heap(flags);
         sandbox
@@ -46,21 +49,21 @@ fn every_allocation_gives_exact_totals() {
 }
 
 #[test]
-fn time_filters_merging_and_wording_suit_the_heap() {
+fn time_filters_merging_and_reports_work_on_heap_profiles() {
     let sandbox = with_heap("");
     sandbox.record("--memprof ./heap known");
     let late =
         format!("--from {}us", number(&sandbox.json("report")["heap"]["peak_time"]) + 150_000.0);
     assert_eq!(totals(&sandbox, &late, "leaks"), [1000.0, 100_000.0, 100_000.0, 100_000.0]);
     assert_eq!(totals(&sandbox, &late, "at_start"), [0.0, 0.0, 11.0, 0.0]);
-    assert_has(
+    assert_contains(
         &sandbox.run("COLUMNS=200 syscap report --metric leaked"),
         "not freed at exit. That is not always a leak",
     );
-    assert_has(&sandbox.run("syscap report --view counters"), "Process/Heap");
+    assert_contains(&sandbox.run("syscap report --view counters"), "Process/Heap");
     sandbox.run("syscap record -q -o other --heap=all ./heap known; syscap merge capture.syscap other -o both");
     assert_eq!(totals(&sandbox, "both", "leaks")[3], 200_000.0);
-    assert_eq!(totals(&sandbox, "both", "peaks")[2], 1e7, "the two never ran at once");
+    assert_eq!(totals(&sandbox, "both", "peaks")[2], 1e7, "the two runs did not overlap");
 
     sandbox.record("--heap ./heap maps");
     assert_eq!(totals(&sandbox, "", "main;maps;[mmap]"), [1.0, 1e8, 1e8, 1e8 - 409_600.0]);
@@ -82,7 +85,8 @@ fn blocks_that_other_threads_free_and_reuse_are_matched() {
 fn two_callers_of_one_recursion_stay_apart() {
     let sandbox = with_heap("");
     sandbox.record("--heap=all ./heap callers");
-    let (stacks, deep) = (sandbox.folded("--metric allocations"), vec!["descends"; 51].join(";"));
+    let stacks = sandbox.folded("--metric allocations");
+    let deep = vec!["descends"; 51].join(";");
     assert_eq!(
         ["first", "second"].map(|caller| stacks.under(&format!("main;{caller};{deep}"))),
         [300.0, 100.0]
@@ -126,23 +130,24 @@ fn programs_behave_as_they_do_unprofiled() {
 }
 
 #[test]
-fn a_dead_recorder_does_not_hold_the_program_up() {
+fn a_dead_recorder_does_not_block_the_program() {
     let sandbox = with_heap("");
     let mut job = sandbox.start("exec syscap record -q --heap=all ./heap forever 3000000");
     job.signal(Signal::KILL);
     job.wait();
-    assert_eq!(job.close_input().line(), "done\n");
+    assert_eq!(job.close_input().read_line(), "done\n");
 }
 
 #[test]
-fn samples_estimate_sites_of_small_and_large_blocks() {
+fn heap_sampling_estimates_the_totals_of_small_and_large_blocks() {
     let sandbox = with_heap("");
     sandbox.record("--heap ./heap large 10000000");
-    let ([count, bytes, ..], [_, large, peak, leaked]) =
-        (totals(&sandbox, "", "churns"), totals(&sandbox, "", "peaks"));
-    [(count, 1e7), (bytes, 1e9), (large, 1.01e9), (peak, 1e7)]
-        .into_iter()
-        .for_each(|(value, truth)| assert_near(value, truth, 0.05));
+    let [small_count, small_bytes, ..] = totals(&sandbox, "", "churns");
+    assert_near(small_count, 1e7, 0.05);
+    assert_near(small_bytes, 1e9, 0.05);
+    let [_, large_bytes, peak, leaked] = totals(&sandbox, "", "peaks");
+    assert_near(large_bytes, 1.01e9, 0.05);
+    assert_near(peak, 1e7, 0.05);
     assert_eq!(leaked, 0.0);
 
     sandbox.record("--heap ./heap preforks");
@@ -154,18 +159,24 @@ fn another_allocator_gives_exact_totals_or_a_warning() {
     let sandbox = with_heap("");
     sandbox.run(&format!("LD_PRELOAD={JEMALLOC} syscap record -q --heap=all ./heap known 1"));
     assert_known_totals(&sandbox, "--ignore mmap");
-    assert_has(&sandbox.run("syscap report --metric peak"), "libjemalloc.so.2 has its own C++ new");
+    assert_contains(
+        &sandbox.run("syscap report --metric peak"),
+        "libjemalloc.so.2 has its own C++ new",
+    );
 
     sandbox.build_as("heap", "heap.cpp", "-pthread -ljemalloc").record("--heap=all ./heap known 1");
     assert_known_totals(&sandbox, "--ignore mmap");
     sandbox
         .build_as("heap", "heap.cpp", "-pthread -l:libjemalloc_pic.a")
         .record("--heap=all ./heap maps");
-    assert_has(&sandbox.run("syscap report --metric peak"), "heap has its own malloc");
+    assert_contains(&sandbox.run("syscap report --metric peak"), "heap has its own malloc");
     sandbox.build_as("heap", "heap.cpp", "-pthread -static").record("--heap=all ./heap maps");
-    assert_has(&sandbox.run("syscap report --metric peak"), "no allocation was recorded");
+    assert_contains(&sandbox.run("syscap report --metric peak"), "no allocation was recorded");
     sandbox.record("--heap=all bash -c 'exec ./heap maps'");
-    assert_has(&sandbox.run("syscap report --metric peak"), "no allocation was recorded in heap");
+    assert_contains(
+        &sandbox.run("syscap report --metric peak"),
+        "no allocation was recorded in heap",
+    );
 }
 
 #[test]
@@ -209,7 +220,7 @@ fn python_has_the_totals_that_heaptrack_finds() {
     };
     let ours = &sandbox.json("report")["heap"]["blocks"];
     assert_near(number(&ours["allocations"]), theirs("calls to allocation functions: "), 0.001);
-    // Its own library brings in C++'s, which takes 73 KB.
+    // heaptrack's preloaded library loads the C++ runtime, which allocates 73 KB.
     assert_near(number(&ours["peak"]) + 72_704.0, theirs("peak heap memory consumption: "), 0.01);
 }
 
@@ -236,5 +247,5 @@ fn the_allocations_that_sysprof_records_are_read() {
         "$FIXTURES/with_sysprofd.sh sysprof-cli --no-perf --memprof capture.syscap -- ./heap slow",
     );
     assert_eq!(totals(&sandbox, "", "churns"), [100.0, 500_000.0, 5000.0, 0.0]);
-    assert_has(&sandbox.run("COLUMNS=200 syscap report"), "without counting them");
+    assert_contains(&sandbox.run("COLUMNS=200 syscap report"), "without counting them");
 }

@@ -1,15 +1,16 @@
-//! Other profilers' files.
+//! syscap reads the files of other profilers: `perf.data`, pprof and folded stacks.
 
-use crate::sandbox::{Sandbox, assert_has, assert_near, number};
+use crate::assertions::{assert_contains, assert_near, number};
+use crate::sandbox::Sandbox;
 
 const PERF: &str = "perf record -q --no-bpf-event -N -F 1000";
 
-fn perfs_count(sandbox: &Sandbox, file: &str, options: &str) -> f64 {
+fn count_perf_samples(sandbox: &Sandbox, file: &str, options: &str) -> f64 {
     sandbox.run(&format!("perf script -i {file} {options} | grep -c .")).trim().parse().unwrap()
 }
 
 #[test]
-fn perf_data_gives_whole_named_stacks_from_a_file_a_pipe_or_compressed() {
+fn perf_data_gives_complete_symbolized_stacks_from_a_file_a_pipe_or_compressed() {
     let sandbox = Sandbox::new();
     let dwarf = format!("{PERF} -e cpu-clock --call-graph dwarf");
     sandbox.build("chain").run(&format!(
@@ -21,20 +22,20 @@ fn perf_data_gives_whole_named_stacks_from_a_file_a_pipe_or_compressed() {
         assert!(stacks.under("chain;_start") > 0.9 * stacks.total(), "{input}: {stacks:#?}");
     }
     let samples = sandbox.folded("file --metric samples").total();
-    assert_eq!(samples, perfs_count(&sandbox, "file", "-F time"));
+    assert_eq!(samples, count_perf_samples(&sandbox, "file", "-F time"));
     assert_eq!(sandbox.folded("file").total(), 1000.0 * samples);
 
-    let cut = sandbox.try_run(
+    let truncated = sandbox.try_run(
         "head -c $(($(stat -c %s file) / 2)) file | syscap report - --metric samples --json",
     );
-    assert_has(&cut.stdout, "the file is cut short");
+    assert_contains(&truncated.stdout, "the file is cut short");
     assert_near(
-        number(&serde_json::from_str::<serde_json::Value>(&cut.stdout).unwrap()["total"]),
+        number(&serde_json::from_str::<serde_json::Value>(&truncated.stdout).unwrap()["total"]),
         samples / 2.0,
         0.2,
     );
 
-    assert_has(&sandbox.run("head -c -3 pipe | syscap report -"), "the file is cut short");
+    assert_contains(&sandbox.run("head -c -3 pipe | syscap report -"), "the file is cut short");
     assert!(!sandbox.run("syscap report pipe").contains("the file is cut short"));
 
     sandbox.build_as("chain", "split.c", "");
@@ -50,14 +51,14 @@ fn perf_data_has_call_chains_and_a_choice_of_events() {
     sandbox.build_as("chain", "chain.c", "-O0 -fno-omit-frame-pointer");
     sandbox.run(&format!("{PERF} -g -e cpu-clock:u -e page-faults/period=1/u -o data ./chain"));
     sandbox.folded("data").assert_mostly("main;a;b;spin");
-    assert_has(
+    assert_contains(
         &sandbox.run("COLUMNS=200 syscap report data"),
         "this is cpu-clock:u; --event picks another of the file's: page-faults",
     );
     let counts = ["cpu-clock", "page-faults"]
         .map(|event| sandbox.folded(&format!("data --event {event} --metric samples")).total());
-    assert_eq!(counts[0] + counts[1], perfs_count(&sandbox, "data", "-F time"));
-    assert_has(
+    assert_eq!(counts[0] + counts[1], count_perf_samples(&sandbox, "data", "-F time"));
+    assert_contains(
         &sandbox.try_run("syscap report data --event cycles").stderr,
         "it has no event cycles; it has cpu-clock:u",
     );
@@ -66,44 +67,48 @@ fn perf_data_has_call_chains_and_a_choice_of_events() {
 #[test]
 fn a_go_programs_pprof_has_the_total_that_pprof_finds() {
     let sandbox = Sandbox::new();
-    let top = sandbox.run("export GOCACHE=$PWD/cache; go run $FIXTURES/profiled.go >cpu; go tool pprof -top -unit ms cpu");
+    let top = sandbox.run("go run $FIXTURES/profiled.go >cpu; go tool pprof -top -unit ms cpu");
     let theirs: f64 =
         top.split_once("Total samples = ").unwrap().1.split("ms").next().unwrap().parse().unwrap();
     let stacks = sandbox.folded("cpu");
     assert_eq!(stacks.total(), 1000.0 * theirs);
     stacks.assert_mostly("runtime.main;main.main;main.spin");
-    assert_has(&sandbox.run("syscap report cpu --view lines"), "profiled.go:1");
-    assert_has(
+    assert_contains(&sandbox.run("syscap report cpu --view lines"), "profiled.go:1");
+    assert_contains(
         &sandbox.try_run("head -c -30 cpu | syscap report -").stderr,
         "damaged or cut short",
     );
 }
 
 #[test]
-fn folded_stacks_read_the_same_however_they_were_saved() {
+fn folded_stacks_are_read_with_any_line_ending_or_byte_order_mark() {
     let sandbox = Sandbox::new();
     let plain = "main;né(a, b);leaf 30\nmain;other 10\nmain 2\n";
     std::fs::write(sandbox.path("plain"), plain).unwrap();
-    let ways = [
+    let filters = [
         "cat",
         "sed 's/$/\\r/'",
         "tr '\\n' '\\r'",
         "iconv -t utf16",
-        "iconv -t latin1",
         "(printf '\\xEF\\xBB\\xBF# note\\n\\n'; cat)",
         "gzip",
         "head -c -1",
     ];
-    for way in ways {
-        let read =
-            sandbox.run(&format!("export LC_ALL=C.UTF-8; {way} <plain | syscap export - | sort"));
-        assert_eq!(read, "main 2\nmain;né(a, b);leaf 30\nmain;other 10\n", "{way}");
+    for filter in filters {
+        let read = sandbox
+            .run(&format!("export LC_ALL=C.UTF-8; {filter} <plain | syscap export - | sort"));
+        assert_eq!(read, "main 2\nmain;né(a, b);leaf 30\nmain;other 10\n", "{filter}");
     }
+    // Text without a byte-order mark is UTF-8, so a Latin-1 letter becomes a replacement character.
+    assert_eq!(
+        sandbox.run("iconv -f utf8 -t latin1 <plain | syscap export - | LC_ALL=C sort"),
+        "main 2\nmain;n\u{fffd}(a, b);leaf 30\nmain;other 10\n"
+    );
     assert_eq!(sandbox.folded("<(syscap merge plain plain -o /dev/stdout)").total(), 84.0);
     let outcome = |text: &str, options: &str| {
         sandbox.try_run(&format!("printf '{text}' | syscap export - {options}"))
     };
-    assert_has(&outcome("a;b 1\\na;c", "").stderr, "line 2 is cut short");
+    assert_contains(&outcome("a;b 1\\na;c", "").stderr, "line 2 is cut short");
     for (text, options, error) in [
         ("a 1\\nb -1\\n", "", "line 2 does not end in a count"),
         ("hello\\n", "", "neither a capture, perf.data, pprof nor folded stacks"),
@@ -113,6 +118,6 @@ fn folded_stacks_read_the_same_however_they_were_saved() {
     ] {
         let refused = outcome(text, options);
         assert_eq!(refused.status, 2);
-        assert_has(&refused.stderr, error);
+        assert_contains(&refused.stderr, error);
     }
 }

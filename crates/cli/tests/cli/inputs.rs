@@ -1,4 +1,4 @@
-//! Captures as people have them: compressed, cut, damaged, merged, or something else altogether.
+//! Input files that are compressed, truncated, damaged, merged, too large, or not captures at all.
 
 use std::fs;
 
@@ -6,8 +6,9 @@ use proptest::prelude::*;
 use proptest::test_runner::{RngSeed, TestRunner};
 use syscap_format::Tid;
 
-use crate::made_up::{MadeUp, example};
-use crate::sandbox::{Sandbox, assert_has, assert_near, number};
+use crate::assertions::{assert_contains, assert_near, number};
+use crate::sandbox::Sandbox;
+use crate::synthetic::{CaptureBuilder, example};
 
 #[test]
 fn compressed_and_piped_captures_read_like_plain_ones() {
@@ -32,7 +33,7 @@ fn a_compressed_recording_unpacks_with_the_usual_tools() {
 }
 
 #[test]
-fn a_cut_capture_gives_what_it_has_and_a_warning() {
+fn a_truncated_capture_is_read_as_far_as_possible_with_a_warning() {
     let sandbox = example();
     sandbox.run(
         "head -c -20 capture.syscap > cut; (cat capture.syscap; head -c 9999 /dev/zero) > zeros
@@ -40,21 +41,21 @@ fn a_cut_capture_gives_what_it_has_and_a_warning() {
     );
     for (name, samples) in [("cut", 99), ("zeros", 100), ("cut.gz", 100)] {
         assert_eq!(sandbox.json(&format!("report {name}"))["samples"], samples);
-        assert_has(
+        assert_contains(
             &sandbox.run(&format!("syscap report {name}")),
             "the capture is damaged at byte",
         );
         for command in ["export", "dump", "merge -o merged"] {
             let outcome = sandbox.try_run(&format!("syscap {command} {name}"));
             assert_eq!(outcome.status, 0);
-            assert_has(&outcome.stderr, "the capture is damaged at byte");
+            assert_contains(&outcome.stderr, "the capture is damaged at byte");
         }
         assert_eq!(sandbox.json("report merged")["samples"], samples);
     }
 }
 
 #[test]
-fn what_is_no_capture_is_refused_with_the_cause() {
+fn a_file_that_is_not_a_capture_is_refused_with_the_cause() {
     let sandbox = example();
     sandbox.run(
         "mkdir folder; touch empty; echo words > text; xz -k capture.syscap; head -c 99 capture.syscap > stub",
@@ -71,13 +72,13 @@ fn what_is_no_capture_is_refused_with_the_cause() {
         for command in ["report", "info", "dump", "export", "merge -o out"] {
             let outcome = sandbox.try_run(&format!("syscap {command} {name}"));
             assert_eq!(outcome.status, 2, "{command} {name}");
-            assert_has(&outcome.stderr, cause);
+            assert_contains(&outcome.stderr, cause);
         }
     }
 }
 
 #[test]
-fn no_changed_bytes_make_a_command_panic() {
+fn corrupted_bytes_never_make_a_command_panic() {
     let sandbox = Sandbox::new();
     sandbox.build("forks").record("-F 100 sh -c './forks; true'");
     let bytes = fs::read(sandbox.path("capture.syscap")).unwrap();
@@ -94,7 +95,9 @@ fn no_changed_bytes_make_a_command_panic() {
     );
     let check = |changes: Vec<(prop::sample::Index, u8)>| {
         let mut changed = bytes.clone();
-        changes.into_iter().for_each(|(at, byte)| changed[8 + at.index(bytes.len() - 8)] = byte);
+        for (position, byte) in changes {
+            changed[8 + position.index(bytes.len() - 8)] = byte;
+        }
         fs::write(sandbox.path("changed"), changed).unwrap();
         let outcome = sandbox.try_run(
             "for command in 'report --view '{functions,tree,callers,lines,processes} info dump 'merge -o out'; do
@@ -108,9 +111,9 @@ fn no_changed_bytes_make_a_command_panic() {
 }
 
 #[test]
-fn another_programs_capture_is_counted_in_samples_and_claims_nothing_more() {
+fn another_recorders_capture_is_measured_in_samples_with_unknown_losses() {
     let sandbox = Sandbox::new();
-    let mut capture = MadeUp::foreign(&sandbox, "capture.syscap");
+    let mut capture = CaptureBuilder::foreign(&sandbox, "capture.syscap");
     capture.samples((5, 5), &["run", "eval"], 3);
     capture.writer.sample(capture.stamp(5), Tid(5), &[]).unwrap();
     capture.writer.process(capture.stamp(5), "/usr/bin/gjs app.js").unwrap();
@@ -118,10 +121,12 @@ fn another_programs_capture_is_counted_in_samples_and_claims_nothing_more() {
     drop(capture);
     assert_eq!(sandbox.run("syscap export"), "gjs;run;eval 3\ngjs;[no stack] 1\n");
     let report = sandbox.run("syscap report");
-    for words in
-        ["Samples lost: unknown", "does not give their period", "a newer syscap may read it"]
-    {
-        assert_has(&report, words);
+    for phrase in [
+        "Samples lost: unknown",
+        "does not state its sampling period",
+        "a newer syscap may read it",
+    ] {
+        assert_contains(&report, phrase);
     }
 }
 
@@ -135,7 +140,7 @@ fn a_merge_adds_up_recordings_of_different_rates_and_builds() {
         .build_as("app", "split.c", "-no-pie -Wl,--build-id=none")
         .run("syscap record -q -F 250 -o b.zst ./app 400");
     sandbox.run("rm app; syscap merge a b.zst -o capture.syscap");
-    let (a, b, merged) = (sandbox.folded("a"), sandbox.folded("b.zst"), sandbox.folded(""));
+    let [a, b, merged] = ["a", "b.zst", "capture.syscap"].map(|name| sandbox.folded(name));
     assert_eq!(merged.total(), a.total() + b.total());
     assert_eq!(merged.under("main;a;b;spin"), a.under("main;a;b;spin"));
     assert_eq!(merged.under("main;heavy"), b.under("main;heavy"));
@@ -145,13 +150,13 @@ fn a_merge_adds_up_recordings_of_different_rates_and_builds() {
 #[test]
 fn a_merge_keeps_one_pid_on_two_machines_apart() {
     let sandbox = example();
-    MadeUp::recorded(&sandbox, "other", "two").program(10, "server").samples(
+    CaptureBuilder::recorded(&sandbox, "other", "two").program(10, "server").samples(
         (10, 10),
         &["serve"],
         7,
     );
     let outcome = sandbox.try_run("syscap merge capture.syscap other -o both");
-    assert_has(&outcome.stderr, "1 of its process ids were changed");
+    assert_contains(&outcome.stderr, "1 of its process ids were changed");
     let merged = sandbox.folded("both");
     assert_eq!((merged.under("app"), merged.under("server;serve")), (80_000.0, 7_000.0));
 }
@@ -160,15 +165,15 @@ fn a_merge_keeps_one_pid_on_two_machines_apart() {
 fn input_past_a_limit_is_refused_with_little_memory() {
     let sandbox = example();
     sandbox.run(
-        r"for i in $(seq 17); do echo piece; done >pieces
-          large() { (printf $1 | zstd -q; xargs cat <pieces) >$2; }
-          yes 'a;b 1' | head -c 64M | zstd -q >piece; large 'a\t1\n' folded
-          head -c 64M /dev/zero | zstd -q >piece; large '\1\1\0\0\0\0\0\0' profile.bin; large x embedded
+        r"for i in $(seq 17); do echo block; done >blocks
+          large() { (printf $1 | zstd -q; xargs cat <blocks) >$2; }
+          yes 'a;b 1' | head -c 64M | zstd -q >block; large 'a\t1\n' folded
+          head -c 64M /dev/zero | zstd -q >block; large '\1\1\0\0\0\0\0\0' profile.bin; large x embedded
           (yes 'a;' | head -100001 | tr -d '\n'; echo 'z 1') >deep
           gzip <capture.syscap | gzip | zstd -q | gzip >nested
           zstd -q --long=31 < <(cat capture.syscap) >window",
     );
-    let mut capture = MadeUp::recorded(&sandbox, "holder", "one");
+    let mut capture = CaptureBuilder::recorded(&sandbox, "holder", "one");
     let embedded = fs::read(sandbox.path("embedded")).unwrap();
     capture.writer.file(capture.stamp(-1), "syscap.names/1.zst", &*embedded).unwrap();
     drop(capture);
@@ -178,36 +183,38 @@ fn input_past_a_limit_is_refused_with_little_memory() {
         ("deep", 2, "more than 100000 frames"),
         ("nested", 2, "compressed more than 3 times"),
         ("window", 2, "zstd -d --long=31"),
-        ("holder", 0, "passed over: it is larger than 1 GiB"),
+        ("holder", 0, "skipped: it is larger than 1 GiB"),
     ] {
         let outcome = sandbox.try_run(&format!("ulimit -v 200000; syscap export {name}"));
         assert_eq!(outcome.status, status, "{name}: {outcome:?}");
-        assert_has(&outcome.stderr, cause);
+        assert_contains(&outcome.stderr, cause);
     }
     let below = "ulimit -v 200000; head -c 300M < <(zstd -dc folded) | syscap export -";
-    assert_has(&sandbox.try_run(below).stderr, "not enough memory");
+    assert_contains(&sandbox.try_run(below).stderr, "not enough memory");
 }
 
-/// Enough samples that they are summed, with a change of program that is told in time or late.
+/// The capture has so many samples that the loader sums equal ones. Its exec is written either in
+/// time order, or after the new program's samples.
 #[test]
 fn summed_samples_give_the_figures_of_single_ones() {
     for is_late in [false, true] {
         let sandbox = Sandbox::new();
-        let mut capture = MadeUp::recorded(&sandbox, "capture.syscap", "one");
+        let mut capture = CaptureBuilder::recorded(&sandbox, "capture.syscap", "one");
         capture.program(10, "old").samples((10, 10), &["main", "a"], 100_000);
-        let exec = (capture.stamp(10), r#"{"name":"new","exec":true}"#);
+        let exec_stamp = capture.stamp(10);
+        let program = r#"{"name":"new","exec":true}"#;
         if !is_late {
-            capture.writer.metadata(exec.0, "syscap.program/1", exec.1).unwrap();
+            capture.writer.metadata(exec_stamp, "syscap.program/1", program).unwrap();
         }
         capture.samples((10, 10), &["main", "a"], 150_000).samples((10, 11), &["b"], 70_000);
         if is_late {
-            capture.writer.metadata(exec.0, "syscap.program/1", exec.1).unwrap();
+            capture.writer.metadata(exec_stamp, "syscap.program/1", program).unwrap();
         }
         drop(capture);
-        for way in ["", "--from 0s", "<(cat capture.syscap)"] {
-            let stacks = sandbox.folded(&format!("--metric samples {way}"));
-            let sums = ["old;main;a", "new;main;a", "new;b"].map(|it| stacks.under(it));
-            assert_eq!(sums, [100_000.0, 150_000.0, 70_000.0], "{is_late} {way}");
+        for input in ["", "--from 0s", "<(cat capture.syscap)"] {
+            let stacks = sandbox.folded(&format!("--metric samples {input}"));
+            let sums = ["old;main;a", "new;main;a", "new;b"].map(|frames| stacks.under(frames));
+            assert_eq!(sums, [100_000.0, 150_000.0, 70_000.0], "{is_late} {input}");
         }
     }
 }

@@ -1,36 +1,46 @@
-//! Tests that run the `syscap` binary on real programs whose true profile is known.
+//! End-to-end tests, which run the `syscap` binary on real programs whose true profile is known.
 //!
-//! Those that need root are ignored unless asked for, as `scripts/test` does for root.
+//! Tests that need root or an unusual tool are marked `#[ignore]` with the reason. `scripts/test`
+//! provides the tools, and includes those tests when it runs as root.
 
+// These modules support the tests.
+mod assertions;
+mod folded;
+mod process;
+mod sandbox;
+mod synthetic;
+mod viewer_data;
+
+// These modules hold the tests.
 mod clients;
+mod continuous;
 mod cpu;
 mod diff;
-mod ending;
 mod events;
 mod exports;
 mod fleet;
-mod folded;
 mod foundationdb;
+mod getting_started;
+mod harness;
 mod heap;
 mod imports;
 mod inputs;
+mod lifecycle;
 mod limits;
-mod made_up;
-mod names;
 mod open_files;
 mod outputs;
-mod own_profiler;
 mod periodic;
 mod preloading;
 mod processes;
 mod releases;
 mod runtimes;
-mod sandbox;
-mod series;
+mod self_profiler;
 mod services;
 mod shell;
 mod signal_sampler;
+mod snapshots;
 mod stacks;
+mod symbols;
 mod sysprof;
 mod sysprof_clients;
 mod unharmed;

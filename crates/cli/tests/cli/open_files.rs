@@ -5,13 +5,14 @@ use crate::sandbox::Sandbox;
 const MODES: [&str; 3] = ["", "--sampler signal", "--heap"];
 const CHAIN: &str = "main;a;b;spin";
 
-/// Defines `retry COMMAND`, which repeats a command until it succeeds.
+/// This shell code defines `retry COMMAND`, which repeats a command until it succeeds.
 const RETRY: &str =
     r#"retry() { for _ in $(seq 300); do "$@" && return; sleep 0.1; done; return 1; }"#;
 
-/// The other programs of a script take time too, so this asks for no share of the total.
+/// Asserts that `stack` has at least 50 ms. The script's other programs take time too, so the
+/// share of the total is not checked.
 #[track_caller]
-fn assert_named(sandbox: &Sandbox, stack: &str) {
+fn assert_symbolized(sandbox: &Sandbox, stack: &str) {
     let stacks = sandbox.folded("--metric cpu");
     assert!(stacks.under(stack) > 50_000.0, "too little under {stack} in {stacks:#?}");
 }
@@ -38,14 +39,14 @@ fn a_mount_can_be_unmounted_as_soon_as_its_program_has_ended() {
     );
     for mode in MODES {
         record_with_disk(&sandbox, mode, "cp chain* disk; disk/chain; umount disk");
-        assert_named(&sandbox, CHAIN);
+        assert_symbolized(&sandbox, CHAIN);
     }
     for script in [
         "cp static* disk; chroot disk /static; umount disk",
         "unshare -m sh -ec 'mount -t tmpfs none disk; cp chain* disk; disk/chain; umount disk'",
     ] {
         record_with_disk(&sandbox, "", script);
-        assert_named(&sandbox, CHAIN);
+        assert_symbolized(&sandbox, CHAIN);
     }
 }
 
@@ -56,7 +57,7 @@ fn a_binary_too_large_to_copy_is_closed_after_its_program_has_ended() {
     sandbox.build("chain").run("truncate -s 40M chain");
     for mode in MODES {
         record_with_disk(&sandbox, mode, "cp chain disk; disk/chain; retry umount disk");
-        assert_named(&sandbox, CHAIN);
+        assert_symbolized(&sandbox, CHAIN);
     }
 }
 
@@ -74,7 +75,7 @@ fn deleted_programs_do_not_fill_a_small_disk() {
                   for app in app?; do cp --sparse=never $app disk/app; disk/app; rm disk/app; done";
     for mode in MODES {
         record_with_disk(&sandbox, mode, script);
-        assert_named(&sandbox, CHAIN);
+        assert_symbolized(&sandbox, CHAIN);
     }
 }
 
@@ -95,14 +96,14 @@ fn a_binary_stays_open_for_its_next_run_until_it_or_its_debug_file_is_deleted() 
                  objcopy --add-gnu-debuglink=app.debug app
                  syscap record -q {mode} sh -e script {deleted}"
             ));
-            assert_named(&sandbox, CHAIN);
+            assert_symbolized(&sandbox, CHAIN);
         }
     }
 }
 
 #[test]
 #[ignore = "needs root"]
-fn a_file_with_the_inode_of_a_closed_one_gets_its_own_names() {
+fn a_file_that_reuses_a_closed_files_inode_gets_its_own_symbols() {
     let sandbox = Sandbox::new();
     for name in ["chain", "split"] {
         sandbox.build_as(name, &format!("{name}.c"), "-Wl,--build-id=none");
@@ -113,7 +114,7 @@ fn a_file_with_the_inode_of_a_closed_one_gets_its_own_names() {
             mode,
             "for app in chain split; do cp $app disk/app; disk/app 200; done",
         );
-        assert_named(&sandbox, CHAIN);
-        assert_named(&sandbox, "main;heavy");
+        assert_symbolized(&sandbox, CHAIN);
+        assert_symbolized(&sandbox, "main;heavy");
     }
 }

@@ -1,14 +1,17 @@
-//! What syscap writes and serves: it destroys no file, leaves no litter, and gives away no secret.
+//! When syscap writes or serves output, it destroys no file, leaves no temporary file behind, and
+//! leaks no secret.
 
 use std::fs;
-use std::io::{BufWriter, Read, Write};
+use std::io::{BufWriter, Write};
 use std::os::unix::fs::PermissionsExt;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use rustix::process::Signal;
 
-use crate::made_up::{MadeUp, example};
-use crate::sandbox::{Job, Sandbox, assert_has, eventually};
+use crate::assertions::assert_contains;
+use crate::process::{Job, eventually};
+use crate::sandbox::Sandbox;
+use crate::synthetic::{CaptureBuilder, example};
+use crate::viewer_data;
 
 /// Commands that end in `-o`, with a name for their output.
 const WRITERS: [(&str, &str); 14] = [
@@ -42,7 +45,7 @@ fn a_write_that_fails_leaves_every_old_file_as_it_was() {
     for command in &commands {
         let outcome = sandbox.try_run(&format!("prlimit --fsize=20 syscap {command}"));
         assert_eq!(outcome.status, 2, "{command}: {outcome:?}");
-        assert_has(&outcome.stderr, "File too large");
+        assert_contains(&outcome.stderr, "File too large");
         sandbox.run("diff -r before out >&2");
     }
 }
@@ -102,7 +105,7 @@ fn a_flight_recorder_that_fails_says_that_it_saved_nothing() {
         .build("split")
         .try_run("ulimit -f 32; syscap record -q --last 60s -o last.syscap ./split 1500");
     assert_eq!(outcome.status, 125);
-    assert_has(&outcome.stderr, "nothing was saved as last.syscap");
+    assert_contains(&outcome.stderr, "nothing was saved as last.syscap");
     assert_eq!(sandbox.run("ls -A"), "split\n");
 }
 
@@ -120,20 +123,20 @@ fn a_second_recorder_on_one_output_is_refused_before_its_command_runs() {
             .start(&format!("ln -s out link; exec syscap record -q {first} sh -c 'echo; cat'"));
         let outcome = sandbox.try_run(&format!("syscap record {second} echo ran"));
         assert_eq!((outcome.status, &*outcome.stdout), (125, ""), "{first}: {outcome:?}");
-        assert_has(&outcome.stderr, "is writing");
+        assert_contains(&outcome.stderr, "is writing");
         sandbox.run("syscap record -q -o other true");
         assert_eq!(job.close_input().wait(), 0);
-        assert_has(&sandbox.run("syscap info out"), "echo; cat");
+        assert_contains(&sandbox.run("syscap info out"), "echo; cat");
     }
 }
 
 #[test]
-fn of_recorders_that_start_together_one_runs() {
+fn only_one_of_several_recorders_that_start_together_runs() {
     let sandbox = Sandbox::new();
     // The winner's command lasts until all the others have been refused.
     let ran = sandbox.run(
         "touch refused; for i in 1 2 3 4 5 6; do
-             syscap record -qf timeout 60 sh -c \\
+             syscap record -qf sh -c \\
                  'echo ran; until [ $(wc -l <refused) = 5 ]; do sleep 0.1; done' || echo >>refused &
          done; wait",
     );
@@ -153,25 +156,19 @@ fn a_killed_recorder_leaves_no_hidden_file_and_its_command_holds_no_lock() {
     }
 }
 
-/// The contents of a file, decompressed, with the data of a viewer page after them.
+/// Returns a file's decompressed contents. For a viewer page, its decoded data follows.
 fn readable_text(sandbox: &Sandbox, name: &str) -> String {
-    let gunzip = |bytes: &[u8]| {
-        let mut plain = Vec::new();
-        flate2::read::GzDecoder::new(bytes).read_to_end(&mut plain).unwrap();
-        plain
-    };
     let bytes = fs::read(sandbox.path(name)).unwrap();
-    let bytes = if name.ends_with(".gz") { gunzip(&bytes) } else { bytes };
+    let bytes = if name.ends_with(".gz") { viewer_data::gunzip(&bytes) } else { bytes };
     let mut text = String::from_utf8_lossy(&bytes).into_owned();
-    if let Some((_, data)) = text.split_once(r#"type="application/octet-stream">"#) {
-        let data = BASE64_STANDARD.decode(data.split('<').next().unwrap()).unwrap();
-        text += &String::from_utf8_lossy(&gunzip(&data));
+    if let Some(data) = viewer_data::extract(&text) {
+        text += &String::from_utf8_lossy(&data);
     }
     text
 }
 
 #[test]
-fn no_arguments_leaves_them_out_of_every_output() {
+fn the_no_arguments_flag_removes_arguments_from_every_output() {
     let sandbox = Sandbox::new();
     sandbox.build("chain").run("syscap record -q sh -c './chain 200 --password=hunter2; true'");
     let reports = [("report >", "text"), ("report --view processes --json >", "json")];
@@ -197,9 +194,9 @@ fn no_arguments_leaves_them_out_of_every_output() {
 }
 
 #[test]
-fn no_arguments_covers_process_titles_and_sysprofs_metadata() {
+fn the_no_arguments_flag_covers_process_titles_and_sysprofs_metadata() {
     let sandbox = Sandbox::new();
-    let mut capture = MadeUp::recorded(&sandbox, "capture.syscap", "one");
+    let mut capture = CaptureBuilder::recorded(&sandbox, "capture.syscap", "one");
     capture.program(10, "app --key=hunter2").samples((10, 10), &["main"], 5);
     capture.writer.metadata(capture.stamp(-1), "local-profiler", "spawn-argv=app;hunter2").unwrap();
     drop(capture);
@@ -216,7 +213,7 @@ fn start_viewer(sandbox: &Sandbox) -> (Job, String, String) {
         r#"printf '#!/bin/sh\necho "$1" >partial; mv partial given\n' >browser; chmod +x browser
            echo; BROWSER=./browser exec syscap view"#,
     );
-    let printed = job.line().trim().to_owned();
+    let printed = job.read_line().trim().to_owned();
     let given = eventually(|| fs::read_to_string(sandbox.path("given")).ok());
     (job, printed, given.trim().into())
 }
@@ -236,8 +233,8 @@ fn the_browser_does_not_get_the_secret_address() {
     let sandbox = example();
     let (_job, printed, given) = start_viewer(&sandbox);
     assert_ne!(printed, given);
-    assert_has(&status_line(&sandbox, "", &given, "127.0.0.1"), "200");
-    assert_has(&status_line(&sandbox, "", &given, "other.invalid"), "403");
+    assert_contains(&status_line(&sandbox, "", &given, "127.0.0.1"), "200");
+    assert_contains(&status_line(&sandbox, "", &given, "other.invalid"), "403");
 }
 
 #[test]
@@ -246,9 +243,9 @@ fn another_user_cannot_open_the_address_that_the_browser_got() {
     let sandbox = example();
     let (_job, printed, given) = start_viewer(&sandbox);
     let as_nobody = "setpriv --reuid 65534 --regid 65534 --clear-groups";
-    assert_has(&status_line(&sandbox, as_nobody, &given, "127.0.0.1"), "403");
-    // The end of a tunnel may belong to any user.
-    assert_has(&status_line(&sandbox, as_nobody, &printed, "localhost"), "200");
+    assert_contains(&status_line(&sandbox, as_nobody, &given, "127.0.0.1"), "403");
+    // The printed address works for every user, since a tunnel to it may run as any of them.
+    assert_contains(&status_line(&sandbox, as_nobody, &printed, "localhost"), "200");
 }
 
 /// Writes folded stacks of 1,000 frames each, no two of which share a frame.
@@ -267,7 +264,7 @@ fn too_many_distinct_frames_are_refused_before_they_are_stored() {
     write_distinct_stacks(&sandbox, 21_000);
     let outcome = sandbox.try_run("ulimit -v 400000; syscap report stacks");
     assert_eq!(outcome.status, 2, "{outcome:?}");
-    assert_has(&outcome.stderr, "more than 20000000 distinct frames");
+    assert_contains(&outcome.stderr, "more than 20000000 distinct frames");
 }
 
 #[test]
@@ -284,10 +281,9 @@ fn running_out_of_memory_is_an_error_in_every_reading_command() {
         "merge -o a",
         "symbolize -o a",
     ] {
-        let outcome =
-            sandbox.try_run(&format!("ulimit -v 100000; timeout 60 syscap {command} stacks"));
+        let outcome = sandbox.try_run(&format!("ulimit -v 100000; syscap {command} stacks"));
         assert_eq!(outcome.status, 2, "{command}: {outcome:?}");
-        assert_has(&outcome.stderr, "not enough memory for this input; raise `ulimit -v`");
+        assert_contains(&outcome.stderr, "not enough memory for this input; raise `ulimit -v`");
     }
     assert_eq!(sandbox.run("ls -A"), "stacks\n");
 }
@@ -305,9 +301,12 @@ fn the_preloaded_library_avoids_folders_that_others_can_change() {
         let unset = "unset HOME XDG_CACHE_HOME XDG_RUNTIME_DIR; export TMPDIR=$PWD/tmp";
         sandbox.run(&format!("{unset}; {variables} {SHOW_PRELOAD}")).trim().to_owned()
     };
-    assert_has(&library("HOME=$PWD/home XDG_RUNTIME_DIR=$PWD/run"), "/home/.cache/syscap/agent-");
-    assert_has(&library("HOME=$PWD/home XDG_CACHE_HOME=$PWD/cache"), "/cache/syscap/agent-");
-    assert_has(&library("HOME=$PWD/open/home XDG_RUNTIME_DIR=$PWD/run"), "/run/syscap/agent-");
+    assert_contains(
+        &library("HOME=$PWD/home XDG_RUNTIME_DIR=$PWD/run"),
+        "/home/.cache/syscap/agent-",
+    );
+    assert_contains(&library("HOME=$PWD/home XDG_CACHE_HOME=$PWD/cache"), "/cache/syscap/agent-");
+    assert_contains(&library("HOME=$PWD/open/home XDG_RUNTIME_DIR=$PWD/run"), "/run/syscap/agent-");
     assert_eq!(sandbox.run("ls -A open/home"), "");
 
     let shared = library("");

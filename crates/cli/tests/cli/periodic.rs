@@ -1,20 +1,22 @@
-//! Samples come at the asked rate, and out of step with periodic work.
+//! Samples come at the requested rate, and do not fall into step with periodic work.
 
 use std::collections::BTreeSet;
 
-use crate::sandbox::{Sandbox, assert_has, assert_near, number, row};
+use crate::assertions::{assert_contains, assert_near, number, row};
+use crate::sandbox::Sandbox;
 
 const AT_TICK: &str = "only at the kernel's tick";
 
-/// How many samples of `capture.syscap` were really taken, for each second that all stand for.
-pub fn distinct_samples_per_second(sandbox: &Sandbox) -> f64 {
+/// Returns the number of distinct samples in `capture.syscap` for each second of CPU time. A sample
+/// that was repeated to cover several periods counts once.
+fn distinct_samples_per_second(sandbox: &Sandbox) -> f64 {
     let frames = sandbox.run("syscap dump");
     let samples = frames.lines().filter(|line| line.contains(r#""type":"sample""#));
     samples.collect::<BTreeSet<_>>().len() as f64 * 1e6 / sandbox.folded("").total()
 }
 
 #[test]
-fn periodic_work_reads_its_true_share_with_both_samplers() {
+fn periodic_work_gets_its_true_share_with_both_samplers() {
     let sandbox = Sandbox::unprivileged();
     sandbox.build("periodic");
     for sampler in ["perf", "signal"] {
@@ -23,7 +25,8 @@ fn periodic_work_reads_its_true_share_with_both_samplers() {
                 "syscap record -q --sampler {sampler} -F {rate} ./periodic {period} {}",
                 1_200_000 / rate
             ));
-            let (truth, stacks) = (truth.trim().parse::<f64>().unwrap(), sandbox.folded(""));
+            let truth: f64 = truth.trim().parse().unwrap();
+            let stacks = sandbox.folded("");
             let share = stacks.under("early") / (stacks.under("early") + stacks.under("late"));
             assert!((share - truth).abs() < 0.05, "{sampler} {rate} {period}: {share} for {truth}");
         }
@@ -31,7 +34,7 @@ fn periodic_work_reads_its_true_share_with_both_samplers() {
 }
 
 #[test]
-fn the_signal_sampler_and_the_self_profiler_sample_at_the_asked_rate() {
+fn the_signal_sampler_and_the_self_profiler_sample_at_the_requested_rate() {
     let sandbox = Sandbox::new();
     sandbox.build("split").build_client("profiler", "profiler.c", "");
     for command in
@@ -53,8 +56,8 @@ fn a_report_says_when_only_the_tick_was_available() {
         "syscap record -q --sampler signal ./fragile sigurg",
     ] {
         sandbox.run(command);
-        assert!(sandbox.folded("").total() > 200_000.0, "{command}");
-        assert_has(&sandbox.run("COLUMNS=400 syscap report"), AT_TICK);
+        assert!(sandbox.folded("").sampled() > 200_000.0, "{command}");
+        assert_contains(&sandbox.run("COLUMNS=400 syscap report"), AT_TICK);
     }
 }
 

@@ -1,10 +1,13 @@
-//! The preloaded libraries load beside any C library, give way, and count what they lose.
+//! The preloaded libraries work with any C library, disable themselves where they would do harm,
+//! and count the events that they lose.
 
 use rustix::process::Signal;
 
-use crate::sandbox::{Sandbox, assert_has, assert_near, number};
+use crate::assertions::{assert_contains, assert_near, number};
+use crate::process::eventually;
+use crate::sandbox::Sandbox;
 
-/// Compiles for glibc 2.28, which `scripts/test` provides in `$OLD_GLIBC`.
+/// This command compiles for glibc 2.28, which `scripts/test` provides in `$OLD_GLIBC`.
 pub const OLD_GLIBC: &str = "gcc --sysroot=${OLD_GLIBC:?} -B$OLD_GLIBC/usr/lib64 -L$OLD_GLIBC/usr/lib64 \
     -L$OLD_GLIBC/lib64 -Wl,--dynamic-linker=$OLD_GLIBC/lib64/ld-2.28.so,--disable-new-dtags,-rpath,$OLD_GLIBC/lib64:$OLD_GLIBC/../../lib";
 
@@ -12,7 +15,7 @@ fn warnings(sandbox: &Sandbox, arguments: &str) -> String {
     sandbox.json(&format!("report {arguments}"))["trust"]["warnings"].to_string()
 }
 
-/// The capture is of `fragile threads`, with every allocation.
+/// Checks a capture of `fragile threads` that was recorded with `--heap=all`.
 #[track_caller]
 fn assert_threads_were_profiled(sandbox: &Sandbox) {
     assert_near(sandbox.folded("").under("worker;spin"), 300_000.0, 0.25);
@@ -20,7 +23,7 @@ fn assert_threads_were_profiled(sandbox: &Sandbox) {
 }
 
 #[test]
-fn the_libraries_need_no_other_library_and_no_symbol() {
+fn the_libraries_have_no_dependencies_or_undefined_symbols() {
     let sandbox = Sandbox::new();
     let needs = sandbox.run(
         "for library in $(syscap record -q --heap --sampler signal printenv LD_PRELOAD | tr : ' '); do
@@ -32,18 +35,18 @@ fn the_libraries_need_no_other_library_and_no_symbol() {
 
 #[test]
 #[ignore = "needs glibc 2.28"]
-fn a_program_with_old_glibc_has_whole_stacks_even_in_threads_of_a_late_library() {
+fn a_program_with_old_glibc_has_complete_stacks_in_threads_of_a_dlopened_library() {
     let sandbox = Sandbox::new();
     sandbox.run(&format!(
         "{OLD_GLIBC} -O2 $FIXTURES/unthreaded_host.c -o host -ldl
          {OLD_GLIBC} -O2 $FIXTURES/threaded_library.c -o threaded.so -shared -fPIC -pthread"
     ));
-    let stacks = sandbox.record("--sampler signal --heap=all ./host ./threaded.so");
+    let stacks = sandbox.profile("--sampler signal --heap=all ./host ./threaded.so");
     stacks.assert_mostly("start_thread;library_worker");
     assert_eq!(sandbox.folded("--metric leaked").under("start_thread;library_worker"), 64.0);
 }
 
-/// The root has the self-contained executable, the program and its C library, and nothing else.
+/// The root directory has the self-contained executable, the program and its C library, and nothing else.
 #[test]
 #[ignore = "needs root, glibc 2.28 and the self-contained executable"]
 fn the_self_contained_executable_records_in_a_root_with_only_musl_or_old_glibc() {
@@ -68,17 +71,17 @@ fn the_self_contained_executable_records_in_a_root_with_only_musl_or_old_glibc()
 }
 
 #[test]
-fn a_library_whose_program_headers_were_moved_is_named_and_crossed() {
+fn a_library_whose_program_headers_were_moved_is_symbolized_and_unwound() {
     let sandbox = Sandbox::new();
     sandbox.build("host").build_as("a.so", "library.c", "-shared -fPIC -DNAME=a");
-    // This moves them to the end of the file, in a segment of their own, as BOLT does.
+    // The script moves the headers to the end of the file, in a segment of their own, as BOLT does.
     sandbox.run("/usr/bin/python3 $FIXTURES/move_headers.py a.so");
-    let stacks = sandbox.record("--sampler signal ./host ./a.so 300");
+    let stacks = sandbox.profile("--sampler signal ./host ./a.so 300");
     stacks.assert_mostly("main;entry;a_middle;a_spin");
 }
 
 #[test]
-fn the_report_says_why_the_libraries_stood_aside() {
+fn the_report_says_why_the_libraries_disabled_themselves() {
     let sandbox = Sandbox::new();
     sandbox.build("chain").build_as("checked", "chain.c", "-fsanitize=address");
     for (command, reason) in [
@@ -87,35 +90,35 @@ fn the_report_says_why_the_libraries_stood_aside() {
         ("gdb -nx -batch -ex run --args ./chain 50", "it runs under a debugger or a tracer"),
     ] {
         sandbox.record(&format!("--sampler signal --heap {command}"));
-        let said = warnings(&sandbox, "");
-        assert_has(&said, &format!("was not sampled: {reason}"));
-        assert_has(&said, &format!("allocations were not recorded: {reason}"));
-        assert!(!said.contains("static"), "{said}");
+        let warnings = warnings(&sandbox, "");
+        assert_contains(&warnings, &format!("was not sampled: {reason}"));
+        assert_contains(&warnings, &format!("allocations were not recorded: {reason}"));
+        assert!(!warnings.contains("static"), "{warnings}");
     }
 }
 
 #[test]
-fn a_low_limit_on_address_space_still_gives_exact_totals_and_names_what_it_costs() {
+fn a_low_address_space_limit_still_gives_exact_totals_and_a_warning() {
     let sandbox = Sandbox::new();
     let command = "prlimit --as=30720000 --stack=8388608 ./fragile threads";
     sandbox.build("fragile").record(&format!("--heap=all {command}"));
     assert_threads_were_profiled(&sandbox);
     sandbox.record(&format!("--sampler signal {command}"));
-    assert_has(&warnings(&sandbox, ""), "address space");
+    assert_contains(&warnings(&sandbox, ""), "address space");
 }
 
 #[test]
-fn a_program_ends_when_the_recorder_cannot_take_its_rings_and_the_loss_is_reported() {
+fn a_program_finishes_when_the_recorder_cannot_map_its_rings_and_the_loss_is_reported() {
     let sandbox = Sandbox::new();
     sandbox.build("fragile");
     for (limit, remedy) in [("--nofile=256", "ulimit -Hn"), ("--as=3000000000", "ulimit -v")] {
         let output = sandbox.run(&format!(
-            "timeout -s KILL 100 prlimit {limit} syscap record -q --heap=all ./fragile children 400 500000"
+            "prlimit {limit} syscap record -q --heap=all ./fragile children 400 500000"
         ));
         assert_eq!(output, "done\n");
-        let said = warnings(&sandbox, "--metric peak");
-        assert_has(&said, remedy);
-        assert_has(&said, "lost heap events");
+        let warnings = warnings(&sandbox, "--metric peak");
+        assert_contains(&warnings, remedy);
+        assert_contains(&warnings, "lost heap events");
     }
 }
 
@@ -130,15 +133,15 @@ fn one_recorder_inside_another_leaves_the_outer_one_its_allocations_and_samples(
 }
 
 #[test]
-fn a_stopped_recorder_does_not_hold_the_program_up_and_recording_resumes() {
+fn a_stopped_recorder_does_not_block_the_program_and_recording_resumes() {
     let sandbox = Sandbox::new();
     let mut job =
         sandbox.build("fragile").start("exec syscap record -q --heap=all ./fragile requests");
-    job.signal(Signal::STOP);
-    assert_eq!(job.send_line().line(), "ready\n");
+    job.stop();
+    assert_eq!(job.send_line().read_line(), "ready\n");
     job.signal(Signal::CONT);
-    let recorded = || sandbox.folded("--metric allocations").under("churn");
-    crate::sandbox::eventually(|| (recorded() > 0.0).then_some(()));
+    let recorded = || sandbox.folded_or_empty("--metric allocations").under("churn");
+    eventually(|| (recorded() > 0.0).then_some(()));
     assert_eq!(job.send_line().wait(), 0);
     let lost = number(&sandbox.json("info")["lost"]["events"]);
     assert!((2.0 * recorded() + lost - 2e6).abs() <= 1.0, "{} and {lost} lost", recorded());
@@ -159,5 +162,5 @@ fn a_jump_out_of_a_hook_costs_one_counted_event() {
 fn the_events_of_a_child_that_cannot_reach_the_recorder_are_counted() {
     let sandbox = Sandbox::new();
     sandbox.build("fragile").record("--heap=all ./fragile network");
-    assert_has(&warnings(&sandbox, "--metric peak"), "1,000 lost heap events");
+    assert_contains(&warnings(&sandbox, "--metric peak"), "1,000 lost heap events");
 }

@@ -1,13 +1,13 @@
-//! Captures of released versions, which every later one must read whole.
+//! Every version of syscap must read all of a capture that an earlier release wrote.
 
 use serde_json::json;
 
-use crate::sandbox::{Sandbox, row};
+use crate::assertions::row;
+use crate::synthetic::first_release;
 
 #[test]
 fn the_first_releases_capture_gives_every_frame_and_figure() {
-    let sandbox = Sandbox::new();
-    sandbox.run("sed 's/#.*//' $FIXTURES/first-release.hex | xxd -r -p >capture.syscap");
+    let sandbox = first_release();
     let info = sandbox.json("info");
     let kinds = info["frames"].as_object().unwrap().values().filter(|&count| count != 0);
     assert_eq!(kinds.count(), 17);
@@ -15,12 +15,12 @@ fn the_first_releases_capture_gives_every_frame_and_figure() {
     assert_eq!((&info["lost"]["samples"], &info["lost"]["events"]), (&json!(1), &json!(5)));
     assert_eq!(info["recordings"][0]["labels"], json!({ "release": "1.0" }));
 
-    let (step, hot) = ("app;main;spin;step", "app;main;hot");
+    let step = "app;main;spin;step";
     let cpu = [
         ("app;[not sampled]", 300),
         ("app;[not sampled];[exit]", 50),
         ("app;[truncated];spin;step", 1000),
-        (hot, 1000),
+        ("app;main;hot", 1000),
         (step, 1000),
         ("app;main;spin;step;schedule", 1000),
     ];

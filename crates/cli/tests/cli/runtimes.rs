@@ -1,10 +1,11 @@
-//! Code that runtimes generate, and Go's.
+//! Language runtimes: JIT code and Go code get symbols, and the options that syscap adds are harmless.
 
+use crate::assertions::assert_contains;
 use crate::folded::Folded;
-use crate::sandbox::{Sandbox, assert_has};
+use crate::sandbox::Sandbox;
 
-/// Records `command`, which must leave no map and no file behind.
-fn record(sandbox: &Sandbox, command: &str) -> Folded {
+/// Records `command`, which must leave no perf map and no other file behind.
+fn profile_cleanly(sandbox: &Sandbox, command: &str) -> Folded {
     sandbox.run(&format!(
         "mkdir empty; cd empty; syscap record -q -o ../capture.syscap {command}; cd ..; rmdir empty"
     ));
@@ -13,7 +14,9 @@ fn record(sandbox: &Sandbox, command: &str) -> Folded {
     sandbox.folded("")
 }
 
-/// Most of the time is in `hot`, called by `caller` with perhaps native frames between, on whole stacks.
+/// Asserts that most of the time is in `hot` under `caller`, on complete stacks. Native frames may
+/// lie between the two.
+#[track_caller]
 fn assert_hot_under_caller(stacks: &Folded, caller: &str, hot: &str) {
     let is_under = |stack: &str| {
         stack
@@ -22,17 +25,20 @@ fn assert_hot_under_caller(stacks: &Folded, caller: &str, hot: &str) {
     };
     let under: f64 =
         stacks.0.iter().filter(|(stack, _)| is_under(stack)).map(|(_, value)| value).sum();
-    assert!(under > 0.6 * stacks.total() && stacks.whole_share() > 0.9, "{stacks:#?}");
+    assert!(under > 0.6 * stacks.total() && stacks.complete_share() > 0.9, "{stacks:#?}");
 }
 
 #[test]
-fn node_names_its_functions_in_every_tier() {
+fn node_functions_are_symbolized_in_every_tier() {
     let sandbox = Sandbox::new();
     for command in ["node $FIXTURES/hot.js", "$FIXTURES/hot.js"] {
-        assert_hot_under_caller(&record(&sandbox, command), "caller", "hot");
+        assert_hot_under_caller(&profile_cleanly(&sandbox, command), "caller", "hot");
     }
-    assert_has(&sandbox.run("syscap report --view lines"), "hot.js:4");
-    assert_eq!(record(&sandbox, "--no-runtime-options node $FIXTURES/hot.js").under("hot"), 0.0);
+    assert_contains(&sandbox.run("syscap report --view lines"), "hot.js:4");
+    assert_eq!(
+        profile_cleanly(&sandbox, "--no-runtime-options node $FIXTURES/hot.js").under("hot"),
+        0.0
+    );
 }
 
 #[test]
@@ -47,7 +53,7 @@ fn node_keeps_its_output_and_leaves_no_file_even_if_it_outlasts_the_recording() 
 }
 
 #[test]
-fn a_map_stays_only_if_the_user_asked_for_it() {
+fn a_perf_map_is_kept_only_if_the_user_asked_for_it() {
     let sandbox = Sandbox::new();
     for (variable, stays) in
         [("NODE_OPTIONS=--perf-basic-prof", true), ("PYTHONPERFSUPPORT=1", false)]
@@ -59,10 +65,10 @@ fn a_map_stays_only_if_the_user_asked_for_it() {
 }
 
 #[test]
-fn a_jitdump_names_functions_too() {
+fn a_jitdump_gives_symbols_too() {
     let flags = "--perf-prof --interpreted-frames-native-stack";
     assert_hot_under_caller(
-        &Sandbox::new().record(&format!("--no-runtime-options node {flags} $FIXTURES/hot.js")),
+        &Sandbox::new().profile(&format!("--no-runtime-options node {flags} $FIXTURES/hot.js")),
         "caller",
         "hot",
     );
@@ -72,7 +78,7 @@ fn a_jitdump_names_functions_too() {
 fn attaching_says_which_flag_is_needed() {
     let sandbox = Sandbox::new();
     let job = sandbox.start("exec node -e 'console.log(1); process.stdin.resume()'");
-    assert_has(
+    assert_contains(
         &sandbox.try_run(&format!("syscap record -d 100ms -p {}", job.pid())).stderr,
         "started with --perf-basic-prof",
     );
@@ -82,7 +88,7 @@ fn attaching_says_which_flag_is_needed() {
 fn a_report_says_what_a_runtime_under_a_shell_needs() {
     let sandbox = Sandbox::new();
     let advises = |command| {
-        sandbox.record(command);
+        sandbox.profile(command);
         sandbox.json("report")["trust"]["warnings"].to_string().contains("--perf-basic-prof")
     };
     assert!(advises("sh -c \"node $FIXTURES/hot.js; true\""));
@@ -90,40 +96,38 @@ fn a_report_says_what_a_runtime_under_a_shell_needs() {
 }
 
 #[test]
-fn java_names_its_methods_and_keeps_the_users_options() {
+fn java_methods_are_symbolized_and_the_users_options_are_kept() {
     let sandbox = Sandbox::new();
     sandbox.run("javac -Xlint:all -Werror -d . $FIXTURES/Hot.java");
     // The caller must be compiled to have a name, and the method must not be inlined into it.
     let options = "-Dword=kept -XX:CompileCommand=quiet -XX:CompileCommand=dontinline,Hot::hot -XX:CompileThresholdScaling=0.01";
     assert_hot_under_caller(
-        &record(&sandbox, &format!("java {options} -cp .. Hot >../said")),
+        &profile_cleanly(&sandbox, &format!("java {options} -cp .. Hot >../output")),
         "Hot.caller",
         "Hot.hot",
     );
-    assert_eq!(sandbox.run("cat said"), "kept\n");
+    assert_eq!(sandbox.run("cat output"), "kept\n");
 }
 
 #[test]
 #[ignore = "needs python3.13"]
 fn python_names_its_functions() {
     assert_hot_under_caller(
-        &record(&Sandbox::new(), "python3.13 $FIXTURES/hot.py"),
+        &profile_cleanly(&Sandbox::new(), "python3.13 $FIXTURES/hot.py"),
         "caller",
         "hot",
     );
 }
 
 #[test]
-fn a_stripped_go_program_has_whole_named_stacks_with_lines() {
+fn a_stripped_go_program_has_complete_stacks_with_symbols_and_lines() {
     let sandbox = Sandbox::new();
     for mode in ["exe", "pie"] {
-        sandbox.run(&format!(
-            "GOCACHE=$PWD/cache go build -buildmode {mode} -ldflags '-s -w' $FIXTURES/shapes.go"
-        ));
-        let stacks = sandbox.record("./shapes");
+        sandbox.run(&format!("go build -buildmode {mode} -ldflags '-s -w' $FIXTURES/shapes.go"));
+        let stacks = sandbox.profile("./shapes");
         stacks.assert_mostly("runtime.goexit;runtime.main;main.main;main.(*shape).area");
-        assert!(stacks.whole_share() > 0.97, "{stacks:#?}");
-        assert_has(&sandbox.run("syscap report --view lines"), "shapes.go:");
+        assert!(stacks.complete_share() > 0.97, "{stacks:#?}");
+        assert_contains(&sandbox.run("syscap report --view lines"), "shapes.go:");
     }
 }
 
@@ -131,12 +135,10 @@ fn a_stripped_go_program_has_whole_named_stacks_with_lines() {
 /// same output and status. Returns the standard output.
 #[track_caller]
 fn assert_unchanged(sandbox: &Sandbox, script: &str) -> String {
-    let [plain, recorded] = ["", "syscap record -q -f --"].map(|prefix| {
-        let outcome = sandbox.try_run(&script.replace("RUN", prefix));
-        (outcome.status, outcome.stdout, outcome.stderr)
-    });
+    let [plain, recorded] = ["", "syscap record -q -f --"]
+        .map(|prefix| sandbox.try_run(&script.replace("RUN", prefix)));
     assert_eq!(recorded, plain, "{script}");
-    plain.1
+    plain.stdout
 }
 
 fn warnings(sandbox: &Sandbox) -> String {
@@ -168,7 +170,7 @@ fn node_is_left_alone_where_the_options_could_conflict() {
         ("RUN shims/node show.js", "it is a wrapper"),
     ] {
         assert_ne!(assert_unchanged(&sandbox, script), "");
-        assert_has(&warnings(&sandbox), reason);
+        assert_contains(&warnings(&sandbox), reason);
     }
 }
 
@@ -183,7 +185,7 @@ fn assert_needs_no_tmp(sandbox: &Sandbox, command: &str) {
                    mount -t tmpfs {mount}; RUN {command}'"#
         );
         assert_ne!(assert_unchanged(sandbox, &script), "");
-        assert_has(&warnings(sandbox), "could not write its function names to /tmp");
+        assert_contains(&warnings(sandbox), "could not write its function names to /tmp");
     }
 }
 
@@ -215,8 +217,8 @@ fn java_reports_the_users_mistakes() {
 #[ignore = "needs java11"]
 fn an_old_java_gets_only_the_options_that_it_has() {
     let sandbox = Sandbox::new();
-    assert_has(&assert_unchanged(&sandbox, "RUN java11 --version"), "11.");
-    assert_has(&warnings(&sandbox), "only from JDK 16 on");
+    assert_contains(&assert_unchanged(&sandbox, "RUN java11 --version"), "11.");
+    assert_contains(&warnings(&sandbox), "only from JDK 16 on");
 }
 
 #[test]
@@ -229,7 +231,7 @@ fn python_keeps_its_jit() {
     );
     assert_eq!(assert_unchanged(&sandbox, "RUN python3.14 parent.py"), "True\n");
     assert_eq!(assert_unchanged(&sandbox, "PYTHON_JIT=1 RUN python3.14 jit.py"), "True\n");
-    assert_has(&warnings(&sandbox), "would switch off its JIT");
+    assert_contains(&warnings(&sandbox), "would switch off its JIT");
 }
 
 #[test]
@@ -241,7 +243,7 @@ fn python_keeps_its_environment_and_its_deep_recursion() {
             'def depth(n): return n and 1 + depth(n - 1)' 'print(depth(100000))' >deep.py",
     );
     assert_eq!(assert_unchanged(&sandbox, "RUN python3.13 deep.py"), "100000\n");
-    assert_has(&warnings(&sandbox), "sets its recursion limit");
+    assert_contains(&warnings(&sandbox), "sets its recursion limit");
     assert_unchanged(&sandbox, r#"RUN python3.13 -c 'import os; os.system("env | grep PYTHON")'"#);
 }
 
@@ -254,6 +256,6 @@ fn python_scripts_get_names_in_a_virtual_environment() {
             r##"rm -rf venv; $(realpath $(command -v python3.13)) -m venv --without-pip {option} venv
                (echo "#!$PWD/venv/bin/python -I"; cat $FIXTURES/hot.py) >tool; chmod +x tool"##
         ));
-        assert_hot_under_caller(&record(&sandbox, "../tool"), "caller", "hot");
+        assert_hot_under_caller(&profile_cleanly(&sandbox, "../tool"), "caller", "hot");
     }
 }

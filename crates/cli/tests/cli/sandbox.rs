@@ -1,40 +1,49 @@
-//! A folder in which a test builds programs and runs shell commands, with `syscap` on the path.
+//! A temporary directory in which a test builds programs and runs scripts, with `syscap` on the path.
 
 use std::fs;
-use std::io::{BufRead, BufReader, Write};
 use std::os::unix::fs::PermissionsExt;
-use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::process::Command;
 use std::sync::LazyLock;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use rustix::process::{Pid, Signal};
 use serde_json::Value;
 use tempfile::TempDir;
 
 use crate::folded::Folded;
+use crate::process::{self, Job, Outcome, TIME_LIMIT, eventually};
 
 const NOBODY: u32 = 65534;
 
+/// The time limit for the release build of the client libraries.
+const LIBRARY_BUILD_TIME_LIMIT: Duration = Duration::from_secs(30 * 60);
+
+/// Scripts do not inherit these variables, which change what syscap or a profiled runtime does.
+const REMOVED_VARIABLES: [&str; 8] = [
+    "COLUMNS",
+    "LINES",
+    "CLICOLOR_FORCE",
+    "NO_COLOR",
+    "DEBUGINFOD_URLS",
+    "NODE_OPTIONS",
+    "NODE_EXTRA_CA_CERTS",
+    "JAVA_TOOL_OPTIONS",
+];
+
 pub struct Sandbox {
     folder: TempDir,
+    /// The user that scripts run as, if that is not the user who runs the tests.
     user: Option<u32>,
-}
-
-#[derive(Debug)]
-pub struct Outcome {
-    pub status: i32,
-    pub stdout: String,
-    pub stderr: String,
+    time_limit: Duration,
 }
 
 impl Sandbox {
     pub fn new() -> Self {
-        Self { folder: tempfile::tempdir().unwrap(), user: None }
+        Self { folder: tempfile::tempdir().unwrap(), user: None, time_limit: TIME_LIMIT }
     }
 
-    /// One whose commands run without privilege: as `nobody` if the tests run as root.
+    /// Creates a sandbox whose scripts run without privilege: as `nobody` if the tests run as root.
     pub fn unprivileged() -> Self {
         let mut sandbox = Self::new();
         fs::set_permissions(sandbox.path(""), fs::Permissions::from_mode(0o777)).unwrap();
@@ -42,6 +51,10 @@ impl Sandbox {
         sandbox.run(&format!("cp {} . && cp -r $FIXTURES fixtures", env!("CARGO_BIN_EXE_syscap")));
         sandbox.user = rustix::process::geteuid().is_root().then_some(NOBODY);
         sandbox
+    }
+
+    pub fn with_time_limit(self, time_limit: Duration) -> Self {
+        Self { time_limit, ..self }
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -63,15 +76,15 @@ impl Sandbox {
         self.build_as(name, &format!("{name}.c"), "-pthread")
     }
 
-    /// Compiles a C program against the library, as installed by its own script.
+    /// Compiles a C program against the C library that `scripts/install-c-library` installs.
     pub fn build_client(&self, output: &str, source: &str, flags: &str) -> &Self {
         let prefix = Self::libraries().join("prefix");
         let linking = if flags == "--static" { flags } else { "" };
-        let how = format!(
+        let library_flags = format!(
             "$(PKG_CONFIG_PATH={}/lib/pkgconfig pkg-config --cflags --libs syscap {linking})",
             prefix.display()
         );
-        self.build_as(output, source, &format!("-pthread {flags} {how}"))
+        self.build_as(output, source, &format!("-pthread {flags} {library_flags}"))
     }
 
     /// Compiles `NAME.rs` to `NAME-rs` against the `syscap` crate, and copies the crate's examples here.
@@ -84,11 +97,11 @@ impl Sandbox {
         self
     }
 
-    /// Builds the libraries once, in a folder of their own.
+    /// Builds the C and Rust client libraries once, and returns their target directory.
     fn libraries() -> &'static Path {
         static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
             let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("libraries");
-            Sandbox::new().run(&format!(
+            Sandbox::new().with_time_limit(LIBRARY_BUILD_TIME_LIMIT).run(&format!(
                 "cd $FIXTURES/../../../..; export CARGO_TARGET_DIR={}
                  scripts/install-c-library $CARGO_TARGET_DIR/prefix
                  cargo build --locked --release -p syscap --all-features --lib --examples",
@@ -101,18 +114,21 @@ impl Sandbox {
 
     fn shell(&self, script: &str) -> Command {
         let built = Path::new(env!("CARGO_BIN_EXE_syscap")).parent().unwrap().display();
-        let (here, path) = (self.folder.path().display(), std::env::var("PATH").unwrap());
+        let here = self.folder.path().display();
+        let path = std::env::var("PATH").unwrap();
         let fixtures = match self.user {
             Some(_) => self.path("fixtures"),
             None => Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures"),
         };
         let mut shell = Command::new("bash");
-        shell.args(["-ec", script]).current_dir(self.folder.path()).stdin(Stdio::null());
+        shell.args(["-ec", script]).current_dir(self.folder.path());
         shell.env("PATH", format!("{here}:{built}:{path}")).env("FIXTURES", fixtures);
-        for variable in ["COLUMNS", "LINES", "CLICOLOR_FORCE", "DEBUGINFOD_URLS"] {
+        for variable in REMOVED_VARIABLES {
             shell.env_remove(variable);
         }
-        // No test may reach the machine's own bus.
+        // All tests share one cache, so that Go compiles its standard library only once.
+        shell.env("GOCACHE", Path::new(env!("CARGO_TARGET_TMPDIR")).join("go-cache"));
+        // No test may reach the machine's own D-Bus.
         shell.env("DBUS_SYSTEM_BUS_ADDRESS", format!("unix:path={here}/no-bus"));
         if let Some(user) = self.user {
             shell.uid(user).gid(user);
@@ -120,14 +136,10 @@ impl Sandbox {
         shell
     }
 
+    /// Runs a script with `bash -e`. The test fails only if the script passes the time limit.
+    #[track_caller]
     pub fn try_run(&self, script: &str) -> Outcome {
-        let output = self.shell(script).output().unwrap();
-        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
-        Outcome {
-            status: status_of(output.status),
-            stdout: text(&output.stdout),
-            stderr: text(&output.stderr),
-        }
+        process::run(self.shell(script), script, self.time_limit)
     }
 
     /// Returns the standard output of a script that must succeed.
@@ -138,127 +150,64 @@ impl Sandbox {
         outcome.stdout
     }
 
+    /// Runs a syscap command with `--json`, and parses its output.
     #[track_caller]
     pub fn json(&self, arguments: &str) -> Value {
         serde_json::from_str(&self.run(&format!("syscap {arguments} --json"))).unwrap()
     }
 
-    /// The stacks of `capture.syscap`, or of the file in `arguments`.
+    /// Returns the stacks of `capture.syscap`, or of the file that `arguments` names.
+    ///
+    /// The test fails if there are no samples, since most checks would hold for an empty profile.
     #[track_caller]
     pub fn folded(&self, arguments: &str) -> Folded {
+        let stacks = self.folded_or_empty(arguments);
+        assert!(stacks.sampled() > 0.0, "`syscap export {arguments}` has no samples: {stacks:#?}");
+        stacks
+    }
+
+    /// Like [`folded`](Self::folded), but accepts a profile without samples.
+    #[track_caller]
+    pub fn folded_or_empty(&self, arguments: &str) -> Folded {
         Folded::parse(&self.run(&format!("syscap export --format folded -o - {arguments}")))
     }
 
+    /// Runs `syscap record`, which must succeed.
     #[track_caller]
-    pub fn record(&self, arguments: &str) -> Folded {
+    pub fn record(&self, arguments: &str) {
         self.run(&format!("syscap record -q {arguments}"));
+    }
+
+    /// Runs `syscap record`, and returns the stacks. The test fails if there are no samples.
+    #[track_caller]
+    pub fn profile(&self, arguments: &str) -> Folded {
+        self.record(arguments);
         self.folded("")
     }
 
-    /// Starts a script in a process group of its own, and waits for its first line of output.
+    /// Starts a script in the background, and waits for its first line of output.
+    #[track_caller]
     pub fn start(&self, script: &str) -> Job {
-        let mut shell = self.shell(script);
-        let child = shell.process_group(0).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn();
-        let mut child = child.unwrap();
-        let output = BufReader::new(child.stdout.take().unwrap());
-        let mut job = Job { child, output };
-        assert_ne!(job.line(), "", "{script} said nothing");
+        let mut job = Job::start(self.shell(script), script, self.time_limit);
+        assert_ne!(job.read_line(), "", "this script printed nothing:\n{script}");
         job
     }
 
-    /// Waits until a recording that is going on has flushed more than `samples` samples.
+    /// Waits until a running recorder has flushed more than `samples` samples, and returns the count.
+    #[track_caller]
     pub fn wait_for_samples(&self, samples: u64) -> u64 {
-        let flushed = || {
+        eventually(|| {
             let info: Value =
                 serde_json::from_str(&self.try_run("syscap info --json").stdout).ok()?;
             info["frames"]["sample"].as_u64().filter(|&flushed| flushed > samples)
-        };
-        eventually(flushed)
+        })
     }
 }
 
+/// Fails the test unless the kernel restricts ordinary users at least as much as `level` does.
 #[track_caller]
-pub fn eventually<T>(mut check: impl FnMut() -> Option<T>) -> T {
-    let start = Instant::now();
-    loop {
-        if let Some(result) = check() {
-            return result;
-        }
-        assert!(start.elapsed() < Duration::from_secs(60), "it never happened");
-        std::thread::sleep(Duration::from_millis(50));
-    }
-}
-
-fn status_of(status: std::process::ExitStatus) -> i32 {
-    status.code().unwrap_or_else(|| 128 + status.signal().unwrap())
-}
-
-/// A script that is running. The fixtures end when their standard input closes.
-pub struct Job {
-    child: Child,
-    output: BufReader<std::process::ChildStdout>,
-}
-
-impl Job {
-    pub fn pid(&self) -> u32 {
-        self.child.id()
-    }
-
-    pub fn line(&mut self) -> String {
-        let mut line = String::new();
-        self.output.read_line(&mut line).unwrap();
-        line
-    }
-
-    pub fn signal(&self, signal: Signal) {
-        rustix::process::kill_process(Pid::from_child(&self.child), signal).unwrap();
-    }
-
-    pub fn send_line(&mut self) -> &mut Self {
-        writeln!(self.child.stdin.as_ref().unwrap()).unwrap();
-        self
-    }
-
-    pub fn close_input(&mut self) -> &mut Self {
-        self.child.stdin = None;
-        self
-    }
-
-    /// Leaves its standard input as it is.
-    pub fn wait(&mut self) -> i32 {
-        status_of(eventually(|| self.child.try_wait().unwrap()))
-    }
-}
-
-impl Drop for Job {
-    fn drop(&mut self) {
-        // It may have ended already.
-        let _ = self.child.kill();
-        let _ = self.child.wait();
-    }
-}
-
-/// The first row of a JSON table whose `name` is `name`.
-#[track_caller]
-pub fn row<'a>(table: &'a Value, name: &str) -> &'a Value {
-    let found = table.as_array().unwrap().iter().find(|row| row["name"] == name);
-    found.unwrap_or_else(|| panic!("no {name} in {table:#}"))
-}
-
-#[track_caller]
-pub fn number(value: &Value) -> f64 {
-    value.as_f64().unwrap_or_else(|| panic!("{value} is no number"))
-}
-
-#[track_caller]
-pub fn assert_near(value: f64, expected: f64, tolerance: f64) {
-    assert!(
-        (value / expected - 1.0).abs() <= tolerance,
-        "{value} is not within {tolerance} of {expected}"
-    );
-}
-
-#[track_caller]
-pub fn assert_has(text: &str, wanted: &str) {
-    assert!(text.contains(wanted), "no {wanted:?} in:\n{text}");
+pub fn require_perf_event_paranoid(level: i32) {
+    let setting = fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").unwrap();
+    let actual: i32 = setting.trim().parse().unwrap();
+    assert!(actual >= level, "this test needs kernel.perf_event_paranoid >= {level}, not {actual}");
 }

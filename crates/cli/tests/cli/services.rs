@@ -1,9 +1,11 @@
-//! What a service needs: control groups, Sysprof's helper and debuginfod.
+//! Recording with system services: control groups, sysprofd and debuginfod.
 
-use crate::sandbox::{Sandbox, assert_has, assert_near};
+use crate::assertions::{assert_contains, assert_near};
+use crate::sandbox::Sandbox;
 
 const AS_NOBODY: &str = "setpriv --reuid 65534 --regid 65534 --clear-groups";
 
+/// Creates a sandbox that every user can write to and run syscap in.
 fn open_to_all() -> Sandbox {
     let sandbox = Sandbox::new();
     sandbox.run("chmod 777 . && cp $(command -v syscap) .");
@@ -12,31 +14,32 @@ fn open_to_all() -> Sandbox {
 
 #[test]
 #[ignore = "needs root"]
-fn an_ordinary_user_records_the_system_through_sysprofs_helper() {
+fn an_ordinary_user_records_the_system_through_sysprofd() {
     let sandbox = open_to_all();
-    // Debian 12's helper copies no stacks. The first program is root's, and is running already.
+    // Debian 12's sysprofd copies no stacks. The first program is root's, and is running already.
     sandbox.build_as("chain", "chain.c", "-O0 -fno-omit-frame-pointer").run(&format!(
         "cp chain roots
          ALLOWED=nobody $FIXTURES/with_sysprofd.sh sh -ec './roots 30000 & sleep 0.2
              {AS_NOBODY} syscap record -a sh -c \"./chain 500; dd if=/dev/zero of=/dev/null bs=1M count=8000\"'"
     ));
     let stacks = sandbox.folded("");
-    let of = |program: &str| {
+    let time_of = |program: &str| {
         let own = stacks
             .0
             .iter()
-            .filter(|it| it.0.starts_with(program) && it.0.contains("main;a;b;spin"));
-        own.map(|it| it.1).sum::<f64>()
+            .filter(|(stack, _)| stack.starts_with(program) && stack.contains("main;a;b;spin"));
+        own.map(|(_, value)| value).sum::<f64>()
     };
-    assert_near(of(";chain;"), 500_000.0, 0.15);
-    assert!(of(";roots;") > 100_000.0 && stacks.under("ksys_read") > 10_000.0, "{stacks:#?}");
-    assert_has(&sandbox.run("syscap info"), "the events come from Sysprof's helper");
+    assert_near(time_of(";chain;"), 500_000.0, 0.15);
+    assert!(time_of(";roots;") > 100_000.0 && stacks.under("ksys_read") > 10_000.0, "{stacks:#?}");
+    assert_contains(&sandbox.run("syscap info"), "the events come from sysprofd");
 }
 
 #[test]
 #[ignore = "needs root"]
-fn a_helper_that_refuses_or_is_absent_or_silent_is_named() {
-    let (sandbox, record) = (open_to_all(), format!("{AS_NOBODY} syscap record -a true"));
+fn an_absent_refusing_or_unresponsive_sysprofd_is_reported() {
+    let sandbox = open_to_all();
+    let record = format!("{AS_NOBODY} syscap record -a true");
     for (script, cause) in [
         (format!("unshare --pid --fork --mount-proc {record}"), "there is no system bus"),
         (format!("$FIXTURES/with_sysprofd.sh {record}"), "polkit does not allow"),
@@ -47,13 +50,13 @@ fn a_helper_that_refuses_or_is_absent_or_silent_is_named() {
     ] {
         let outcome = sandbox.try_run(&script);
         assert_eq!(outcome.status, 125);
-        assert_has(&outcome.stderr, cause);
+        assert_contains(&outcome.stderr, cause);
     }
 }
 
 #[test]
 #[ignore = "needs root"]
-fn a_control_group_has_its_members_and_no_others() {
+fn recording_a_control_group_covers_only_its_members() {
     let sandbox = Sandbox::new();
     sandbox.build("chain").build("split").run(
         r#"group=$(findmnt -nf -t cgroup2 -o TARGET)/syscap-test-$$
@@ -66,7 +69,7 @@ fn a_control_group_has_its_members_and_no_others() {
     let stacks = sandbox.folded("");
     stacks.assert_mostly("main;a;b;spin");
     assert_near(stacks.total(), 600_000.0, 0.1);
-    assert_has(
+    assert_contains(
         &sandbox.try_run("syscap record --cgroup nowhere").stderr,
         "no control group nowhere",
     );
@@ -74,7 +77,7 @@ fn a_control_group_has_its_members_and_no_others() {
 
 #[test]
 #[ignore = "needs root"]
-fn names_come_from_debuginfod_and_then_from_its_cache() {
+fn symbols_come_from_debuginfod_and_then_from_its_cache() {
     let sandbox = Sandbox::new();
     sandbox
         .build("chain")
@@ -97,14 +100,14 @@ fn names_come_from_debuginfod_and_then_from_its_cache() {
         {client} DEBUGINFOD_TIMEOUT=1 syscap record -q -o late ./chain""#
     ));
     assert_eq!(outcome.status, 0, "{outcome:?}");
-    assert_has(&outcome.stderr, "no more debug files from http://127.0.0.1:8002: timeout");
-    for (capture, has_names) in
+    assert_contains(&outcome.stderr, "no more debug files from http://127.0.0.1:8002: timeout");
+    for (capture, has_symbols) in
         [("unasked", false), ("fetched", true), ("cached", true), ("late", false)]
     {
         let stacks = sandbox.folded(capture);
         assert_eq!(
             stacks.under("main;a;b;spin;step") > 0.8 * stacks.total(),
-            has_names,
+            has_symbols,
             "{capture}"
         );
     }

@@ -1,6 +1,7 @@
 //! Completions and manual pages, as bash and man read them.
 
-use crate::sandbox::{Sandbox, assert_has};
+use crate::assertions::assert_contains;
+use crate::sandbox::Sandbox;
 
 #[test]
 fn bash_completes_commands_and_options() {
@@ -20,6 +21,6 @@ fn each_command_has_a_manual_page() {
     let sandbox = Sandbox::new();
     let page =
         |name| sandbox.run(&format!("syscap man man1; groff -man -Tascii -P-cbou man1/{name}.1"));
-    assert_has(&page("syscap"), "syscap-diff(1)");
-    assert_has(&page("syscap-record"), "Also record where threads wait");
+    assert_contains(&page("syscap"), "syscap-diff(1)");
+    assert_contains(&page("syscap-record"), "Also record where threads wait");
 }

@@ -1,13 +1,14 @@
-//! Captures pass both ways between syscap and Sysprof's own C code.
+//! Sysprof's C library reads the captures that syscap writes, and syscap reads Sysprof's.
 
 use serde_json::{Value, json};
 
-use crate::sandbox::{Sandbox, assert_has, number};
+use crate::assertions::{assert_contains, number};
+use crate::sandbox::Sandbox;
 
 const SYSPROF: &str = "$(pkg-config --cflags --libs sysprof-4)";
 
 #[test]
-fn sysprof_reads_every_frame_and_names_functions_without_the_binaries() {
+fn sysprof_reads_every_capture_frame_and_finds_symbols_without_the_binaries() {
     let sandbox = Sandbox::new();
     sandbox.build_as("read", "sysprof_read.c", SYSPROF).build("chain").build("forks");
     sandbox.run("syscap record -q -o a ./chain; syscap record -q -o b ./forks; rm chain forks; syscap merge a b -o both");
@@ -31,20 +32,29 @@ fn sysprof_reads_every_frame_and_names_functions_without_the_binaries() {
         assert!(ours > 50.0);
         assert_eq!(read.matches(chain).count() as f64, ours);
     }
-    assert_has(&sandbox.run("./read a"), "process ./chain\n");
+    assert_contains(&sandbox.run("./read a"), "process ./chain\n");
 }
 
-/// Without kernel frames, one embedded file fewer comes before `__symbols__`.
+#[track_caller]
+fn assert_sysprof_finds_all_symbols(sandbox: &Sandbox, milliseconds: u32) {
+    sandbox.build_as("read", "sysprof_read.c", SYSPROF).build("split");
+    sandbox.record(&format!("./split {milliseconds}"));
+    let stacks = sandbox.run("./read capture.syscap");
+    assert!(!stacks.contains('?'), "{stacks}");
+    assert_contains(&stacks, "light;main;");
+}
+
 #[test]
-fn sysprof_finds_the_names_whatever_other_files_come_first() {
-    for (sandbox, milliseconds) in
-        [(Sandbox::unprivileged(), 200), (Sandbox::new(), 700), (Sandbox::new(), 1200)]
-    {
-        sandbox.build_as("read", "sysprof_read.c", SYSPROF).build("split");
-        let read =
-            sandbox.run(&format!("syscap record -q ./split {milliseconds}; ./read capture.syscap"));
-        assert!(!read.contains('?'), "{read}");
-        assert_has(&read, "light;main;");
+fn sysprof_finds_the_symbols_of_an_unprivileged_recording() {
+    assert_sysprof_finds_all_symbols(&Sandbox::unprivileged(), 200);
+}
+
+/// With kernel frames, one more embedded file comes before `__symbols__`.
+#[test]
+#[ignore = "needs root"]
+fn sysprof_finds_the_symbols_of_a_recording_with_kernel_frames() {
+    for milliseconds in [700, 1200] {
+        assert_sysprof_finds_all_symbols(&Sandbox::new(), milliseconds);
     }
 }
 
@@ -82,12 +92,12 @@ fn what_sysprof_writes_reads_back_field_for_field() {
         json!({ "type": "overlay", "time": 15, "layer": 2, "source": "/layer", "destination": "/usr" }),
     ];
     let with_defaults = |mut frame: Value| {
-        for (key, usual) in [("cpu", 1), ("pid", 70)] {
-            frame.as_object_mut().unwrap().entry(key).or_insert(usual.into());
+        for (key, default) in [("cpu", 1), ("pid", 70)] {
+            frame.as_object_mut().unwrap().entry(key).or_insert(default.into());
         }
         frame
     };
     assert_eq!(frames, expected.map(with_defaults));
-    // The map and the name both come after the sample.
+    // The mapping and the JIT name both come after the sample.
     assert_eq!(sandbox.run("syscap export"), "app;app+0x1233;script 1\n");
 }

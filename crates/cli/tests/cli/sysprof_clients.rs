@@ -2,14 +2,14 @@
 
 use serde_json::json;
 
-use crate::sandbox::{Sandbox, assert_has, number, row};
-use crate::views::columns;
+use crate::assertions::{assert_contains, columns, number, row};
+use crate::sandbox::Sandbox;
 
 const COLLECTOR: &str = "$(pkg-config --cflags --libs sysprof-capture-4)";
 
-/// How many of a longer flood get through depends on speed, so the benchmark has that.
+/// With more marks, the number that arrive would depend on speed. The benchmark measures that.
 #[test]
-fn sysprofs_collector_gets_its_marks_through_and_two_threads_counters_stay_two() {
+fn sysprofs_collector_delivers_its_marks_and_each_threads_counter_stays_separate() {
     let sandbox = Sandbox::new();
     sandbox
         .build_as("client", "sysprof_client.c", COLLECTOR)
@@ -39,16 +39,16 @@ fn a_gtk_program_shows_its_frames() {
 fn captures_that_children_write_are_merged_with_their_own_names_and_counters() {
     let sandbox = Sandbox::new();
     let variables = ["SYSPROF_TRACE_FD", "GJS_TRACE_FD", "GTK_TRACE_FD"];
-    let said =
+    let output =
         sandbox.build_as("trace", "sysprof_trace.c", COLLECTOR).build("chain").run(&format!(
             "syscap record -q --use-trace-fd --gjs --gtk -e A=b=c -- \
              sh -c 'for name in {}; do ./trace $name; done; ./chain; echo $GJS_ENABLE_PROFILER $A'",
             variables.join(" ")
         ));
-    assert_eq!(said, "1 b=c\n");
+    assert_eq!(output, "1 b=c\n");
     sandbox.folded("").assert_mostly("main;a;b;spin");
-    let (samples, marks) =
-        (sandbox.folded("--metric own-samples"), &sandbox.json("report --view marks")["marks"]);
+    let samples = sandbox.folded("--metric own-samples");
+    let marks = &sandbox.json("report --view marks")["marks"];
     for variable in variables {
         assert_eq!(samples.under(&format!("trace;{variable}")), 5.0);
         assert_eq!(row(marks, variable)["total"], 5.0);
@@ -60,5 +60,8 @@ fn captures_that_children_write_are_merged_with_their_own_names_and_counters() {
     );
 
     sandbox.run("syscap record -qf --use-trace-fd bash -c 'echo nonsense >&$SYSPROF_TRACE_FD'; test ! -e capture.syscap.old");
-    assert_has(&sandbox.run("syscap report"), "what was written to SYSPROF_TRACE_FD is left out");
+    assert_contains(
+        &sandbox.run("syscap report"),
+        "what was written to SYSPROF_TRACE_FD is left out",
+    );
 }

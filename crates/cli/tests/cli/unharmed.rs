@@ -13,17 +13,15 @@ const MODES: [&str; 7] = [
     "syscap record -q --heap=all --sampler signal -F 10000",
 ];
 
-/// Each row has a command, the status that it ends with, and a part of what it prints.
+/// Runs each command without the recorder and then in every mode, and compares the results. A row
+/// of `table` has a command, its exit status, and a part of its output.
 fn assert_unharmed(sandbox: &Sandbox, table: &[(&str, i32, &str)]) {
     sandbox.build("deny_perf");
     for &(command, status, printed) in table {
-        let run = |mode| {
-            let outcome = sandbox.try_run(&format!("timeout -s KILL 120 {mode} {command}"));
-            (outcome.status, outcome.stdout, outcome.stderr)
-        };
+        let run = |mode| sandbox.try_run(&format!("{mode} {command}"));
         let plain = run("");
-        let has_text = plain.1.contains(printed) || plain.2.contains(printed);
-        assert!(plain.0 == status && has_text, "{command}: {plain:?}");
+        let has_text = plain.stdout.contains(printed) || plain.stderr.contains(printed);
+        assert!(plain.status == status && has_text, "{command}: {plain:?}");
         for mode in MODES {
             assert_eq!(run(mode), plain, "{mode} {command}");
         }
@@ -49,7 +47,11 @@ fn shells_and_build_tools() {
             ("dash -c 'seq 200000 | sort -r | head -1; kill -TERM $$'", 143, "99999"),
             ("git -C repository grep --threads 4 -c include", 0, "chain.c"),
             ("make -B -j2", 0, "made"),
-            ("perl -e '$SIG{ALRM} = sub { die qq(late\\n) }; alarm 1; 1 while 1'", 255, "late"),
+            (
+                "perl -MTime::HiRes=alarm -e '$SIG{ALRM} = sub { die qq(late\\n) }; alarm 0.3; 1 while 1'",
+                255,
+                "late",
+            ),
             ("sh -c 'seq 300000 | xz -1 -T2 --block-size=100000 | md5sum'", 0, "-"),
         ],
     );
@@ -98,7 +100,7 @@ fn language_runtimes() {
     let sandbox = Sandbox::new();
     sandbox.build_as("greenlets.so", "greenlets.c", "-shared -fPIC").run(
         r#"javac -d . $FIXTURES/Hot.java
-           export GOCACHE=$PWD/cache; go build -o static $FIXTURES/deep.go
+           go build -o static $FIXTURES/deep.go
            CGO_ENABLED=0 go build -buildmode pie -o without_libc $FIXTURES/deep.go
            go build -ldflags -linkmode=external -o with_libc $FIXTURES/deep.go
            cat >workers.js <<'END'
@@ -117,20 +119,23 @@ END"#,
                 "499999500000",
             ),
             ("node workers.js", 0, "worker"),
-            ("java -Dword=kept -cp . Hot", 0, "kept"),
+            ("java -Dword=kept -Dturns=50000 -cp . Hot", 0, "kept"),
             ("java -XX:+NoSuchOption -version", 1, "Unrecognized VM option"),
-            ("./static", 0, ""),
-            ("./without_libc", 0, ""),
-            ("./with_libc", 0, ""),
+            ("./static 10", 0, ""),
+            ("./without_libc 10", 0, ""),
+            ("./with_libc 10", 0, ""),
         ],
     );
 }
 
-/// Builds the hazards with `compiler`, and runs them. `address_space` is just enough for three threads.
+/// This much address space holds three 8 MiB stacks and the C library, with about 2 MB to spare.
+const TIGHT_ADDRESS_SPACE: u64 = 30_720_000;
+
+/// Builds the hazards with `compiler`, and runs them. One runs in `address_space` bytes.
 fn assert_hazards_are_unharmed(compiler: &str, address_space: u64) {
     let sandbox = Sandbox::new();
     sandbox.run(&format!(
-        "build() {{ {compiler} -O2 $FIXTURES/$1 -o ${{@:2}}; }}
+        "build() {{ {compiler} -O2 -DWORKER_MILLISECONDS=30 $FIXTURES/$1 -o ${{@:2}}; }}
          build fragile.c fragile -pthread -ldl; build unthreaded_host.c host -ldl
          build threaded_library.c threaded.so -shared -fPIC -pthread
          build library.c plain.so -shared -fPIC -DNAME=plain
@@ -168,19 +173,19 @@ fn assert_hazards_are_unharmed(compiler: &str, address_space: u64) {
 
 #[test]
 fn hazards_with_this_glibc() {
-    assert_hazards_are_unharmed("gcc", 30_720_000);
+    assert_hazards_are_unharmed("gcc", TIGHT_ADDRESS_SPACE);
 }
 
 #[test]
 fn hazards_with_musl() {
-    assert_hazards_are_unharmed("musl-gcc", 30_720_000);
+    assert_hazards_are_unharmed("musl-gcc", TIGHT_ADDRESS_SPACE);
 }
 
 #[test]
 #[ignore = "needs glibc 2.28"]
 fn hazards_with_old_glibc() {
-    // Each of its libraries has a hole of 2 MiB.
-    assert_hazards_are_unharmed(OLD_GLIBC, 36_000_000);
+    // Each of its three libraries has a gap of 2 MiB between its segments.
+    assert_hazards_are_unharmed(OLD_GLIBC, TIGHT_ADDRESS_SPACE + 3 * (2 << 20));
 }
 
 #[test]

@@ -1,18 +1,13 @@
-//! What the views and filters make of a known profile.
+//! The views and filters give exact figures for a synthetic profile.
 
-use serde_json::{Value, json};
+use serde_json::json;
 
-use crate::made_up::{MadeUp, example};
-use crate::sandbox::{Sandbox, assert_has};
-
-/// Some fields of each row.
-pub fn columns(table: &Value, keys: &[&str]) -> Value {
-    let row = |row: &Value| keys.iter().map(|&key| row[key].clone()).collect::<Value>();
-    table.as_array().unwrap().iter().map(row).collect()
-}
+use crate::assertions::{assert_contains, columns};
+use crate::sandbox::Sandbox;
+use crate::synthetic::{CaptureBuilder, example};
 
 #[test]
-fn the_default_report_opens_with_its_trust_and_counts_recursion_once() {
+fn the_default_report_starts_with_data_quality_and_counts_recursion_once() {
     let expected = "\
 app
 100 ms of CPU in 99 ms: 100 samples with perf at 1000 Hz, user stacks
@@ -30,7 +25,7 @@ Frames without names: 0%
 }
 
 #[test]
-fn the_tree_and_the_callers_have_the_same_time_from_both_ends() {
+fn the_tree_and_callers_views_have_exact_totals() {
     let sandbox = example();
     let tree = &sandbox.json("report --view tree --metric samples --pid 10")["tree"];
     let expected = json!([
@@ -75,7 +70,7 @@ fn each_filter_keeps_what_it_names() {
     for (filters, expected) in cases {
         assert_eq!(sandbox.run(&format!("syscap export {filters}")), expected, "{filters}");
     }
-    assert_has(&sandbox.run("syscap report --pid 30"), "no sample passes the filters");
+    assert_contains(&sandbox.run("syscap report --pid 30"), "no sample passes the filters");
     for mistake in ["--focus '('", "--from 2 --to 1", "--from soon", "--view nothing"] {
         assert_eq!(sandbox.try_run(&format!("syscap report {mistake}")).status, 2);
     }
@@ -84,7 +79,7 @@ fn each_filter_keeps_what_it_names() {
 #[test]
 fn a_report_fits_its_screen() {
     let sandbox = Sandbox::new();
-    let mut capture = MadeUp::recorded(&sandbox, "capture.syscap", "one");
+    let mut capture = CaptureBuilder::recorded(&sandbox, "capture.syscap", "one");
     for number in 0..200 {
         let name =
             format!("store::Table<{}>::find{number}(int)", "std::pair<int, 日本>, ".repeat(30));
@@ -94,15 +89,15 @@ fn a_report_fits_its_screen() {
     let report = sandbox.run("COLUMNS=80 LINES=24 syscap report");
     assert!(report.lines().count() < 24);
     assert!(report.lines().all(|line| unicode_width::UnicodeWidthStr::width(line) <= 80));
-    assert_has(&report, "store::Table<…>::find0(…)");
-    assert_has(&report, "more functions; --limit 0 shows all");
+    assert_contains(&report, "store::Table<…>::find0(…)");
+    assert_contains(&report, "more functions; --limit 0 shows all");
 }
 
 #[test]
-fn names_stay_text_in_every_output() {
+fn control_characters_in_names_are_escaped_in_every_output() {
     let sandbox = Sandbox::new();
     let name = "a\x1b]0;title\x07\nb;c\u{9b}2J\u{202e}";
-    MadeUp::recorded(&sandbox, "capture.syscap", "one").program(1, name).samples(
+    CaptureBuilder::recorded(&sandbox, "capture.syscap", "one").program(1, name).samples(
         (1, 1),
         &[name],
         1,
@@ -124,14 +119,14 @@ fn names_stay_text_in_every_output() {
 }
 
 #[test]
-fn an_export_goes_by_its_name_and_never_over_the_capture() {
+fn the_output_name_selects_the_format_and_the_capture_is_never_overwritten() {
     let sandbox = example();
     assert_eq!(
         sandbox.run("syscap export -o out.folded; cat out.folded"),
         sandbox.run("syscap export")
     );
-    assert_has(&sandbox.try_run("syscap export -o out.xyz").stderr, "give --format");
-    assert_has(
+    assert_contains(&sandbox.try_run("syscap export -o out.xyz").stderr, "give --format");
+    assert_contains(
         &sandbox.try_run("syscap export --format folded -o capture.syscap").stderr,
         "the capture itself",
     );

@@ -1,9 +1,11 @@
-//! Time off the CPU.
+//! Waits: the time that threads spend off the CPU, with its place and its cause.
 
-use crate::sandbox::{Sandbox, assert_has, assert_near, number, row};
+use crate::assertions::{assert_contains, assert_near, number, row};
+use crate::sandbox::Sandbox;
 
-/// With `prefix` before the recorder. Returns the report.
-fn assert_known_waits(sandbox: &Sandbox, prefix: &str, tolerance: f64) -> String {
+/// Records `waits known` with `prefix` before the recorder, and checks each wait. `tolerance`
+/// applies to the main thread's wall time.
+fn assert_known_waits(sandbox: &Sandbox, prefix: &str, tolerance: f64) {
     let lifetime: f64 = sandbox
         .build("waits")
         .run(&format!("{prefix} syscap record -q --waits ./waits known"))
@@ -14,11 +16,12 @@ fn assert_known_waits(sandbox: &Sandbox, prefix: &str, tolerance: f64) -> String
     let first = row(&threads, "waits");
     let time = |function: &str, cause: &str| {
         let places = first["places"].as_array().unwrap();
-        let found = places.iter().find(|it| it["function"] == function && it["cause"] == cause);
+        let found =
+            places.iter().find(|place| place["function"] == function && place["cause"] == cause);
         number(&found.unwrap_or_else(|| panic!("{first:#}"))["time"])
     };
     assert_near(time("sleeps", "sleep"), 600_000.0, 0.05);
-    // On a busy machine it reaches the lock late, or leaves it late.
+    // On a busy machine the thread reaches the lock late, or leaves it late.
     assert_near(time("blocks", "lock"), 400_000.0, 0.15);
     assert_near(
         sandbox.folded(&format!("--metric wall --thread {}", first["tid"])).total(),
@@ -40,7 +43,6 @@ fn assert_known_waits(sandbox: &Sandbox, prefix: &str, tolerance: f64) -> String
         report.find("sleeps").unwrap() < report.find("pool-* of waits, 20 threads, idle").unwrap(),
         "{report}"
     );
-    report
 }
 
 #[test]
@@ -61,14 +63,14 @@ fn root_also_sees_the_kernels_stack_and_the_waker() {
     assert!(
         sandbox.folded("--metric wait --focus ^sleeps$").containing("do_syscall_64;") > 550_000.0
     );
-    assert_has(
+    assert_contains(
         &sandbox.run("COLUMNS=200 syscap report --metric wait --focus ^blocks$"),
         "woken by holder (",
     );
 }
 
 #[test]
-fn each_cause_is_told_on_a_whole_stack_with_or_without_frame_pointers() {
+fn each_cause_is_reported_on_a_complete_stack_with_or_without_frame_pointers() {
     let sandbox = Sandbox::unprivileged();
     for flags in ["-O2", "-O0", "-O2 -fno-omit-frame-pointer"] {
         sandbox
@@ -80,7 +82,7 @@ fn each_cause_is_told_on_a_whole_stack_with_or_without_frame_pointers() {
             let stacks = sandbox.folded(&format!("--metric wait --focus ^{function}$"));
             assert_near(stacks.under(&format!("[{cause}]")), time, 0.3);
             stacks.assert_mostly(&format!("main;causes;{function}"));
-            assert_eq!(stacks.whole_share(), 1.0, "{flags}");
+            assert_eq!(stacks.complete_share(), 1.0, "{flags}");
         }
     }
     sandbox.record("--waits ./waits crowds");
@@ -101,6 +103,9 @@ fn a_wait_that_began_before_the_recording_counts() {
 fn a_cpu_report_says_that_the_program_mostly_waited() {
     let sandbox = Sandbox::new();
     sandbox.record("sleep 0.4");
-    assert_has(&sandbox.run("COLUMNS=200 syscap report"), "`syscap record --waits` shows where");
-    assert_has(&sandbox.try_run("syscap report --metric wait").stderr, "record with --waits");
+    assert_contains(
+        &sandbox.run("COLUMNS=200 syscap report"),
+        "`syscap record --waits` shows where",
+    );
+    assert_contains(&sandbox.try_run("syscap report --metric wait").stderr, "record with --waits");
 }

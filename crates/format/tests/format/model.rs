@@ -11,7 +11,7 @@ use syscap_format::{
 pub type Bytes = Vec<u8>;
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Owned {
+pub enum OwnedBody {
     Timestamp,
     Sample(Option<i32>, Vec<u64>),
     Map([u64; 4], Bytes, Option<String>),
@@ -35,104 +35,106 @@ pub fn at(time: i64) -> Stamp {
     Stamp::new(Nanos(time), Pid(7))
 }
 
-pub fn write(writer: &mut Writer, stamp: Stamp, frame: &Owned) -> Result<()> {
+pub fn write(writer: &mut Writer, stamp: Stamp, frame: &OwnedBody) -> Result<()> {
     match frame {
-        Owned::Timestamp => writer.timestamp(stamp),
-        Owned::Sample(tid, stack) => writer.sample(stamp, Tid(tid.unwrap()), stack),
-        &Owned::Map([start, end, offset, inode], ref path, ref id) => {
+        OwnedBody::Timestamp => writer.timestamp(stamp),
+        OwnedBody::Sample(tid, stack) => writer.sample(stamp, Tid(tid.unwrap()), stack),
+        &OwnedBody::Map([start, end, offset, inode], ref path, ref id) => {
             writer.map(stamp, start..end, offset, inode, path, id.as_deref())
         }
-        Owned::Process(command) => writer.process(stamp, command),
-        Owned::Fork(child) => writer.fork(stamp, Pid(*child)),
-        Owned::Exit => writer.exit(stamp),
-        Owned::Jitmap(_) => unreachable!("the writer makes jitmap frames itself"),
-        Owned::Definitions(counters) => {
+        OwnedBody::Process(command) => writer.process(stamp, command),
+        OwnedBody::Fork(child) => writer.fork(stamp, Pid(*child)),
+        OwnedBody::Exit => writer.exit(stamp),
+        OwnedBody::Jitmap(_) => unreachable!("the writer makes jitmap frames itself"),
+        OwnedBody::Definitions(counters) => {
             let counters = counters.iter().map(|(id, [category, name, description], value)| {
                 Counter::new(CounterId(*id), category, name, *value).described(description)
             });
             writer.define_counters(stamp, &counters.collect::<Vec<_>>())
         }
-        Owned::Values(values) => writer.set_counters(stamp, values),
-        Owned::Mark(duration, [group, name, message]) => {
+        OwnedBody::Values(values) => writer.set_counters(stamp, values),
+        OwnedBody::Mark(duration, [group, name, message]) => {
             writer.mark(stamp, Nanos(*duration), group, name, message)
         }
-        Owned::Metadata(id, value) => writer.metadata(stamp, id, value),
-        Owned::Log(severity, domain, text) => writer.log(stamp, Severity(*severity), domain, text),
-        Owned::Chunk(path, is_last, data) => writer.file_chunk(stamp, path, *is_last, data),
-        Owned::Allocation(tid, address, size, stack) => {
+        OwnedBody::Metadata(id, value) => writer.metadata(stamp, id, value),
+        OwnedBody::Log(severity, domain, text) => {
+            writer.log(stamp, Severity(*severity), domain, text)
+        }
+        OwnedBody::Chunk(path, is_last, data) => writer.file_chunk(stamp, path, *is_last, data),
+        OwnedBody::Allocation(tid, address, size, stack) => {
             writer.allocation(stamp, Tid(*tid), *address, *size, stack)
         }
-        Owned::Overlay(layer, from, to) => writer.overlay(stamp, *layer, from, to),
-        Owned::Trace(tid, entering, stack) => writer.trace(stamp, Tid(*tid), *entering, stack),
-        Owned::Dbus(bus, too_large, data) => writer.dbus_message(stamp, *bus, *too_large, data),
+        OwnedBody::Overlay(layer, from, to) => writer.overlay(stamp, *layer, from, to),
+        OwnedBody::Trace(tid, entering, stack) => writer.trace(stamp, Tid(*tid), *entering, stack),
+        OwnedBody::Dbus(bus, too_large, data) => writer.dbus_message(stamp, *bus, *too_large, data),
     }
 }
 
-fn own(body: Body<'_>) -> Owned {
+fn to_owned_body(body: Body<'_>) -> OwnedBody {
     let text = |text: syscap_format::Text<'_>| text.as_bytes().to_vec();
     match body {
-        Body::Timestamp => Owned::Timestamp,
+        Body::Timestamp => OwnedBody::Timestamp,
         Body::Sample { tid, stack, .. } => {
-            Owned::Sample(tid.map(|tid| tid.0), stack.iter().collect())
+            OwnedBody::Sample(tid.map(|tid| tid.0), stack.iter().collect())
         }
         Body::Map { start, end, offset, inode, path, build_id, .. } => {
-            Owned::Map([start, end, offset, inode], text(path), build_id.map(str::to_owned))
+            OwnedBody::Map([start, end, offset, inode], text(path), build_id.map(str::to_owned))
         }
-        Body::Process { command_line, .. } => Owned::Process(text(command_line)),
-        Body::Fork { child, .. } => Owned::Fork(child.0),
-        Body::Exit => Owned::Exit,
+        Body::Process { command_line, .. } => OwnedBody::Process(text(command_line)),
+        Body::Fork { child, .. } => OwnedBody::Fork(child.0),
+        Body::Exit => OwnedBody::Exit,
         Body::Jitmap { names, .. } => {
-            Owned::Jitmap(names.map(|(address, name)| (address, text(name))).collect())
+            OwnedBody::Jitmap(names.map(|(address, name)| (address, text(name))).collect())
         }
-        Body::CounterDefinitions { counters, .. } => Owned::Definitions(
+        Body::CounterDefinitions { counters, .. } => OwnedBody::Definitions(
             counters
                 .map(|c| (c.id.0, [c.category, c.name, c.description].map(text), c.value))
                 .collect(),
         ),
-        Body::CounterValues { values, .. } => Owned::Values(values.collect()),
+        Body::CounterValues { values, .. } => OwnedBody::Values(values.collect()),
         Body::Mark { duration, group, name, message, .. } => {
-            Owned::Mark(duration.0, [group, name, message].map(text))
+            OwnedBody::Mark(duration.0, [group, name, message].map(text))
         }
-        Body::Metadata { id, value, .. } => Owned::Metadata(text(id), text(value)),
+        Body::Metadata { id, value, .. } => OwnedBody::Metadata(text(id), text(value)),
         Body::Log { severity, domain, message, .. } => {
-            Owned::Log(severity.0, text(domain), text(message))
+            OwnedBody::Log(severity.0, text(domain), text(message))
         }
         Body::FileChunk { path, is_last, data, .. } => {
-            Owned::Chunk(text(path), is_last, data.to_vec())
+            OwnedBody::Chunk(text(path), is_last, data.to_vec())
         }
         Body::Allocation { tid, address, size, stack, .. } => {
-            Owned::Allocation(tid.0, address, size, stack.iter().collect())
+            OwnedBody::Allocation(tid.0, address, size, stack.iter().collect())
         }
         Body::Overlay { layer, source, destination, .. } => {
-            Owned::Overlay(layer, text(source), text(destination))
+            OwnedBody::Overlay(layer, text(source), text(destination))
         }
         Body::Trace { tid, entering, stack, .. } => {
-            Owned::Trace(tid.0, entering, stack.iter().collect())
+            OwnedBody::Trace(tid.0, entering, stack.iter().collect())
         }
         Body::DbusMessage { bus, too_large, data, .. } => {
-            Owned::Dbus(bus, too_large, data.to_vec())
+            OwnedBody::Dbus(bus, too_large, data.to_vec())
         }
         other => panic!("the model lacks {other:?}"),
     }
 }
 
-pub fn read_all(reader: &mut Reader<impl Read>) -> Vec<(Stamp, Owned)> {
+pub fn read_all(reader: &mut Reader<impl Read>) -> Vec<(Stamp, OwnedBody)> {
     let mut frames = Vec::new();
     while let Some(frame) = reader.next_frame().unwrap() {
-        frames.push((frame.stamp, own(frame.body)));
+        frames.push((frame.stamp, to_owned_body(frame.body)));
     }
     frames
 }
 
-pub fn bodies(reader: &mut Reader<impl Read>) -> Vec<Owned> {
+pub fn bodies(reader: &mut Reader<impl Read>) -> Vec<OwnedBody> {
     read_all(reader).into_iter().map(|(_, body)| body).collect()
 }
 
 /// Every sample's stack, with jitmap names in place of their addresses.
-pub fn named_stacks(frames: &[Owned]) -> Vec<Vec<String>> {
+pub fn named_stacks(frames: &[OwnedBody]) -> Vec<Vec<String>> {
     let mut names = HashMap::new();
     for frame in frames {
-        if let Owned::Jitmap(entries) = frame {
+        if let OwnedBody::Jitmap(entries) = frame {
             for (address, name) in entries {
                 let earlier = names.insert(*address, String::from_utf8_lossy(name).into_owned());
                 assert_eq!(earlier, None, "{address:#x} is named twice");
@@ -141,17 +143,17 @@ pub fn named_stacks(frames: &[Owned]) -> Vec<Vec<String>> {
     }
     let name = |address: &u64| names.get(address).cloned().unwrap_or(format!("{address:#x}"));
     let stacks = frames.iter().filter_map(|frame| match frame {
-        Owned::Sample(_, stack) => Some(stack.iter().map(name).collect()),
+        OwnedBody::Sample(_, stack) => Some(stack.iter().map(name).collect()),
         _ => None,
     });
     stacks.collect()
 }
 
-/// Lays a capture out byte by byte, as other writers do, without the library's help.
-pub struct Foreign {
+/// A capture that is built byte by byte without the library, to imitate other writers.
+pub struct RawCapture {
     pub bytes: Bytes,
     big_endian: bool,
-    /// What reserved bytes and padding hold.
+    /// The value of reserved bytes and padding.
     filler: u8,
 }
 
@@ -165,7 +167,7 @@ pub enum Field<'a> {
     Reserved(usize),
 }
 
-impl Foreign {
+impl RawCapture {
     pub fn new(big_endian: bool, date: &str, times: [u64; 2], filler: u8) -> Self {
         let mut capture = Self { bytes: Vec::new(), big_endian, filler };
         capture.put(&[

@@ -1,4 +1,4 @@
-//! The writer's destinations, limits and failures.
+//! Tests of the writer's destinations, limits and failures.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use syscap_format::{CounterId, ErrorKind, Frame, FrameKind, Nanos, Reader, Tid, Writer};
 
-use crate::model::{Owned, at, bodies};
+use crate::model::{OwnedBody, at, bodies};
 
 #[test]
 fn each_flush_brings_the_file_and_its_header_up_to_date() {
@@ -25,9 +25,10 @@ fn each_flush_brings_the_file_and_its_header_up_to_date() {
 }
 
 #[test]
-fn writing_goes_on_after_reading_back_and_saving() {
+fn writing_continues_after_reading_back_and_saving() {
     let folder = tempfile::tempdir().unwrap();
-    let (path, copy) = (folder.path().join("a"), folder.path().join("b"));
+    let path = folder.path().join("a");
+    let copy = folder.path().join("b");
     let mut writer = Writer::create(&path).unwrap();
     for _ in 0..5000 {
         writer.sample(at(1), Tid(1), &[1; 20]).unwrap();
@@ -45,7 +46,8 @@ fn writing_goes_on_after_reading_back_and_saving() {
 fn only_the_owner_can_read_a_capture() {
     use std::os::unix::fs::PermissionsExt;
     let folder = tempfile::tempdir().unwrap();
-    let (path, copy) = (folder.path().join("a"), folder.path().join("b"));
+    let path = folder.path().join("a");
+    let copy = folder.path().join("b");
     fs::write(&path, "was here").unwrap();
     fs::set_permissions(&path, fs::Permissions::from_mode(0o644)).unwrap();
     Writer::create(&path).unwrap().save_as(&copy).unwrap();
@@ -63,12 +65,12 @@ fn a_file_in_append_mode_gets_one_header() {
         writer.flush().unwrap();
     }
     let mut reader = Reader::open(&file).unwrap();
-    assert_eq!(bodies(&mut reader), [Owned::Exit, Owned::Exit]);
+    assert_eq!(bodies(&mut reader), [OwnedBody::Exit, OwnedBody::Exit]);
     assert_eq!(reader.damage(), None);
 }
 
 #[test]
-fn a_refused_frame_leaves_no_trace() {
+fn a_rejected_frame_writes_nothing() {
     let mut writer = Writer::in_memory();
     writer.sample(at(1), Tid(1), &[7; 8187]).unwrap();
     let long = "x".repeat(70_000);
@@ -84,7 +86,8 @@ fn a_refused_frame_leaves_no_trace() {
     }
     writer.process(at(2), "before\0after").unwrap();
     assert_eq!(writer.counts().get(FrameKind::Sample), 1);
-    let expected = [Owned::Sample(Some(1), vec![7; 8187]), Owned::Process(b"before".to_vec())];
+    let expected =
+        [OwnedBody::Sample(Some(1), vec![7; 8187]), OwnedBody::Process(b"before".to_vec())];
     assert_eq!(bodies(&mut writer.reader().unwrap()), expected);
 }
 
@@ -93,7 +96,8 @@ fn an_encoded_frame_is_parsed_and_copied_as_it_is() {
     let mut first = Writer::in_memory();
     first.mark(at(100), Nanos(50), "g", "n", "m").unwrap();
     let bytes = first.to_bytes().unwrap();
-    let (frame, mut second) = (&bytes[256..], Writer::in_memory());
+    let frame = &bytes[256..];
+    let mut second = Writer::in_memory();
     assert_eq!(Frame::parse(frame).unwrap().body.kind(), FrameKind::Mark);
     assert!(Frame::parse(&frame[..96]).is_none() && second.encoded(&frame[..96]).is_err());
     second.encoded(frame).unwrap();
@@ -106,9 +110,10 @@ fn an_embedded_file_of_any_size_ends_in_one_last_chunk() {
         let contents: Vec<u8> = (0..size).map(|n| (n % 251) as u8).collect();
         let mut writer = Writer::in_memory();
         writer.file(at(1), "/proc/x", &contents[..]).unwrap();
-        let (mut joined, mut lasts) = (Vec::new(), Vec::new());
+        let mut joined = Vec::new();
+        let mut lasts = Vec::new();
         for frame in bodies(&mut writer.reader().unwrap()) {
-            let Owned::Chunk(_, is_last, data) = frame else { panic!("{frame:?}") };
+            let OwnedBody::Chunk(_, is_last, data) = frame else { panic!("{frame:?}") };
             joined.extend(data);
             lasts.push(is_last);
         }
@@ -117,7 +122,7 @@ fn an_embedded_file_of_any_size_ends_in_one_last_chunk() {
     }
 }
 
-/// Takes bytes up to a limit, as a disk does.
+/// A destination that accepts bytes up to a limit, and then reports a full disk.
 #[derive(Clone, Default)]
 struct Disk(Arc<Mutex<(Vec<u8>, usize)>>);
 
@@ -138,7 +143,9 @@ impl Write for Disk {
 fn a_failed_flush_can_be_tried_again() {
     let disk = Disk::default();
     let mut writer = Writer::from_stream(disk.clone());
-    (0..10).for_each(|_| writer.exit(at(1)).unwrap());
+    for _ in 0..10 {
+        writer.exit(at(1)).unwrap();
+    }
     for limit in [100, 300] {
         disk.0.lock().unwrap().1 = limit;
         assert_eq!(writer.flush().unwrap_err().kind(), ErrorKind::Io);
@@ -147,7 +154,7 @@ fn a_failed_flush_can_be_tried_again() {
     writer.flush().unwrap();
     assert_eq!(writer.to_bytes().unwrap_err().kind(), ErrorKind::Unsupported);
     let stored = disk.0.lock().unwrap().0.clone();
-    assert_eq!(bodies(&mut Reader::new(&stored[..]).unwrap()), vec![Owned::Exit; 10]);
+    assert_eq!(bodies(&mut Reader::new(&stored[..]).unwrap()), vec![OwnedBody::Exit; 10]);
 }
 
 /// Runs this test again as a child that inherits descriptor 5.
@@ -166,6 +173,6 @@ fn a_child_writes_to_the_descriptor_in_its_environment() {
         .unwrap();
     assert!(child.status.success());
     let mut reader = Reader::open(&file).unwrap();
-    assert_eq!(bodies(&mut reader), [Owned::Process(b"child".to_vec())]);
+    assert_eq!(bodies(&mut reader), [OwnedBody::Process(b"child".to_vec())]);
     assert_eq!(reader.damage(), None);
 }

@@ -9,31 +9,33 @@ use super::link_map::Entry;
 use crate::sys;
 
 const PAGE: u64 = 4096;
-/// How many pages before its dynamic section a library's moved program headers are looked for.
+/// The number of pages before a library's dynamic section that are searched for relocated program
+/// headers.
 const MAX_PAGES_SEARCHED: u64 = 256;
 
 /// A copy of memory that holds an ELF header, or up to 18 program headers.
-pub(super) type Words = [u64; 128];
+pub(super) type HeaderBuffer = [u64; 128];
 
-/// An object. It is valid only while it stays loaded.
+/// A loaded executable or library. The value is valid only while the object stays loaded.
 #[derive(Clone, Copy, Default)]
 pub struct Object {
-    /// From the start of its first segment to the end of its last.
+    /// The start of the object's first segment.
     start: u64,
+    /// The end of the object's last segment.
     end: u64,
-    /// What the loader added to the addresses in the file.
+    /// The load bias: the amount that the loader added to the addresses in the file.
     bias: u64,
     headers: &'static [Elf64_Phdr],
-    /// The path that it was loaded by, which is empty for the executable.
+    /// The path by which the object was loaded, which is empty for the executable.
     name: &'static CStr,
 }
 
 fn segments(headers: &[Elf64_Phdr]) -> impl Iterator<Item = &Elf64_Phdr> {
-    headers.iter().filter(|it| it.p_type == libc::PT_LOAD)
+    headers.iter().filter(|header| header.p_type == libc::PT_LOAD)
 }
 
 fn address_of(headers: &[Elf64_Phdr], kind: u32) -> Option<u64> {
-    headers.iter().find(|it| it.p_type == kind).map(|it| it.p_vaddr)
+    headers.iter().find(|header| header.p_type == kind).map(|header| header.p_vaddr)
 }
 
 fn first_page(headers: &[Elf64_Phdr]) -> u64 {
@@ -41,28 +43,29 @@ fn first_page(headers: &[Elf64_Phdr]) -> u64 {
 }
 
 fn span(bias: u64, headers: &[Elf64_Phdr]) -> Range<u64> {
-    let end = segments(headers).map(|it| it.p_vaddr.wrapping_add(it.p_memsz)).max();
+    let end = segments(headers).map(|header| header.p_vaddr.wrapping_add(header.p_memsz)).max();
     bias.wrapping_add(first_page(headers))..bias.wrapping_add(end.unwrap_or(0))
 }
 
 impl Object {
     /// # Safety
     ///
-    /// `count` program headers are at `headers`, and last as long as the object.
+    /// `headers` must point to `count` program headers, which stay mapped as long as the object.
     unsafe fn new(bias: u64, headers: u64, count: usize, name: &'static CStr) -> Self {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller guarantees that `count` headers are mapped there.
         let headers = unsafe { core::slice::from_raw_parts(headers as *const _, count) };
         let Range { start, end } = span(bias, headers);
         Self { start, end, bias, headers, name }
     }
 
     pub(super) fn executable() -> Option<Self> {
-        let at = Some(sys::auxiliary(libc::AT_PHDR) as u64).filter(|&at| at != 0)?;
-        let count = sys::auxiliary(libc::AT_PHNUM);
-        // SAFETY: the kernel says where the executable's headers are.
+        let at = Some(sys::auxv(libc::AT_PHDR) as u64).filter(|&at| at != 0)?;
+        let count = sys::auxv(libc::AT_PHNUM);
+        // SAFETY: the auxiliary vector gives the address and the number of the executable's
+        // headers.
         unsafe {
             let headers = Self::new(0, at, count, c"").headers;
-            // Headers that do not describe themselves are in the first page.
+            // Program headers without a `PT_PHDR` entry are in the first page.
             let linked =
                 address_of(headers, libc::PT_PHDR).unwrap_or(first_page(headers) + at % PAGE);
             Some(Self::new(at.wrapping_sub(linked), at, count, c""))
@@ -70,8 +73,8 @@ impl Object {
     }
 
     pub(super) fn vdso() -> Option<Self> {
-        let base = Some(sys::auxiliary(libc::AT_SYSINFO_EHDR) as u64).filter(|&at| at != 0)?;
-        // SAFETY: the kernel maps the whole file there, for good.
+        let base = Some(sys::auxv(libc::AT_SYSINFO_EHDR) as u64).filter(|&at| at != 0)?;
+        // SAFETY: the kernel maps the whole vDSO there, for the life of the process.
         unsafe {
             let header = &*(base as *const Elf64_Ehdr);
             let (at, count) = (base + header.e_phoff, header.e_phnum.into());
@@ -80,8 +83,8 @@ impl Object {
         }
     }
 
-    /// The library of `entry`, if its ELF header is at `base` and it spans `address`. Until that is
-    /// certain, memory is read only through `copy`.
+    /// The library of `entry`, if its ELF header is at `base` and it contains `address`. Until that
+    /// is certain, memory is read only through `copy`.
     ///
     /// Program headers usually follow the ELF header. BOLT moves them to a segment whose address is
     /// its offset in the file, and patchelf to a new segment that also holds the dynamic section.
@@ -90,12 +93,13 @@ impl Object {
         entry: &Entry,
         base: u64,
         address: u64,
-        copy: impl Fn(u64, &mut Words) -> bool,
+        copy: impl Fn(u64, &mut HeaderBuffer) -> bool,
     ) -> Option<Self> {
         let mut words = [0; 128];
-        (copy(base, &mut words) && words[0] as u32 == u32::from_le_bytes(*b"\x7FELF"))
-            .then_some(())?;
-        // SAFETY: the words are aligned for the header, and any bytes suit it.
+        if !copy(base, &mut words) || words[0] as u32 != u32::from_le_bytes(*b"\x7FELF") {
+            return None;
+        }
+        // SAFETY: the words are aligned for an ELF header, and any bytes are a valid one.
         let Elf64_Ehdr { e_phoff, e_phnum, .. } = unsafe { *words.as_ptr().cast() };
         let last = (entry.dynamic_section & !(PAGE - 1)) + e_phoff % PAGE;
         let moved = (0..MAX_PAGES_SEARCHED).map(|pages| last.wrapping_sub(pages * PAGE));
@@ -103,7 +107,7 @@ impl Object {
             if !at.is_multiple_of(8) || !copy(at, &mut words) {
                 continue;
             }
-            // SAFETY: the words are aligned for program headers, and any bytes suit those.
+            // SAFETY: the words are aligned for program headers, and any bytes are valid ones.
             let (_, headers, _) = unsafe { words.align_to::<Elf64_Phdr>() };
             let headers = &headers[..headers.len().min(e_phnum.into())];
             let dynamic = address_of(headers, libc::PT_DYNAMIC);
@@ -128,12 +132,13 @@ impl Object {
         self.name
     }
 
-    /// Tells the object from another that is loaded at the same address later. It is never 0.
+    /// A non-zero hash that distinguishes this object from another that is later loaded at the same
+    /// address.
     pub fn fingerprint(&self) -> u32 {
         let mix = |hash: u64, word: u64| {
             (hash ^ word).wrapping_mul(0x9E37_79B9_7F4A_7C15).rotate_left(32)
         };
-        let mut hash = mix(self.unwind_index().unwrap_or(0), self.end);
+        let mut hash = mix(self.eh_frame_hdr().unwrap_or(0), self.end);
         for bytes in [self.build_id().unwrap_or_default(), self.name.to_bytes()] {
             let (words, rest) = bytes.as_chunks();
             let words = words.iter().map(|&word| u64::from_ne_bytes(word));
@@ -143,10 +148,11 @@ impl Object {
     }
 
     pub fn build_id(&self) -> Option<&'static [u8]> {
-        // A note is the sizes of its owner and its value, its kind, and then those two.
+        // A note consists of the sizes of its owner and of its value, its type, and then the owner
+        // and the value.
         const KIND_AND_OWNER: [u8; 8] = *b"\x03\0\0\0GNU\0";
         const MAX_SEARCHED: u64 = 1024;
-        self.headers.iter().filter(|it| it.p_type == libc::PT_NOTE).find_map(|header| {
+        self.headers.iter().filter(|header| header.p_type == libc::PT_NOTE).find_map(|header| {
             let notes = self.bytes_from(self.bias.wrapping_add(header.p_vaddr))?;
             let notes = notes.get(..header.p_filesz.min(MAX_SEARCHED) as usize)?;
             let is_id = |&at: &usize| notes[at..].first_chunk() == Some(&KIND_AND_OWNER);
@@ -155,14 +161,15 @@ impl Object {
         })
     }
 
-    /// The addresses and the file offset of the segment around `address`, if it has all of `flags`.
+    /// The address range and the file offset of the segment that contains `address`, if that
+    /// segment has all of `flags`.
     pub fn segment(&self, address: u64, flags: u32) -> Option<(Range<u64>, u64)> {
-        let fitting = segments(self.headers).filter(|it| it.p_flags & flags == flags);
-        let mut placed = fitting.map(|segment| {
+        let matching = segments(self.headers).filter(|header| header.p_flags & flags == flags);
+        let mut ranges = matching.map(|segment| {
             let start = self.bias.wrapping_add(segment.p_vaddr);
             (start..start.saturating_add(segment.p_filesz), segment.p_offset)
         });
-        placed.find(|(addresses, _)| addresses.contains(&address))
+        ranges.find(|(addresses, _)| addresses.contains(&address))
     }
 
     /// The bytes from `address` to the end of its segment, if that is readable.
@@ -173,13 +180,15 @@ impl Object {
     }
 
     /// The address of the object's `.eh_frame_hdr`.
-    pub fn unwind_index(&self) -> Option<u64> {
-        address_of(self.headers, libc::PT_GNU_EH_FRAME).map(|it| self.bias.wrapping_add(it))
+    pub fn eh_frame_hdr(&self) -> Option<u64> {
+        address_of(self.headers, libc::PT_GNU_EH_FRAME).map(|linked| self.bias.wrapping_add(linked))
     }
 
-    /// Where a process starts, if this object is the dynamic loader.
+    /// The entry point of the process, if this object is the dynamic loader.
     pub fn loader_entry_point(&self) -> Option<u64> {
-        (self.start == sys::auxiliary(libc::AT_BASE) as u64).then_some(())?;
+        if self.start != sys::auxv(libc::AT_BASE) as u64 {
+            return None;
+        }
         let entry =
             self.bytes_from(self.start)?.get(core::mem::offset_of!(Elf64_Ehdr, e_entry)..)?;
         Some(self.bias.wrapping_add(u64::from_ne_bytes(*entry.first_chunk()?)))

@@ -1,7 +1,7 @@
 //! Looks up the symbols that loaded objects export, without `dlsym`.
 //!
 //! `dlsym` takes the loader's lock, may allocate, and clears the program's `dlerror`. Before glibc
-//! 2.34 it is not even there unless the program links `libdl`.
+//! 2.34 it is unavailable unless the program links `libdl`.
 
 use core::ffi::CStr;
 
@@ -33,11 +33,11 @@ impl Entry {
         if symbol.st_info & 0xF != STT_GNU_IFUNC {
             return Some(address);
         }
-        // SAFETY: such a symbol is a function that returns the address. On AArch64 it takes the
-        // processor's capabilities.
+        // SAFETY: an IFUNC symbol is a resolver that returns the function's address. On AArch64 the
+        // resolver takes the hardware capabilities.
         let resolve =
             unsafe { core::mem::transmute::<usize, extern "C" fn(usize) -> usize>(address) };
-        Some(resolve(crate::sys::auxiliary(libc::AT_HWCAP)))
+        Some(resolve(crate::sys::auxv(libc::AT_HWCAP)))
     }
 
     pub fn defines(&self, name: &CStr) -> bool {
@@ -58,7 +58,7 @@ impl Entry {
             };
             let index = match self.table(DT_GNU_HASH) {
                 Some(table) => gnu_chain(table, name).find(is_wanted),
-                // The old table's second word is the number of symbols.
+                // The second word of the `DT_HASH` table is the number of symbols.
                 None => (0..*self.table(DT_HASH)?.add(1) as usize).find(is_wanted),
             };
             Some(&*symbols.add(index?))
@@ -67,14 +67,16 @@ impl Entry {
 
     /// The table that the dynamic section gives for `tag`.
     fn table(&self, tag: u64) -> Option<*const u32> {
-        let first = Some(self.dynamic_section as *const [u64; 2]).filter(|it| !it.is_null())?;
+        let first =
+            Some(self.dynamic_section as *const [u64; 2]).filter(|first| !first.is_null())?;
         // SAFETY: the section holds pairs of a tag and a value, up to the tag 0.
         let pairs = (0..).map(|index| unsafe { *first.add(index) });
         let [_, value] = pairs.take_while(|pair| pair[0] != 0).find(|pair| pair[0] == tag)?;
         // glibc adds the bias in place where the section is writable, and musl never does. The
         // right address lies in the same object as the section.
         let candidates = [value, self.bias.wrapping_add(value)];
-        let nearest = candidates.into_iter().min_by_key(|it| it.abs_diff(self.dynamic_section))?;
+        let nearest =
+            candidates.into_iter().min_by_key(|address| address.abs_diff(self.dynamic_section))?;
         Some(nearest as *const u32)
     }
 }
@@ -96,7 +98,7 @@ unsafe fn gnu_chain(table: *const u32, name: &CStr) -> impl Iterator<Item = usiz
         let buckets = table.add(4 + 2 * filter_len as usize);
         let chains = buckets.add(bucket_count as usize);
         let first = hash.checked_rem(bucket_count).map(|bucket| *buckets.add(bucket as usize));
-        let indices = core::iter::successors(first.filter(|&it| it != 0), move |&index| {
+        let indices = core::iter::successors(first.filter(|&index| index != 0), move |&index| {
             (*chains.add((index - first_hashed) as usize) & 1 == 0).then_some(index + 1)
         });
         indices.map(|index| index as usize)
@@ -109,12 +111,16 @@ mod tests {
 
     #[test]
     fn functions_are_found_where_dlsym_finds_them() {
-        // These are plain, have an old version too, and are chosen by the processor.
+        // The cases are a plain function, one that also has an old version, an IFUNC, and a missing
+        // one.
         for name in [c"malloc", c"pthread_create", c"strlen", c"no_such_function"] {
             // SAFETY: no test loads a library, and the name is a C string.
             let (mut objects, expected) =
                 unsafe { (link_map::entries(), libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr())) };
-            assert_eq!(objects.find_map(|it| it.function(name)).unwrap_or(0), expected as usize);
+            assert_eq!(
+                objects.find_map(|object| object.function(name)).unwrap_or(0),
+                expected as usize
+            );
         }
     }
 }

@@ -1,4 +1,4 @@
-//! The tools beside which a preloaded library must stand aside.
+//! Detects the tools that a preloaded library conflicts with, so that it can disable itself.
 //!
 //! A debugger stops at the sampler's signal. valgrind and the sanitizers replace the allocator and
 //! the handling of signals themselves, and would report or miss errors because of the hooks.
@@ -8,12 +8,13 @@ use core::ffi::CStr;
 use super::objects;
 use crate::sys;
 
-/// A function that the runtime of each sanitizer exports. UndefinedBehaviorSanitizer is no conflict.
+/// One function that each sanitizer's runtime exports. UndefinedBehaviorSanitizer does not
+/// conflict.
 const SANITIZERS: [&CStr; 5] =
     [c"__asan_init", c"__lsan_init", c"__tsan_init", c"__msan_init", c"__hwasan_init"];
 
-/// Why this process must be left alone, as the end of a sentence. Call this only before the first
-/// thread starts.
+/// Returns why the library must be disabled in this process, as a clause for a warning. Call this
+/// only before the first thread starts.
 pub fn conflict() -> Option<&'static str> {
     if objects().any(|object| object.file_name().starts_with(b"vgpreload_")) {
         return Some("it runs under valgrind");

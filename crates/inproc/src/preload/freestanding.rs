@@ -1,13 +1,14 @@
-//! What a shared library must bring itself if it links no C library.
+//! The runtime support that a shared library must provide itself when it links no C library.
 //!
-//! Such a library names no other library and no symbol version, and all its imports are weak. So
-//! the loaders of musl and of every glibc accept it.
+//! Such a library depends on no other library and on no symbol version, and all its imports are
+//! weak. So the loaders of musl and of every glibc accept it.
 
 use core::ffi::{CStr, c_char, c_int};
 
 use crate::weak_address;
 
-/// Completes the crate that is linked into a preloaded library.
+/// Defines the panic handler and the C functions that a preloaded library needs. Its root crate
+/// invokes this once.
 #[macro_export]
 macro_rules! freestanding_library {
     () => {
@@ -27,8 +28,9 @@ macro_rules! freestanding_library {
             $crate::preload::asan_default_options()
         }
 
-        // The compiler emits calls to these functions. They are hidden, so the program never gets
-        // them, and written in assembly, since the compiler would turn a loop into such a call.
+        // The compiler emits calls to these functions. They are hidden, so that the program never
+        // binds to them. They are in assembly, because the compiler would turn a loop back into
+        // such a call.
         core::arch::global_asm!(
             ".weak environ, getauxval, __errno_location",
             ".macro syscap_function name",
@@ -134,38 +136,45 @@ macro_rules! freestanding_functions {
 
 type ForkHandler = Option<unsafe extern "C" fn()>;
 
-/// Does what `pthread_atfork` does. glibc links that function into each caller, and exports another.
+/// Registers fork handlers, as `pthread_atfork` does. glibc links that function statically into
+/// each caller, and exports `__register_atfork` instead.
 ///
 /// # Safety
 ///
-/// As for `pthread_atfork`. Call this only before the first thread starts.
+/// The handlers must meet the requirements of `pthread_atfork`. Call this only before the first
+/// thread starts.
 pub unsafe extern "C" fn register_fork_handlers(
     prepare: ForkHandler,
     parent: ForkHandler,
     child: ForkHandler,
 ) -> c_int {
-    /// glibc's last argument is the library with which the handlers are unloaded. musl has none.
+    /// The signature in glibc, whose last argument is the library with which the handlers are
+    /// unloaded. musl ignores that argument.
     type Register = unsafe extern "C" fn(ForkHandler, ForkHandler, ForkHandler, usize) -> c_int;
-    let glibcs = Some(weak_address!("__register_atfork")).filter(|&address| address != 0);
-    match glibcs.or_else(|| super::next_function(c"pthread_atfork")) {
+    let glibc = Some(weak_address!("__register_atfork")).filter(|&address| address != 0);
+    match glibc.or_else(|| super::next_function(c"pthread_atfork")) {
         // SAFETY: both functions can be called with that signature.
-        Some(it) => unsafe {
-            core::mem::transmute::<usize, Register>(it)(prepare, parent, child, 0)
+        Some(function) => unsafe {
+            core::mem::transmute::<usize, Register>(function)(prepare, parent, child, 0)
         },
         None => libc::ENOSYS,
     }
 }
 
-/// AddressSanitizer refuses to start behind a preloaded library, unless an option allows that. The
+/// Supplies AddressSanitizer's default options.
+///
+/// AddressSanitizer refuses to start after a preloaded library, unless an option allows that. The
 /// recorder puts the option in `ASAN_OPTIONS`, but a script may replace that variable. So the
 /// libraries also supply it as the default, unless the program has defaults of its own.
 pub fn asan_default_options() -> *const c_char {
     type Defaults = unsafe extern "C" fn() -> *const c_char;
     let next = super::next_function(c"__asan_default_options");
-    // SAFETY: that is the function's signature, and it returns null or a C string.
-    let programs = next.map(|it| unsafe { core::mem::transmute::<usize, Defaults>(it)() });
-    // SAFETY: as above.
+    // SAFETY: `Defaults` is the signature of `__asan_default_options`.
+    let program_defaults =
+        next.map(|function| unsafe { core::mem::transmute::<usize, Defaults>(function)() });
+    // SAFETY: `__asan_default_options` returns null or a C string, and the pointer is not null
+    // here.
     let is_given =
         |&text: &*const c_char| !text.is_null() && !unsafe { CStr::from_ptr(text) }.is_empty();
-    programs.filter(is_given).unwrap_or(c"verify_asan_link_order=0".as_ptr())
+    program_defaults.filter(is_given).unwrap_or(c"verify_asan_link_order=0".as_ptr())
 }

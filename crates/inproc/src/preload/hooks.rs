@@ -1,8 +1,8 @@
-//! The functions that a preloaded library exports in front of the C library's.
+//! Hooks: the functions that a preloaded library exports to interpose on the C library's.
 //!
-//! Each exported symbol is one jump through a pointer. To stand aside, the library points those at
-//! the real functions, and then leaves no frame in any stack. That matters to LeakSanitizer, which
-//! judges an allocation by its caller.
+//! Each exported symbol is one jump through a pointer. To disable itself, the library points those
+//! at the real functions, and then leaves no frame in any stack. That matters to LeakSanitizer,
+//! which classifies an allocation by its caller.
 
 use core::ffi::CStr;
 use core::sync::atomic::{AtomicPtr, Ordering::Relaxed};
@@ -10,7 +10,8 @@ use core::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 /// One hooked function.
 #[repr(C)]
 pub struct Hook {
-    /// Where the exported symbol jumps to. It must be the first field.
+    /// The address that the exported symbol jumps to. The assembly needs this to be the first
+    /// field.
     target: AtomicPtr<()>,
     /// The function that the program would have called, or null.
     next: AtomicPtr<()>,
@@ -36,15 +37,15 @@ impl Hook {
     ///
     /// # Safety
     ///
-    /// `F` is the type of a pointer to that function.
+    /// `F` must be the type of a pointer to the real function.
     #[inline(always)]
     pub unsafe fn next<F: Copy>(&self) -> Option<F> {
         let next = self.next.load(Relaxed);
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller guarantees that `F` is a pointer to this function.
         (!next.is_null()).then(|| unsafe { core::mem::transmute_copy(&next) })
     }
 
-    /// Sends the program's calls straight to the real function from now on.
+    /// Routes the program's later calls directly to the real function.
     pub fn bypass(&self) {
         let next = self.next.load(Relaxed);
         if !next.is_null() {
@@ -53,8 +54,8 @@ impl Hook {
     }
 }
 
-/// Exports each named function of the calling module as a hook. It defines the module `real`, which
-/// has a [`Hook`] under each name, and `real::ALL`.
+/// Exports each named function of the calling module as a hook. The macro defines the module
+/// `real`, which has a [`Hook`] under each name and lists them in `real::ALL`.
 #[macro_export]
 macro_rules! export_hooks {
     ($($name:ident),* $(,)?) => {

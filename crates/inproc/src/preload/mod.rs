@@ -1,5 +1,5 @@
-//! What the preloaded libraries share: how they hook functions, when they stand aside, and how they
-//! get by without linking any C library.
+//! The code that the preloaded libraries share: how they hook functions, when they disable
+//! themselves, and how they work without linking a C library.
 
 mod conflicts;
 mod freestanding;
@@ -13,7 +13,7 @@ pub use freestanding::{asan_default_options, register_fork_handlers};
 pub use hooks::Hook;
 
 use crate::loader::link_map::{self, Entry};
-use crate::{address, link, memory, process, sys, weak_address};
+use crate::{address, env, link, memory, process_state, sys, weak_address};
 
 /// Whether the process has a C library. A Go program may have only the loader, and nothing else in
 /// this crate may be used then.
@@ -25,22 +25,23 @@ pub fn has_c_library() -> bool {
 /// Returns false if there is no such recorder.
 pub fn start(recorder: &CStr) -> bool {
     memory::limit_address_space();
-    process::watch_forks();
+    process_state::wipe_on_fork();
     let names = [c"__vdso_clock_gettime", c"__kernel_clock_gettime"];
     let clock = objects().find_map(|object| names.iter().find_map(|name| object.function(name)));
-    sys::FAST_CLOCK.store(clock.unwrap_or(0) as *mut (), Relaxed);
-    address::learn_from(recorder)
+    sys::VDSO_CLOCK_GETTIME.store(clock.unwrap_or(0) as *mut (), Relaxed);
+    address::load_from(recorder)
 }
 
-/// Has the report warn of this program. `parts` continue a sentence that starts with its name.
-pub fn warn(dialect: u32, parts: [&[u8]; 2]) {
-    link::warn(dialect, &[sys::until_nul(&sys::thread_name()), parts[0], parts[1]]);
+/// Sends a warning about this program for the report to show. `parts` continue a sentence that
+/// starts with the program's name.
+pub fn warn(protocol: u32, parts: [&[u8]; 2]) {
+    link::send_warning(protocol, &[sys::until_nul(&sys::thread_name()), parts[0], parts[1]]);
 }
 
-/// The loaded objects. The preloaded libraries look at them only before a second thread starts:
+/// The loaded objects. The preloaded libraries read this list only before a second thread starts:
 /// as the program starts, and in its first call to `pthread_create`.
 fn objects() -> impl Iterator<Item = &'static Entry> + Clone {
-    // SAFETY: there is no other thread.
+    // SAFETY: no other thread exists, so none can load or unload a library.
     unsafe { link_map::entries() }
 }
 
@@ -52,10 +53,13 @@ fn is_this_library(object: &Entry) -> bool {
     object.dynamic_section == &raw const _DYNAMIC as u64
 }
 
-/// The function `name` that the program would get without this library's hook on it. Call this
-/// only before the first thread starts.
+/// The address of the function `name` that the program would call without this library's hook. Call
+/// this only before the first thread starts.
 pub fn next_function(name: &CStr) -> Option<usize> {
-    objects().skip_while(|it| !is_this_library(it)).skip(1).find_map(|it| it.function(name))
+    objects()
+        .skip_while(|object| !is_this_library(object))
+        .skip(1)
+        .find_map(|object| object.function(name))
 }
 
 /// The file name of the object from which the program gets `function`, unless that is this library.
@@ -65,21 +69,22 @@ pub fn other_provider(function: &CStr) -> Option<&'static [u8]> {
     (!is_this_library(provider)).then(|| provider.file_name())
 }
 
-/// The program's arguments, since musl passes none to a constructor. There are none if the
-/// environment has been moved, or if this is not the main thread.
+/// Finds the program's arguments on the stack, because musl does not pass them to a constructor.
+/// The result is empty if the environment has been moved, or if this is not the main thread.
 pub fn arguments() -> impl Iterator<Item = &'static [u8]> {
-    // The kernel puts the count, the arguments, a null pointer and the environment on the stack,
-    // below some random bytes.
-    let environment = address::environment();
-    let stack = &raw const environment as usize..sys::auxiliary(libc::AT_RANDOM);
+    // The kernel puts the argument count, the arguments, a null pointer and the environment on the
+    // stack, below the `AT_RANDOM` bytes.
+    let environment = env::environment();
+    let stack = &raw const environment as usize..sys::auxv(libc::AT_RANDOM);
     let is_in_place = sys::tid() == sys::pid() && stack.contains(&(environment as usize));
     let before = |count: usize| environment.wrapping_sub(count + 2);
-    let places =
+    let counts =
         (0..).take_while(|&count| is_in_place && stack.contains(&(before(count) as usize)));
     // SAFETY: each word lies on the stack, above this frame.
-    let mut words = places.map(|count| (count, unsafe { *before(count) } as usize));
+    let mut words = counts.map(|count| (count, unsafe { *before(count) } as usize));
     let end_of_pointers = words.find(|&(_, word)| word < stack.start);
-    let count = end_of_pointers.filter(|&(count, word)| word == count).map_or(0, |it| it.0);
+    let count =
+        end_of_pointers.filter(|&(count, word)| word == count).map_or(0, |(count, _)| count);
     // SAFETY: the words between the count and the null pointer are C strings.
     (0..count).rev().map(move |index| unsafe {
         CStr::from_ptr(*environment.sub(index + 2) as *const c_char).to_bytes()

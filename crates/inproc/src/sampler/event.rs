@@ -1,18 +1,19 @@
 //! A perf event that signals one thread after each period of its CPU time in user mode.
 //!
-//! The event holds no descriptor, which the program could run out of, close or replace. A mapping of
-//! its control page keeps it alive, and neither `fork` nor `exec` passes that on. It is never opened
-//! under a seccomp filter that has not been tried, since a filter may answer by killing the process.
+//! The event holds no descriptor, which the program could run out of, close or replace. A mapping
+//! of its control page keeps it alive, and neither `fork` nor `exec` inherits that mapping. The
+//! event is never opened under an untested seccomp filter, because a filter may kill the process.
 //!
-//! If a thread blocks a real-time signal until the user's queue is full, the kernel sends a deadly
-//! SIGIO instead. So the agent uses SIGURG, which is never queued twice, and which does nothing if it
-//! is still pending after an `exec`. A program's own profiler has promised to use only one real-time
-//! signal. Its event stops after a fixed number of signals, and the handler then starts another.
+//! Its signal is SIGURG, which is never queued, and which does nothing if it is still pending after
+//! an `exec`. A real-time signal could kill the program in both ways: the kernel sends a fatal SIGIO
+//! in its place whenever the user's signal queue is full.
 
 use core::ffi::c_int;
 use core::sync::atomic::{AtomicPtr, AtomicU32, Ordering::SeqCst};
 
-use super::EventPlan;
+use syscap_rt::agent::EVENT_SIGNAL;
+
+use super::PerfEventConfig;
 use crate::call;
 use crate::memory::Mapping;
 use crate::sys::{self, Fd};
@@ -24,27 +25,31 @@ const EXCLUDE_KERNEL: u64 = 1 << 5;
 const EXCLUDE_HYPERVISOR: u64 = 1 << 6;
 const PERF_FLAG_FD_CLOEXEC: usize = 8;
 const PERF_EVENT_IOC_ENABLE: usize = 0x2400;
-const PERF_EVENT_IOC_REFRESH: usize = 0x2402;
 const F_SETSIG: c_int = 10;
 const F_SETOWN_EX: c_int = 15;
 const F_OWNER_TID: c_int = 0;
-/// The `si_code` of an event's signals, and that of its last one.
+/// The `si_code` of an event's signals.
 pub const POLL_IN: c_int = 1;
-pub const POLL_HUP: c_int = 6;
-const FIRST_REAL_TIME_SIGNAL: c_int = 32;
-/// How many real-time signals one event may send.
-const SIGNALS_PER_EVENT: u64 = 64;
+/// A fork waits for other threads to finish opening their events, in at most this many sleeps.
+const MAX_FORK_SLEEPS: u32 = 2_000;
 
-static RUNNING_EVENTS: AtomicU32 = AtomicU32::new(0);
-/// How many threads have an event's descriptor open, and how many are forking.
+/// The number of threads that have an event's descriptor open.
 static OPENING_THREADS: AtomicU32 = AtomicU32::new(0);
+/// The number of threads that are forking.
 static FORKING_THREADS: AtomicU32 = AtomicU32::new(0);
 
 /// Why an event was not started.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Refusal {
-    ForNow,
-    ForGood,
+pub enum StartError {
+    Temporary,
+    Permanent,
+}
+
+impl From<sys::Errno> for StartError {
+    fn from(sys::Errno(errno): sys::Errno) -> Self {
+        let is_shortage = [libc::EMFILE, libc::ENFILE, libc::ENOMEM].contains(&errno);
+        if is_shortage { Self::Temporary } else { Self::Permanent }
+    }
 }
 
 /// The first version of `struct perf_event_attr`, which every kernel accepts.
@@ -61,27 +66,32 @@ struct Attributes {
     rest: [u64; 2],
 }
 
-/// An event, or none. Any thread may [stop](Self::stop) it.
-pub struct Event {
+/// One thread's perf event, which may not be running. Any thread may [stop](Self::stop) it.
+pub struct PerfEvent {
     control_page: AtomicPtr<u8>,
 }
 
-impl Event {
+impl PerfEvent {
     pub const fn none() -> Self {
         Self { control_page: AtomicPtr::new(core::ptr::null_mut()) }
     }
 
-    /// An event that never fires. `None` if the calling thread may not have events. While one exists,
-    /// others open at once; the first on the machine makes the kernel wait for many milliseconds.
+    /// Opens an event that never fires, or returns `None` if the calling thread may not open
+    /// events. Opening the first event on a machine takes many milliseconds; while this one exists,
+    /// others open at once.
     pub fn placeholder() -> Option<Mapping> {
-        open(1_000_000_000, 0).map(|(_, page)| page)
+        between_forks(|| open(1_000_000_000, 0).map(|(_, page)| page)).ok()
     }
 
     /// Keeps all threads from opening events until [`after_fork`](Self::after_fork). A child that
     /// inherited the descriptor would keep its parent's event alive.
     pub fn before_fork() {
         FORKING_THREADS.fetch_add(1, SeqCst);
-        while OPENING_THREADS.load(SeqCst) > 0 {
+        // The wait is bounded, because the child of a raw `clone` may inherit a count that never falls.
+        for _ in 0..MAX_FORK_SLEEPS {
+            if OPENING_THREADS.load(SeqCst) == 0 {
+                break;
+            }
             sys::sleep(20_000);
         }
     }
@@ -96,20 +106,9 @@ impl Event {
     }
 
     /// Starts an event for the calling thread, which has none.
-    pub(super) fn start(&self, period: u64, plan: &EventPlan) -> Result<(), Refusal> {
-        let is_queued = plan.signal >= FIRST_REAL_TIME_SIGNAL;
-        let most_queued = (u64::from(RUNNING_EVENTS.load(SeqCst)) + 1) * SIGNALS_PER_EVENT;
-        if is_queued && most_queued > sys::soft_limit(libc::RLIMIT_SIGPENDING as _) / 2 {
-            return Err(Refusal::ForNow);
-        }
-        OPENING_THREADS.fetch_add(1, SeqCst);
-        let page = match FORKING_THREADS.load(SeqCst) {
-            0 => open_enabled(period, plan, is_queued).ok_or(Refusal::ForGood),
-            _ => Err(Refusal::ForNow),
-        };
-        OPENING_THREADS.fetch_sub(1, SeqCst);
-        self.control_page.store(page?.leak(), SeqCst);
-        RUNNING_EVENTS.fetch_add(1, SeqCst);
+    pub(super) fn start(&self, period: u64, config: &PerfEventConfig) -> Result<(), StartError> {
+        let page = between_forks(|| open_enabled(period, config))?;
+        self.control_page.store(page.leak(), SeqCst);
         Ok(())
     }
 
@@ -122,40 +121,46 @@ impl Event {
         drop(unsafe { Mapping::reclaim(self.forget(), sys::page_size()) });
     }
 
-    /// Forgets an event that did not survive a `fork`.
+    /// Detaches the event without unmapping it, as the child of a `fork` must, and returns its
+    /// control page.
     pub fn forget(&self) -> *mut u8 {
-        let page = self.control_page.swap(core::ptr::null_mut(), SeqCst);
-        RUNNING_EVENTS.fetch_sub(u32::from(!page.is_null()), SeqCst);
-        page
+        self.control_page.swap(core::ptr::null_mut(), SeqCst)
     }
+}
+
+/// Runs `open`, which briefly holds an event's descriptor, unless another thread is forking.
+fn between_forks(
+    open: impl FnOnce() -> Result<Mapping, StartError>,
+) -> Result<Mapping, StartError> {
+    OPENING_THREADS.fetch_add(1, SeqCst);
+    let page = if FORKING_THREADS.load(SeqCst) == 0 { open() } else { Err(StartError::Temporary) };
+    OPENING_THREADS.fetch_sub(1, SeqCst);
+    page
 }
 
 /// Opens an event that signals the calling thread, and returns its control page.
-fn open_enabled(period: u64, plan: &EventPlan, is_queued: bool) -> Option<Mapping> {
-    let (event, page) = open(period, plan.tried_filters)?;
+fn open_enabled(period: u64, config: &PerfEventConfig) -> Result<Mapping, StartError> {
+    let (event, page) = open(period, config.tested_seccomp_filters)?;
     let owner = [F_OWNER_TID, sys::tid()];
     // SAFETY: `owner` is a `struct f_owner_ex`, and the other requests take integers.
     unsafe {
-        call!(SYS_fcntl, event.0, F_SETOWN_EX, &raw const owner).ok()?;
-        call!(SYS_fcntl, event.0, F_SETSIG, plan.signal).ok()?;
-        call!(SYS_fcntl, event.0, libc::F_SETFL, libc::O_ASYNC).ok()?;
-        match is_queued {
-            true => call!(SYS_ioctl, event.0, PERF_EVENT_IOC_REFRESH, SIGNALS_PER_EVENT).ok()?,
-            false => call!(SYS_ioctl, event.0, PERF_EVENT_IOC_ENABLE, 0).ok()?,
-        };
+        call!(SYS_fcntl, event.0, F_SETOWN_EX, &raw const owner)?;
+        call!(SYS_fcntl, event.0, F_SETSIG, EVENT_SIGNAL)?;
+        call!(SYS_fcntl, event.0, libc::F_SETFL, libc::O_ASYNC)?;
+        call!(SYS_ioctl, event.0, PERF_EVENT_IOC_ENABLE, 0)?;
     }
-    Some(page)
+    Ok(page)
 }
 
 /// Opens a disabled event on the calling thread, and maps its control page.
-fn open(period: u64, tried_filters: u32) -> Option<(Fd, Mapping)> {
+fn open(period: u64, tested_filters: u32) -> Result<(Fd, Mapping), StartError> {
     // SAFETY: the request takes no argument.
     let mode = unsafe { call!(SYS_prctl, libc::PR_GET_SECCOMP) };
     // A kernel without seccomp does not know the request. Any other error comes from a filter.
     let is_filtered = !matches!(mode, Ok(0) | Err(sys::Errno(libc::EINVAL)));
-    let are_tried = || sys::status_number(b"Seccomp_filters") == Some(tried_filters);
-    if is_filtered && !(tried_filters > 0 && are_tried()) {
-        return None;
+    let are_tested = || sys::status_number(b"Seccomp_filters") == Some(tested_filters);
+    if is_filtered && !(tested_filters > 0 && are_tested()) {
+        return Err(StartError::Permanent);
     }
     let attributes = Attributes {
         kind: PERF_TYPE_SOFTWARE,
@@ -165,8 +170,11 @@ fn open(period: u64, tried_filters: u32) -> Option<(Fd, Mapping)> {
         flags: DISABLED | EXCLUDE_KERNEL | EXCLUDE_HYPERVISOR,
         ..Attributes::default()
     };
-    let (this_thread, any_cpu, no_group) = (0, -1isize, -1isize);
-    // SAFETY: the attributes are as long as they say.
+    let this_thread = 0;
+    let any_cpu = -1isize;
+    let no_group = -1isize;
+    // SAFETY: the attributes' `size` field gives their true size, and the other arguments are
+    // integers.
     let event = unsafe {
         call!(
             SYS_perf_event_open,
@@ -177,7 +185,8 @@ fn open(period: u64, tried_filters: u32) -> Option<(Fd, Mapping)> {
             PERF_FLAG_FD_CLOEXEC
         )
     };
-    let event = Fd(event.ok()? as c_int);
-    let page = Mapping::new(sys::page_size(), libc::PROT_READ, libc::MAP_SHARED, event.0)?;
-    Some((event, page))
+    let event = Fd(event? as c_int);
+    let page = Mapping::new(sys::page_size(), libc::PROT_READ, libc::MAP_SHARED, event.0)
+        .ok_or(StartError::Permanent)?;
+    Ok((event, page))
 }

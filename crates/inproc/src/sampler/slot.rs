@@ -1,107 +1,112 @@
-//! What the sampler keeps for one thread. Slots are reused and never freed, so a signal that comes
-//! late still finds one.
+//! The sampler's state for one thread. Slots are reused and never freed, so a late signal still
+//! finds valid memory.
 
 use core::cell::UnsafeCell;
 use core::ffi::c_int;
 use core::sync::atomic::Ordering::SeqCst;
 use core::sync::atomic::{AtomicBool, AtomicI32, AtomicPtr, AtomicU32, AtomicUsize};
 
-use super::Plan;
-use super::event::Event;
+use super::SamplerConfig;
+use super::event::PerfEvent;
 use super::pacer::Pacer;
-use super::stream::Stream;
+use super::stream::SampleStream;
 use super::timer::Timer;
 use crate::memory::{Mapping, READ_WRITE};
 use crate::sys;
 
-/// The handler's stack. The thread's own may have only enough left for the kernel's signal frame.
-const STACK: usize = 128 << 10;
+/// The size of the handler's stack. The thread's own stack may have only enough space left for the
+/// kernel's signal frame.
+const STACK_SIZE: usize = 128 << 10;
 
-/// A slot lies just above its stack, in one mapping with a guard page at the bottom.
+/// The state of one sampled thread. A slot lies just above its handler's stack, in one mapping with
+/// a guard page at the bottom.
 #[repr(align(16))]
-pub struct Slot {
-    next: Option<&'static Slot>,
+pub struct ThreadSlot {
+    next: Option<&'static ThreadSlot>,
     is_taken: AtomicBool,
-    /// The thread that it samples, or 0.
+    /// The id of the sampled thread, or 0.
     tid: AtomicI32,
-    /// How many handlers are looking at it.
-    users: AtomicU32,
+    /// The number of signal handlers that are using the slot.
+    running_handlers: AtomicU32,
     pub(super) timer: Timer,
-    pub(super) event: Event,
-    /// Room for whoever takes the slot to pass two words to its thread.
-    pub message: [AtomicUsize; 2],
-    /// The handler's while the timer exists, and otherwise that of whoever took the slot.
+    pub(super) event: PerfEvent,
+    /// Two words that the slot's owner can pass to the thread that it starts.
+    pub start_arguments: [AtomicUsize; 2],
+    /// The state, which belongs to the signal handler while the timer exists, and otherwise to the
+    /// slot's owner.
     state: UnsafeCell<State>,
 }
 
 pub(super) struct State {
     pub pacer: Pacer,
-    pub stream: Stream,
+    pub stream: SampleStream,
 }
 
 impl State {
-    fn new(plan: Plan) -> Self {
-        Self { pacer: Pacer::new(plan.period), stream: Stream::new(plan) }
+    fn new(config: SamplerConfig) -> Self {
+        Self { pacer: Pacer::new(config.period), stream: SampleStream::new(config) }
     }
 }
 
-// SAFETY: all but the state is atomic or constant, and the state has one user at a time.
-unsafe impl Sync for Slot {}
+// SAFETY: every field but the state is atomic or constant, and the state has one user at a time.
+unsafe impl Sync for ThreadSlot {}
 
-static NEWEST: AtomicPtr<Slot> = AtomicPtr::new(core::ptr::null_mut());
+static NEWEST: AtomicPtr<ThreadSlot> = AtomicPtr::new(core::ptr::null_mut());
 /// The slot that was last found for each thread id, modulo the length. A handler can use no
 /// thread-local, since the first use of one in a thread may allocate.
-static BY_TID: [AtomicPtr<Slot>; 1024] = [const { AtomicPtr::new(core::ptr::null_mut()) }; 1024];
+static BY_TID: [AtomicPtr<ThreadSlot>; 1024] =
+    [const { AtomicPtr::new(core::ptr::null_mut()) }; 1024];
 
-fn load(pointer: &AtomicPtr<Slot>) -> Option<&'static Slot> {
-    // SAFETY: a slot is whole before it is listed, and is never freed.
+fn load(pointer: &AtomicPtr<ThreadSlot>) -> Option<&'static ThreadSlot> {
+    // SAFETY: a slot is initialised before it is published, and is never freed.
     unsafe { pointer.load(SeqCst).as_ref() }
 }
 
-impl Slot {
+impl ThreadSlot {
     pub fn all() -> impl Iterator<Item = &'static Self> {
         core::iter::successors(load(&NEWEST), |slot| slot.next)
     }
 
     pub(super) fn of_thread(tid: i32) -> Option<&'static Self> {
-        let (hint, is_its) =
-            (&BY_TID[tid as usize % BY_TID.len()], |slot: &&Self| slot.tid.load(SeqCst) == tid);
-        load(hint).filter(is_its).or_else(|| {
-            let slot = Self::all().find(is_its)?;
+        let hint = &BY_TID[tid as usize % BY_TID.len()];
+        let has_tid = |slot: &&Self| slot.tid.load(SeqCst) == tid;
+        load(hint).filter(has_tid).or_else(|| {
+            let slot = Self::all().find(has_tid)?;
             hint.store(core::ptr::from_ref(slot).cast_mut(), SeqCst);
             Some(slot)
         })
     }
 
-    /// `None` if `max_slots` are taken, or there is no memory for another.
-    pub fn take(plan: Plan, max_slots: usize) -> Option<&'static Self> {
+    /// Acquires a free slot or creates one, and makes the caller its owner. Returns `None` if
+    /// `max_slots` are in use, or if there is no memory for another.
+    pub fn acquire(config: SamplerConfig, max_slots: usize) -> Option<&'static Self> {
         let is_free =
             |slot: &&Self| !slot.is_taken.load(SeqCst) && !slot.is_taken.swap(true, SeqCst);
         let Some(slot) = Self::all().find(is_free) else {
-            return Self::all().nth(max_slots - 1).is_none().then(|| Self::add(plan))?;
+            return Self::all().nth(max_slots - 1).is_none().then(|| Self::add(config))?;
         };
         // SAFETY: the slot was free, so no handler uses its state, which holds nothing to drop.
-        unsafe { slot.state.get().write(State::new(plan)) };
+        unsafe { slot.state.get().write(State::new(config)) };
         Some(slot)
     }
 
-    fn add(plan: Plan) -> Option<&'static Self> {
-        let below = sys::page_size() + STACK;
-        let mut mapping = Mapping::anonymous(below + size_of::<Self>(), READ_WRITE)?;
+    fn add(config: SamplerConfig) -> Option<&'static Self> {
+        let offset = sys::page_size() + STACK_SIZE;
+        let mut mapping = Mapping::anonymous(offset + size_of::<Self>(), READ_WRITE)?;
         mapping.protect(0, sys::page_size(), libc::PROT_NONE)?;
-        let slot = mapping.leak().wrapping_add(below).cast::<Self>();
-        // SAFETY: the mapping is new, holds the slot at `below`, and stays for good. No other thread
-        // sees the slot until the exchange succeeds.
+        let slot = mapping.leak().wrapping_add(offset).cast::<Self>();
+        // SAFETY: the mapping is new, holds the slot at `offset`, and is never unmapped. No other
+        // thread sees the slot until the exchange succeeds.
         unsafe {
             slot.write(Self {
                 next: None,
                 is_taken: AtomicBool::new(true),
                 tid: AtomicI32::new(0),
-                users: AtomicU32::new(0),
+                running_handlers: AtomicU32::new(0),
                 timer: Timer::none(),
-                event: Event::none(),
-                message: [const { AtomicUsize::new(0) }; 2],
-                state: UnsafeCell::new(State::new(plan)),
+                event: PerfEvent::none(),
+                start_arguments: [const { AtomicUsize::new(0) }; 2],
+                state: UnsafeCell::new(State::new(config)),
             });
             let _ = NEWEST.fetch_update(SeqCst, SeqCst, |newest| {
                 (*slot).next = newest.as_ref();
@@ -111,42 +116,43 @@ impl Slot {
         }
     }
 
-    /// The stream, for notes before sampling starts.
+    /// The slot's stream, for sending notes before sampling starts.
     ///
     /// # Safety
     ///
-    /// The caller took the slot, and has not started it.
-    #[expect(clippy::mut_from_ref, reason = "the caller promises to be alone")]
-    pub unsafe fn stream(&self) -> &mut Stream {
-        // SAFETY: the caller's promise.
+    /// The caller must own the slot, and must not have started it.
+    #[expect(clippy::mut_from_ref, reason = "the caller guarantees exclusive access")]
+    pub unsafe fn stream(&self) -> &mut SampleStream {
+        // SAFETY: the slot has not been started, so only its owner, the caller, uses the state.
         unsafe { &mut (*self.state.get()).stream }
     }
 
-    /// Starts sampling the thread `tid`, by a timer that sends `signal`, unless `may_start` has
-    /// turned false by the time that the timer exists. Returns false if the kernel refuses a timer.
+    /// Starts sampling thread `tid` with a timer that sends `signal`. The timer is armed only if
+    /// `may_start` returns true once the timer exists. Returns false if the kernel refuses to
+    /// create a timer.
     ///
     /// # Safety
     ///
-    /// The caller took the slot, and has not started it.
+    /// The caller must own the slot, and must not have started it.
     pub unsafe fn start(&self, tid: i32, signal: c_int, may_start: impl FnOnce() -> bool) -> bool {
-        // SAFETY: the caller's promise.
-        let plan = unsafe { self.stream() }.plan;
-        // This is the kernel's number for one thread's CPU time, as `pthread_getcpuclockid` gives it.
-        let clock = if plan.is_cpu_time { !tid << 3 | 6 } else { libc::CLOCK_MONOTONIC };
+        // SAFETY: the caller owns the slot, and has not started it.
+        let config = unsafe { self.stream() }.config;
+        // This is the id of a thread's CPU clock, as `pthread_getcpuclockid` computes it.
+        let clock = if config.is_cpu_time { !tid << 3 | 6 } else { libc::CLOCK_MONOTONIC };
         self.tid.store(tid, SeqCst);
         let is_created = self.timer.create(clock, tid, signal);
         if is_created && may_start() {
-            self.timer.arm(plan.timer_interval());
+            self.timer.arm(config.timer_interval());
         }
         is_created
     }
 
     /// Whether a handler is running.
     pub fn is_in_use(&self) -> bool {
-        self.users.load(SeqCst) > 0
+        self.running_handlers.load(SeqCst) > 0
     }
 
-    /// No timer's signal is handled after this.
+    /// Deletes the timer. Any of its signals that arrive later are ignored.
     pub fn stop_timer(&self) {
         self.timer.delete();
     }
@@ -160,7 +166,7 @@ impl Slot {
         self.event.stop();
     }
 
-    /// Stops sampling, and frees the slot for another thread. Only whoever took it may call this.
+    /// Stops sampling, and frees the slot for another thread. Only the slot's owner may call this.
     pub fn release(&self) {
         // A handler that comes after this sees that the timer is gone.
         self.stop_timer();
@@ -171,13 +177,13 @@ impl Slot {
         self.is_taken.store(false, SeqCst);
     }
 
-    /// Frees the slot in the child of a `fork`. Another thread may have been half way through
-    /// changing the state, and its ring is not mapped here, so the state is never looked at again.
-    pub fn disown(&self) {
+    /// Frees the slot in the child of a `fork`. The old state is never read again, because another
+    /// thread may have been half way through changing it, and its ring is not mapped in the child.
+    pub fn reset_after_fork(&self) {
         self.timer.forget();
         self.event.forget();
         self.tid.store(0, SeqCst);
-        self.users.store(0, SeqCst);
+        self.running_handlers.store(0, SeqCst);
         self.is_taken.store(false, SeqCst);
     }
 
@@ -185,16 +191,16 @@ impl Slot {
     ///
     /// # Safety
     ///
-    /// The caller is a handler with all signals blocked, in the thread `tid`.
+    /// The caller must be a signal handler in thread `tid`, with all signals blocked.
     pub(super) unsafe fn on_own_stack(&self, tid: i32, mut work: &mut dyn FnMut(&mut State)) {
         extern "C" fn call(work: &mut &mut dyn FnMut(&mut State), state: &mut State) {
             work(state);
         }
-        self.users.fetch_add(1, SeqCst);
+        self.running_handlers.fetch_add(1, SeqCst);
         if self.timer.exists() && self.tid.load(SeqCst) == tid {
-            // SAFETY: only the slot's thread comes here, for one signal at a time, so the state and
-            // the stack below the slot are this call's. The register that keeps the thread's own
-            // stack pointer survives the call.
+            // SAFETY: only the slot's thread gets here, for one signal at a time, so this call has
+            // exclusive use of the state and of the stack below the slot. The register that saves
+            // the thread's own stack pointer is preserved across the call.
             unsafe {
                 #[cfg(target_arch = "aarch64")]
                 core::arch::asm!(
@@ -224,6 +230,6 @@ impl Slot {
                 );
             }
         }
-        self.users.fetch_sub(1, SeqCst);
+        self.running_handlers.fetch_sub(1, SeqCst);
     }
 }

@@ -1,56 +1,60 @@
-//! One thread's samples, and what the recorder needs to make sense of them.
+//! Sends one thread's samples, with the mappings, label names and notes that the reader needs to
+//! interpret them.
 
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use syscap_rt::agent::{self, DEEPEST, note};
+use syscap_rt::agent::{self, MAX_NATIVE_FRAMES, note};
 use syscap_rt::event::{self, Origin};
 use syscap_rt::label::{self, Label};
 use syscap_rt::ring::Header;
 use syscap_rt::unwind::Registers;
 
-use super::{Plan, Route};
+use super::{Route, SamplerConfig};
 use crate::ring::Ring;
 use crate::stack::{Caller, LoadedCode, SentMappings, Walker};
 use crate::sys::{self, now, thread_name, until_nul};
 use crate::{link, local};
 
-/// Several seconds of usual stacks. Each thread takes twice this of address space.
-const RING: u32 = 256 << 10;
+/// The size of a ring, which holds several seconds of typical stacks. Each thread uses twice this
+/// much address space.
+const RING_SIZE: u32 = 256 << 10;
 const MAX_NOTE_BYTES: usize = 60_000;
-/// After a ring could not be made, so many periods pass before the next try.
+/// The number of periods to wait before trying again to create a ring.
 const RETRY_PERIODS: u64 = 64;
 
-/// The periods that fell while their threads were paused.
+/// The sampling periods that passed while their threads were paused.
 pub static PAUSED_PERIODS: AtomicU64 = AtomicU64::new(0);
 
 /// The time and the weight of a sample.
 #[derive(Clone, Copy)]
-struct Moment {
+struct SampleInfo {
     time: i64,
     periods: u64,
     is_at_tick: bool,
 }
 
-pub struct Stream {
-    pub plan: Plan,
-    /// Made at the first need, since most threads of some programs are never sampled.
+pub struct SampleStream {
+    pub config: SamplerConfig,
+    /// The ring, which is created on first use, because most threads of some programs are never
+    /// sampled.
     ring: Option<(Ring, Origin)>,
-    /// The periods that were lost for want of a ring.
+    /// The periods that were lost because there was no ring.
     unsent_periods: u64,
-    /// The thread tries again for a ring when it has lost so many.
+    /// The value of `unsent_periods` at which the thread next tries to create a ring.
     retry_at_periods: u64,
     walker: Walker,
+    /// The thread name that was last sent.
     name: [u8; 16],
     mappings: SentMappings,
-    /// Addresses of labels that the ring has named.
-    labels: [u64; 256],
+    /// A cache of the addresses of labels whose names have been sent.
+    sent_labels: [u64; 256],
 }
 
-impl Stream {
-    pub(super) const fn new(plan: Plan) -> Self {
+impl SampleStream {
+    pub(super) const fn new(config: SamplerConfig) -> Self {
         Self {
-            plan,
-            labels: [0; 256],
+            config,
+            sent_labels: [0; 256],
             ring: None,
             unsent_periods: 0,
             retry_at_periods: 0,
@@ -60,8 +64,8 @@ impl Stream {
         }
     }
 
-    /// Tells of a new process or program, with a note of `kind`.
-    pub fn introduce<'a>(
+    /// Sends a note of `kind` that announces a new process or program.
+    pub fn announce_process<'a>(
         &mut self,
         kind: u8,
         parent: i32,
@@ -69,129 +73,145 @@ impl Stream {
         arguments: impl Iterator<Item = &'a [u8]>,
     ) {
         let mut digits = [0; 10];
-        for (place, digit) in (0..).zip(digits.iter_mut().rev()) {
-            *digit = b'0' + (parent as u32 / 10u32.pow(place) % 10) as u8;
+        for (power, digit) in (0..).zip(digits.iter_mut().rev()) {
+            *digit = b'0' + (parent as u32 / 10u32.pow(power) % 10) as u8;
         }
-        let (name, arguments) = (thread_name(), arguments.map(|argument| -> &[u8] { argument }));
-        self.note(kind, time, [&digits[..], until_nul(&name)].into_iter().chain(arguments));
+        let name = thread_name();
+        // The closure shortens the arguments' lifetime to that of the local buffers.
+        let arguments = arguments.map(|argument| -> &[u8] { argument });
+        self.send_note(kind, time, [&digits[..], until_nul(&name)].into_iter().chain(arguments));
     }
 
-    /// Sends the interrupted thread's stack. It needs many pages of stack itself.
+    /// Sends a sample of the interrupted thread. This uses many pages of the handler's stack.
     pub(super) fn sample(&mut self, registers: Registers, periods: u64, is_at_tick: bool) {
-        let labels = (self.plan.label_stack)();
-        if labels.is_some_and(|labels| labels.pauses.load(Relaxed) > 0) {
+        let labels = (self.config.label_stack)();
+        if labels.is_some_and(|labels| labels.pause_count.load(Relaxed) > 0) {
             PAUSED_PERIODS.fetch_add(periods, Relaxed);
             return;
         }
-        let moment = Moment { time: now(), periods, is_at_tick };
-        let (caller, name) = (Caller::interrupted(registers), thread_name());
-        if name != self.name && self.note(note::THREAD, moment.time, [until_nul(&name)].into_iter())
+        let info = SampleInfo { time: now(), periods, is_at_tick };
+        let caller = Caller::interrupted(registers);
+        let name = thread_name();
+        if name != self.name
+            && self.send_note(note::THREAD, info.time, [until_nul(&name)].into_iter())
         {
             self.name = name;
         }
         let is_sent = self.ring().is_some()
-            && (!self.plan.has_native || self.walker.prepare())
-            && match labels.filter(|labels| self.plan.has_labels && labels.depth.load(Relaxed) > 0)
+            && (!self.config.has_native || self.walker.prepare())
+            && match labels
+                .filter(|labels| self.config.has_labels && labels.depth.load(Relaxed) > 0)
             {
-                Some(labels) => self.sample_labels(&caller, labels, moment),
-                None if self.plan.has_native => self.sample_native(&caller, moment),
-                None => self.send_stack([agent::NO_LABEL].into_iter(), 1, moment),
+                Some(labels) => self.sample_labels(&caller, labels, info),
+                None if self.config.has_native => self.sample_native(&caller, info),
+                None => self.send_stack([agent::NO_LABEL].into_iter(), 1, info),
             };
+        if is_sent {
+            return;
+        }
         match &self.ring {
-            _ if is_sent => {}
             Some((ring, _)) => _ = ring.header().dropped.fetch_add(periods, Relaxed),
             None => self.unsent_periods += periods,
         }
     }
 
     #[inline(never)]
-    fn sample_native(&mut self, caller: &Caller, moment: Moment) -> bool {
-        let (mut stack, code) = ([0; DEEPEST + 1], LoadedCode::default());
+    fn sample_native(&mut self, caller: &Caller, info: SampleInfo) -> bool {
+        let mut stack = [0; MAX_NATIVE_FRAMES + 1];
+        let code = LoadedCode::default();
         let depth = self.walker.walk_into(caller, &code, &mut stack, true, |_, _| {});
-        self.name_mappings(&code, &stack[..depth], moment.time)
-            && self.send_stack(stack.iter().copied(), depth, moment)
+        self.send_mappings(&code, &stack[..depth], info.time)
+            && self.send_stack(stack.iter().copied(), depth, info)
     }
 
     #[inline(never)]
-    fn sample_labels(&mut self, caller: &Caller, stack: &label::Stack, moment: Moment) -> bool {
-        let (code, time) = (LoadedCode::default(), moment.time);
-        let (mut native, mut sps, mut depth) = ([0; DEEPEST + 1], [0; DEEPEST], 0);
-        if self.plan.has_native {
+    fn sample_labels(&mut self, caller: &Caller, stack: &label::Stack, info: SampleInfo) -> bool {
+        let code = LoadedCode::default();
+        let time = info.time;
+        let mut native = [0; MAX_NATIVE_FRAMES + 1];
+        let mut sps = [0; MAX_NATIVE_FRAMES];
+        let mut depth = 0;
+        if self.config.has_native {
             depth = self
                 .walker
                 .walk_into(caller, &code, &mut native, true, |index, sp| sps[index] = sp);
         }
         let native = &native[..depth];
-        let sps = &sps[..native
-            .iter()
-            .take_while(|&&address| address != event::TRUNCATED)
-            .count()
-            .min(DEEPEST)];
+        let frames = native.iter().take_while(|&&address| address != event::TRUNCATED).count();
+        let sps = &sps[..frames.min(MAX_NATIVE_FRAMES)];
 
-        let (mut labels, mut count) = ([(0, 0); label::CAPACITY + 1], 1);
-        // SAFETY: this is the handler that interrupted the stack's thread.
+        // The first entry is reserved for the marker of labels that did not fit.
+        let mut labels = [(0, 0); label::CAPACITY + 1];
+        let mut count = 1;
+        // SAFETY: this code runs in the signal handler that interrupted the label stack's thread.
         for (label, sp) in unsafe { stack.labels() }.take(label::CAPACITY) {
-            let Some(address) = self.name_label(&label, time) else { return false };
+            let Some(address) = self.send_label_name(&label, time) else { return false };
             labels[count] = (address, sp);
             count += 1;
         }
         labels[0] = (agent::MORE_LABELS, labels[1].1);
-        let labels = &labels[usize::from(!stack.overflows())..count];
-        self.name_mappings(&code, native, time)
-            && self.send_stack(label::weave(native, sps, labels), depth + labels.len(), moment)
+        let labels = &labels[usize::from(!stack.has_overflowed())..count];
+        self.send_mappings(&code, native, time)
+            && self.send_stack(label::interleave(native, sps, labels), depth + labels.len(), info)
     }
 
     fn send_stack(
         &mut self,
         stack: impl Iterator<Item = u64>,
         depth: usize,
-        moment: Moment,
+        info: SampleInfo,
     ) -> bool {
-        self.send(event::THREAD_STACK + 8 * depth, moment.time, |room, origin| {
+        self.send(event::THREAD_STACK_OFFSET + 8 * depth, info.time, |buffer, origin| {
             for (index, address) in stack.take(depth).enumerate() {
-                event::put(room, event::THREAD_STACK + 8 * index, &address.to_ne_bytes());
+                event::put(buffer, event::THREAD_STACK_OFFSET + 8 * index, &address.to_ne_bytes());
             }
-            let len = event::thread_stack(room, origin, None, depth);
-            agent::set_weight(
-                room,
-                moment.periods.try_into().unwrap_or(u16::MAX),
-                moment.is_at_tick,
-            );
+            let len = event::encode_thread_stack(buffer, origin, None, depth);
+            agent::set_weight(buffer, info.periods.try_into().unwrap_or(u16::MAX), info.is_at_tick);
             Some(len)
         })
     }
 
-    /// Returns its address, or `None` if the ring has no room.
-    fn name_label(&mut self, label: &Label<'_>, time: i64) -> Option<u64> {
+    /// Sends the label's name, unless it is known to have been sent. Returns the label's address,
+    /// or `None` if the ring is full.
+    fn send_label_name(&mut self, label: &Label<'_>, time: i64) -> Option<u64> {
         let address = label.address();
-        let place = address as usize % self.labels.len();
-        if self.labels[place] != address {
-            self.send(agent::NAME + label::LONGEST_NAME + 8, time, |room, origin| {
-                let len =
-                    label.write_name(&mut room[agent::NAME..agent::NAME + label::LONGEST_NAME]);
-                Some(agent::name(room, origin, address, len))
-            })
-            .then_some(())?;
-            self.labels[place] = address;
+        let slot = address as usize % self.sent_labels.len();
+        if self.sent_labels[slot] != address {
+            let is_sent = self.send(
+                agent::LABEL_NAME_OFFSET + label::MAX_NAME_LEN + 8,
+                time,
+                |buffer, origin| {
+                    let len = label.write_name(
+                        &mut buffer[agent::LABEL_NAME_OFFSET
+                            ..agent::LABEL_NAME_OFFSET + label::MAX_NAME_LEN],
+                    );
+                    Some(agent::finish_label_name(buffer, origin, address, len))
+                },
+            );
+            if !is_sent {
+                return None;
+            }
+            self.sent_labels[slot] = address;
         }
         Some(address)
     }
 
-    /// Ends the ring, and readies the stream for another thread.
+    /// Ends the ring, and resets the stream for another thread.
     pub(super) fn close(&mut self) {
         if let Some((ring, origin)) = &mut self.ring {
-            ring.send(event::HEADER, |room| {
-                Some(event::end(room, Origin { time: now(), ..*origin }))
+            ring.send(event::HEADER_LEN, |buffer| {
+                Some(event::encode_end(buffer, Origin { time: now(), ..*origin }))
             });
         }
-        if self.plan.route == Route::Local && self.ring.is_none() {
+        if self.config.route == Route::Local && self.ring.is_none() {
             local::UNSENT_PERIODS.fetch_add(self.unsent_periods, Relaxed);
         }
-        *self = Self::new(self.plan);
+        *self = Self::new(self.config);
     }
 
-    /// False if the ring has no room.
-    fn name_mappings(&mut self, code: &LoadedCode, stack: &[u64], time: i64) -> bool {
+    /// Sends the mappings of the addresses in `stack` that the reader does not know yet. Returns
+    /// false if the ring is full.
+    fn send_mappings(&mut self, code: &LoadedCode, stack: &[u64], time: i64) -> bool {
         let mut last = 0..0;
         let Some((ring, origin)) = &mut self.ring else { return false };
         let mut instructions =
@@ -199,65 +219,72 @@ impl Stream {
         instructions.all(|(depth, address)| {
             let address = address.wrapping_sub(u64::from(depth > 0));
             last.contains(&address) || {
-                let named = self.mappings.name(code, address, |write| {
-                    ring.send(SentMappings::ROOM, |room| {
-                        Some(write(room, Origin { time, ..*origin }))
+                let range = self.mappings.send_if_new(code, address, |write| {
+                    ring.send(SentMappings::MAX_FRAME_LEN, |buffer| {
+                        Some(write(buffer, Origin { time, ..*origin }))
                     })
                 });
-                named.map(|named| last = named).is_some()
+                range.map(|range| last = range).is_some()
             }
         })
     }
 
-    fn note<'a>(&mut self, kind: u8, time: i64, words: impl Iterator<Item = &'a [u8]>) -> bool {
-        // Under a limit on address space the ring is smaller than the longest note.
-        let longest =
+    fn send_note<'a>(
+        &mut self,
+        kind: u8,
+        time: i64,
+        fields: impl Iterator<Item = &'a [u8]>,
+    ) -> bool {
+        // Under a limit on address space, the ring may be smaller than the longest note.
+        let max_len =
             self.ring().map_or(0, |(ring, _)| MAX_NOTE_BYTES.min(ring.size() as usize / 4));
-        self.send(agent::NOTE + longest + 8, time, |room, origin| {
-            let words =
-                words.flat_map(|word| [note::SEPARATOR].into_iter().chain(word.iter().copied()));
-            let places = room[agent::NOTE..].iter_mut().take(longest);
-            let len = places
-                .zip([kind].into_iter().chain(words))
-                .map(|(place, byte)| *place = byte)
+        self.send(agent::NOTE_TEXT_OFFSET + max_len + 8, time, |buffer, origin| {
+            let fields =
+                fields.flat_map(|word| [note::SEPARATOR].into_iter().chain(word.iter().copied()));
+            let slots = buffer[agent::NOTE_TEXT_OFFSET..].iter_mut().take(max_len);
+            let len = slots
+                .zip([kind].into_iter().chain(fields))
+                .map(|(slot, byte)| *slot = byte)
                 .count();
-            Some(agent::note(room, origin, len))
+            Some(agent::finish_note(buffer, origin, len))
         })
     }
 
     fn send(
         &mut self,
-        most: usize,
+        max_len: usize,
         time: i64,
         write: impl FnOnce(&mut [u8], Origin) -> Option<usize>,
     ) -> bool {
         self.ring().is_some_and(|(ring, origin)| {
-            ring.send(most, |room| write(room, Origin { time, ..*origin }))
+            ring.send(max_len, |buffer| write(buffer, Origin { time, ..*origin }))
         })
     }
 
+    /// The thread's ring, which this creates if necessary.
     fn ring(&mut self) -> Option<&mut (Ring, Origin)> {
         let lost = self.unsent_periods;
         if self.ring.is_none() && lost >= self.retry_at_periods {
             self.retry_at_periods = lost + RETRY_PERIODS;
-            let (pid, tid) = (sys::pid(), sys::tid());
-            // Labels make samples larger, and their names come too.
-            let size = if self.plan.has_labels { 4 * RING } else { RING };
-            let ring = match self.plan.route {
-                Route::Agent => link::offer(tid, size, Header::SAMPLER),
-                Route::Recorder => link::offer(tid, size, Header::PROFILER),
-                Route::Local => local::post(tid, size, Header::PROFILER),
+            let pid = sys::pid();
+            let tid = sys::tid();
+            // Labels make samples larger, and their names must be sent too.
+            let size = if self.config.has_labels { 4 * RING_SIZE } else { RING_SIZE };
+            let ring = match self.config.route {
+                Route::Agent => link::offer_ring(tid, size, Header::SAMPLER),
+                Route::Recorder => link::offer_ring(tid, size, Header::SELF_PROFILER),
+                Route::Local => local::open_ring(tid, size, Header::SELF_PROFILER),
             };
-            if ring.as_ref().is_err_and(|&it| it == link::Failure::ForNow)
-                && self.plan.route == Route::Agent
+            if ring.as_ref().is_err_and(|&failure| failure == link::Failure::Temporary)
+                && self.config.route == Route::Agent
                 && lost > 0
             {
-                let reason = b"it has too little address space or too few descriptors left";
+                let reason = b"it ran out of address space or file descriptors; raise `ulimit -v` or `ulimit -n`";
                 crate::preload::warn(Header::SAMPLER, [b" is missing samples: ", reason]);
             }
             let ring = ring.ok()?;
             ring.header().dropped.store(lost, Relaxed);
-            ring.mapping().keep_from_children();
+            ring.mapping().exclude_from_fork();
             self.ring = Some((ring, Origin { time: 0, pid, tid }));
         }
         self.ring.as_mut()

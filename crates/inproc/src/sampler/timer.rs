@@ -1,4 +1,5 @@
-//! A timer that signals one thread alone. If it is on that thread's CPU time, a sleeping one hears nothing.
+//! A POSIX timer that signals one thread. A timer on the thread's CPU time does not fire while the
+//! thread sleeps.
 
 use core::ffi::c_int;
 use core::sync::atomic::{AtomicI32, AtomicUsize, Ordering::SeqCst};
@@ -6,15 +7,17 @@ use core::sync::atomic::{AtomicI32, AtomicUsize, Ordering::SeqCst};
 use crate::{call, sys};
 
 const NONE: i32 = -1;
-/// A timer's signal carries this tag, which tells it from one of the program's own, above a serial
-/// number, which tells it from those of earlier timers.
+/// The tag in the value of each timer signal, which distinguishes it from the program's own
+/// signals. The low bits of the value are a serial number, which distinguishes it from the signals
+/// of earlier timers.
 const TAG: usize = 0x73_7963;
 const SERIAL_BITS: u32 = 40;
 
 pub struct Timer {
     /// The kernel's id for the timer.
     id: AtomicI32,
-    /// What its signals carry, or 0. They have the id too, but an emulator gives another there.
+    /// The value that the timer's signals carry, or 0 if there is no timer. Signals carry the
+    /// timer's id too, but an emulator reports a different id there.
     value: AtomicUsize,
 }
 
@@ -44,7 +47,8 @@ impl Timer {
         true
     }
 
-    /// The first expiry is at random, so that a thread that is shorter than an interval gets its share.
+    /// Starts the timer. The first expiry is at a random time, so that a thread that runs for less
+    /// than an interval has a proportional chance of being sampled.
     pub fn arm(&self, interval: u64) {
         let times = libc::itimerspec {
             it_interval: sys::timespec(interval),
@@ -61,7 +65,7 @@ impl Timer {
         }
     }
 
-    /// Forgets a timer that did not survive a `fork`, and returns its id.
+    /// Detaches the timer without deleting it, as the child of a `fork` must, and returns its id.
     pub fn forget(&self) -> i32 {
         self.value.store(0, SeqCst);
         self.id.swap(NONE, SeqCst)
@@ -71,21 +75,23 @@ impl Timer {
         self.value.load(SeqCst) != 0
     }
 
+    /// Whether `expiry` came from this timer.
     pub fn sent(&self, expiry: &Expiry) -> bool {
         self.value.load(SeqCst) == expiry.value
     }
 }
 
-/// What a timer's signal says.
+/// The contents of a timer's signal.
 #[derive(Clone, Copy)]
 pub struct Expiry {
     value: usize,
-    /// The kernel looks at CPU timers only at its tick, so several intervals may have passed.
+    /// The number of intervals that have passed. There may be several, because the kernel checks
+    /// CPU timers only at its tick.
     pub intervals: u32,
 }
 
 impl Expiry {
-    /// `None` unless the signal comes from one of the sampler's timers.
+    /// Decodes a signal, or returns `None` if it is not from one of the sampler's timers.
     pub fn of(info: &libc::siginfo_t) -> Option<Self> {
         #[repr(C)]
         struct TimerInfo {
@@ -94,7 +100,8 @@ impl Expiry {
             overrun: i32,
             value: usize,
         }
-        // SAFETY: this is the start of the kernel's layout for a timer's signal, and any bytes suit it.
+        // SAFETY: `TimerInfo` is the start of the kernel's layout for a timer's signal, and any
+        // bytes are valid for it.
         let &TimerInfo { overrun, value, .. } = unsafe { &*core::ptr::from_ref(info).cast() };
         (info.si_code == libc::SI_TIMER && value >> SERIAL_BITS == TAG)
             .then_some(Self { value, intervals: overrun.max(0) as u32 + 1 })

@@ -1,5 +1,8 @@
-//! Which stack memory may be read. Unwind tables and guesses can lead anywhere, and a fault would
-//! end the program.
+//! Decides which stack memory is safe to read. Unwind tables and guesses can point anywhere, and a
+//! fault would kill the program.
+//!
+//! This reader is separate from the recorder's (`syscap_symbols::walker`), because it reads the
+//! live stack and must be safe in a signal handler.
 
 use core::cell::Cell;
 use core::ops::Range;
@@ -9,26 +12,30 @@ use syscap_rt::unwind::Memory;
 use crate::sys;
 
 const PAGE: u64 = 4096;
-/// A stack is not followed further than this.
+/// The maximum distance below the known pages at which an address can still belong to the thread's
+/// stack.
 const MAX_STACK_BYTES: u64 = 256 << 20;
 
-/// The stack that a thread was started on. It stays mapped while the thread lives, so each page is
-/// tried only once. A coroutine's may be gone by the next walk, and is tried each time.
-pub struct HomeStack {
-    /// From the deepest page that was used up to the top. Empty at first.
+/// The known extent of the stack that a thread was started on. That stack stays mapped while the
+/// thread lives, so each of its pages is probed only once. A coroutine's stack may be gone by the
+/// next walk, so it is probed each time.
+pub struct StackBounds {
+    /// The range from the deepest page that was used up to the top of the stack. It is empty at
+    /// first.
     known: Range<u64>,
-    /// An unreadable page below it; all that lies below that is another stack.
+    /// The address just past the start of an unreadable page below `known`. Anything lower belongs
+    /// to another stack.
     floor: u64,
 }
 
-impl HomeStack {
+impl StackBounds {
     pub const fn new() -> Self {
         Self { known: 0..0, floor: 0 }
     }
 
     /// The memory from `sp` up, for one walk on the calling thread.
     #[inline]
-    pub fn above(&mut self, sp: u64) -> Readable {
+    pub fn memory_above(&mut self, sp: u64) -> StackMemory {
         if self.known.end == 0 {
             self.known = top()..top();
         }
@@ -38,17 +45,18 @@ impl HomeStack {
                 None => self.known.start = sp & !(PAGE - 1),
             }
         }
-        Readable {
+        StackMemory {
             start: sp,
             end: Cell::new(if self.known.contains(&sp) { self.known.end } else { sp }),
         }
     }
 }
 
-/// Above all frames: the kernel puts the program's name there, and the C library a thread's record.
+/// An address above all of the thread's frames. The kernel puts the program's name there on the
+/// main thread, and the C library puts the thread control block there on other threads.
 fn top() -> u64 {
     if sys::tid() == sys::pid() {
-        return sys::auxiliary(libc::AT_EXECFN) as u64;
+        return sys::auxv(libc::AT_EXECFN) as u64;
     }
     let thread_pointer;
     // SAFETY: this only reads the thread pointer, which the C library has set for every thread.
@@ -67,16 +75,16 @@ fn first_unreadable(range: Range<u64>) -> Option<u64> {
     pages.find(|&page| !sys::is_readable(page))
 }
 
-/// Memory that is known to be there, and that grows upwards as long as it proves to be.
-pub struct Readable {
+/// Stack memory that is known to be readable. The range grows upwards as further pages are probed.
+pub struct StackMemory {
     start: u64,
     end: Cell<u64>,
 }
 
-impl Memory for Readable {
+impl Memory for StackMemory {
     #[inline]
     fn word(&self, address: u64) -> Option<u64> {
-        // Further than one frame can reach.
+        // No single frame is assumed to be larger than this.
         const MAX_FRAME_BYTES: u64 = 8 << 20;
         let end = address.checked_add(8).filter(|_| address >= self.start)?;
         if end > self.end.get() {
@@ -87,7 +95,8 @@ impl Memory for Readable {
             }
             self.end.set(end.next_multiple_of(PAGE));
         }
-        // SAFETY: it is on the thread's own stack, or adjoins the one in use and has just been read.
+        // SAFETY: the word is on the thread's own stack, or in pages that adjoin the stack in use
+        // and have just been probed.
         Some(unsafe { (address as *const u64).read_unaligned() })
     }
 }
@@ -99,22 +108,26 @@ mod tests {
 
     #[test]
     fn another_stack_is_read_only_as_far_as_it_is_mapped_now() {
-        let (mut home, local) = (HomeStack::new(), std::hint::black_box(77u64));
+        let mut bounds = StackBounds::new();
+        let local = std::hint::black_box(77u64);
         let here = (&raw const local).addr() as u64;
-        assert_eq!(home.above(here).word(here), Some(77));
-        assert!(home.known.contains(&here));
+        assert_eq!(bounds.memory_above(here).word(here), Some(77));
+        assert!(bounds.known.contains(&here));
 
         let other = Mapping::anonymous(3 * PAGE as usize, libc::PROT_READ).unwrap();
-        let (sp, last_page) =
-            (other.start().addr() as u64, other.start().wrapping_add(2 * PAGE as usize));
+        let sp = other.start().addr() as u64;
+        let last_page = other.start().wrapping_add(2 * PAGE as usize);
         // SAFETY: the page is the mapping's own.
         let protect =
             |protection| unsafe { libc::mprotect(last_page.cast(), PAGE as usize, protection) };
         protect(libc::PROT_NONE);
-        assert_eq!([PAGE, 2 * PAGE - 4].map(|at| home.above(sp).word(sp + at)), [Some(0), None]);
+        assert_eq!(
+            [PAGE, 2 * PAGE - 4].map(|at| bounds.memory_above(sp).word(sp + at)),
+            [Some(0), None]
+        );
         protect(libc::PROT_READ);
-        assert_eq!(home.above(sp).word(sp + 2 * PAGE), Some(0));
+        assert_eq!(bounds.memory_above(sp).word(sp + 2 * PAGE), Some(0));
         protect(libc::PROT_NONE);
-        assert_eq!(home.above(sp).word(sp + 2 * PAGE), None);
+        assert_eq!(bounds.memory_above(sp).word(sp + 2 * PAGE), None);
     }
 }

@@ -1,25 +1,25 @@
-//! The code that the loader has mapped into this process, as the unwinder asks for it.
+//! The unwinder's view of the code that the loader has mapped into this process.
 
 use core::cell::Cell;
 use core::ffi::CStr;
 use core::ops::Range;
 
-use syscap_rt::unwind::{AddressSpace, ENTRY_STUB, FrameSection, Kind, Place};
+use syscap_rt::unwind::{AddressSpace, CodeInfo, FrameSection, MAX_ENTRY_STUB_LEN, SectionKind};
 
 use crate::loader::{self, Object};
 
-/// Remembers the last few objects, so one is good for a single walk. An object with a frame on the
-/// stack cannot be unloaded meanwhile.
+/// The loaded code, with a cache of the last few objects. A value is valid for only one walk,
+/// during which no object that has a frame on the stack can be unloaded.
 #[derive(Default)]
 pub struct LoadedCode {
-    /// Objects with their fingerprints. The one that was used last is first.
+    /// The cached objects with their fingerprints, most recently used first.
     recent: [Cell<(Object, u32)>; 4],
-    /// The last address that is in no object.
+    /// The last address that was found to be in no object.
     last_miss: Cell<u64>,
 }
 
-/// Part of a loaded file.
-pub struct Segment<'a> {
+/// One loaded ELF segment.
+pub struct ElfSegment<'a> {
     pub addresses: Range<u64>,
     pub offset: u64,
     /// The path as it was given to the loader. It is empty for the executable.
@@ -28,10 +28,10 @@ pub struct Segment<'a> {
 }
 
 impl LoadedCode {
-    pub fn segment(&self, address: u64) -> Option<Segment<'_>> {
+    pub fn segment(&self, address: u64) -> Option<ElfSegment<'_>> {
         let (object, _) = self.object(address)?;
         let (addresses, offset) = object.segment(address, libc::PF_R | libc::PF_X)?;
-        Some(Segment { addresses, offset, name: object.name(), build_id: object.build_id() })
+        Some(ElfSegment { addresses, offset, name: object.name(), build_id: object.build_id() })
     }
 
     #[inline]
@@ -41,7 +41,7 @@ impl LoadedCode {
     }
 
     fn other_object(&self, address: u64) -> Option<(Object, u32)> {
-        let known = self.recent.iter().position(|it| it.get().0.contains(address));
+        let known = self.recent.iter().position(|cached| cached.get().0.contains(address));
         let index = known.unwrap_or(self.recent.len() - 1);
         if known.is_none() {
             let found = (address != self.last_miss.get()).then(|| loader::find(address)).flatten();
@@ -64,24 +64,27 @@ impl AddressSpace for LoadedCode {
         self.object(address).map_or(1, |(_, fingerprint)| fingerprint)
     }
 
-    fn place(&self, address: u64) -> Place<'_> {
-        let Some((object, _)) = self.object(address) else { return Place::Unmapped };
-        let entry = object.unwind_index().and_then(|index_address| {
-            let index = object.bytes_from(index_address)?;
-            let frames = FrameSection::address_in_header(index, index_address)?;
+    fn place(&self, address: u64) -> CodeInfo<'_> {
+        let Some((object, _)) = self.object(address) else { return CodeInfo::Unmapped };
+        let entry = object.eh_frame_hdr().and_then(|header_address| {
+            let header = object.bytes_from(header_address)?;
+            let frames = FrameSection::eh_frame_address(header, header_address)?;
             let data = object.bytes_from(frames)?;
-            let section = FrameSection { kind: Kind::EhFrame, data, address: frames };
-            section.search(index, index_address, address)
+            let section = FrameSection { kind: SectionKind::EhFrame, data, address: frames };
+            section.search(header, header_address, address)
         });
-        // Only the loader starts without tables, and only some linkers leave them out for stubs.
+        // Only the loader's entry point lacks unwind tables, and only some linkers omit them for
+        // stubs.
         let entry_point = object.loader_entry_point();
         match entry {
-            Some(entry) => Place::Described(entry, address),
-            None if entry_point.is_some_and(|start| address.wrapping_sub(start) < ENTRY_STUB) => {
-                Place::EntryPoint
+            Some(entry) => CodeInfo::HasEntry(entry, address),
+            None if entry_point
+                .is_some_and(|start| address.wrapping_sub(start) < MAX_ENTRY_STUB_LEN) =>
+            {
+                CodeInfo::EntryPoint
             }
-            None if syscap_rt::unwind::is_stub(self, address) => Place::Stub,
-            None => Place::Bare,
+            None if syscap_rt::unwind::is_stub(self, address) => CodeInfo::Stub,
+            None => CodeInfo::NoUnwindInfo,
         }
     }
 

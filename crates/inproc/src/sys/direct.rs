@@ -1,10 +1,11 @@
-//! The system call instruction of x86-64 and AArch64, and the calls that are needed only there.
+//! Direct system calls on x86-64 and AArch64, and the wrappers that only those architectures need.
 
 use core::ffi::{CStr, c_int, c_long};
 
 use super::{Errno, Fd, Result};
 
-/// Makes a system call by the name of its number in `libc`, such as `SYS_close`. It is unsafe.
+/// Makes a system call by the name of its number in `libc`, such as `SYS_close`. The macro needs an
+/// `unsafe` block.
 #[macro_export]
 macro_rules! call {
     ($number:ident $(, $argument:expr)* $(,)?) => {
@@ -17,7 +18,8 @@ macro_rules! call {
 macro_rules! weak_address {
     ($name:literal) => {{
         let address: usize;
-        // SAFETY: the loader has put the symbol's address, or 0, in that slot.
+        // SAFETY: the assembly only reads the symbol's GOT slot, in which the loader has put its
+        // address or 0.
         unsafe {
             #[cfg(target_arch = "aarch64")]
             core::arch::asm!(
@@ -39,14 +41,18 @@ macro_rules! weak_address {
     }};
 }
 
+/// Makes the system call `number`.
+///
 /// # Safety
 ///
-/// The arguments must suit the system call `number`.
+/// The arguments must be valid for the system call `number`.
 #[inline]
-pub unsafe fn system_call<const N: usize>(number: c_long, given: [usize; N]) -> Result<usize> {
-    let [a, b, c, d, e, f] = core::array::from_fn(|index| given.get(index).copied().unwrap_or(0));
+pub unsafe fn system_call<const N: usize>(number: c_long, arguments: [usize; N]) -> Result<usize> {
+    let [a, b, c, d, e, f] =
+        core::array::from_fn(|index| arguments.get(index).copied().unwrap_or(0));
     let result: isize;
-    // SAFETY: this is the kernel's calling convention, and the caller vouches for the arguments.
+    // SAFETY: this is the kernel's calling convention, and the caller guarantees that the arguments
+    // are valid.
     unsafe {
         #[cfg(target_arch = "aarch64")]
         core::arch::asm!(
@@ -73,12 +79,12 @@ pub const fn signal_bit(signal: c_int) -> u64 {
     1 << (signal - 1)
 }
 
-/// Changes the calling thread's signal mask as `sigprocmask` does, and returns the mask before.
+/// Changes the calling thread's signal mask as `sigprocmask` does, and returns the previous mask.
 pub fn mask_signals(how: c_int, signals: u64) -> u64 {
-    let mut before = 0u64;
+    let mut previous = 0u64;
     // SAFETY: both sets have the size that is given.
-    let _ = unsafe { call!(SYS_rt_sigprocmask, how, &raw const signals, &raw mut before, 8) };
-    before
+    let _ = unsafe { call!(SYS_rt_sigprocmask, how, &raw const signals, &raw mut previous, 8) };
+    previous
 }
 
 /// The handler and the flags that the kernel has for `signal`.
@@ -104,7 +110,8 @@ pub fn until_nul(text: &[u8]) -> &[u8] {
 
 /// The number that `/proc` gives for `field` in the calling thread's status.
 pub fn status_number(field: &[u8]) -> Option<u32> {
-    let (path, flags) = (c"/proc/thread-self/status", libc::O_RDONLY | libc::O_CLOEXEC);
+    let path = c"/proc/thread-self/status";
+    let flags = libc::O_RDONLY | libc::O_CLOEXEC;
     let mut status = [0u8; 2048];
     // SAFETY: the path is a C string, and the kernel writes no more than `status` holds.
     let len = unsafe {
@@ -118,8 +125,8 @@ pub fn status_number(field: &[u8]) -> Option<u32> {
 
 /// Whether the eight bytes at `address` can be read.
 pub fn is_readable(address: u64) -> bool {
-    // SAFETY: the request is not valid, so it changes nothing. The kernel reads the set first, and
-    // so fails with another error if it cannot.
+    // SAFETY: the operation is invalid, so the call changes nothing. The kernel reads the set
+    // before it checks the operation, so an unreadable address gives a different error.
     let result = unsafe { call!(SYS_rt_sigprocmask, -1isize, address, 0, 8) };
     address != 0 && result == Err(Errno(libc::EINVAL))
 }
@@ -133,13 +140,14 @@ pub unsafe fn read_checked<T>(address: u64, value: &mut T) -> bool {
     let len = size_of::<T>();
     let to = libc::iovec { iov_base: core::ptr::from_mut(value).cast(), iov_len: len };
     let from = libc::iovec { iov_base: address as *mut _, iov_len: len };
-    // SAFETY: either way, only `value` is written.
+    // SAFETY: both the system call and the fallback write only to `value`, for which any bytes are
+    // valid.
     unsafe {
         match call!(SYS_process_vm_readv, super::tid(), &raw const to, 1, &raw const from, 1, 0) {
             Ok(copied) => copied == len,
             Err(Errno(libc::EFAULT)) => false,
-            // Old container runtimes deny that call. Checking first leaves only an instant in
-            // which the memory could go.
+            // Old container runtimes deny that call. Checking first leaves only a very short window
+            // in which the memory could be unmapped.
             Err(_) if is_readable(address) && is_readable(address + len as u64 - 8) => {
                 core::ptr::copy_nonoverlapping(address as *const u8, to.iov_base.cast(), len);
                 true

@@ -1,9 +1,9 @@
 //! System calls that bypass the C library.
 //!
-//! The C library's wrappers change `errno`, many are points at which a thread can be cancelled, and
-//! the program may have replaced any of them. None of that is acceptable in a signal handler or in
-//! `malloc`. On architectures that have neither the sampler nor the preloaded libraries, the
-//! wrappers are used, and the caller must preserve `errno` and disable cancellation.
+//! The C library's wrappers change `errno`, many are cancellation points, and the program may have
+//! replaced any of them. None of that is acceptable in a signal handler or in `malloc`. On
+//! architectures that have neither the signal sampler nor the preloaded libraries, the wrappers are
+//! used, and the caller must preserve `errno` and disable cancellation.
 
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 mod direct;
@@ -20,8 +20,8 @@ pub struct Errno(pub c_int);
 
 pub type Result<T> = core::result::Result<T, Errno>;
 
-/// Makes the system call `$number`, whose wrapper in the C library is `$wrapper`. It is unsafe.
-/// An argument after a semicolon is one of the wrapper's variable arguments.
+/// Makes the system call `$number`, whose wrapper in the C library is `$wrapper`. The macro needs
+/// an `unsafe` block. An argument after a semicolon is one of the wrapper's variadic arguments.
 macro_rules! portable_call {
     ($number:ident, $wrapper:ident($($argument:expr),* $(; $variable:expr)?)) => {{
         #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
@@ -61,7 +61,7 @@ pub fn tid() -> i32 {
 }
 
 /// An entry of the auxiliary vector that the kernel passed to the program, or 0.
-pub fn auxiliary(key: libc::c_ulong) -> usize {
+pub fn auxv(key: libc::c_ulong) -> usize {
     // SAFETY: the function only reads that vector, and sets the thread's `errno` if the entry is missing.
     unsafe {
         let errno = *libc::__errno_location();
@@ -72,7 +72,7 @@ pub fn auxiliary(key: libc::c_ulong) -> usize {
 }
 
 pub fn page_size() -> usize {
-    auxiliary(libc::AT_PAGESZ)
+    auxv(libc::AT_PAGESZ)
 }
 
 /// The soft limit on `resource`, or `u64::MAX` if there is none.
@@ -85,18 +85,20 @@ pub fn soft_limit(resource: c_int) -> u64 {
 }
 
 /// The vDSO's `clock_gettime`, once a preloaded library has looked it up.
-pub(crate) static FAST_CLOCK: AtomicPtr<()> = AtomicPtr::new(core::ptr::null_mut());
+pub(crate) static VDSO_CLOCK_GETTIME: AtomicPtr<()> = AtomicPtr::new(core::ptr::null_mut());
 
 /// Reads `clock`, in nanoseconds.
 #[inline]
 pub fn clock(clock: libc::clockid_t) -> i64 {
     type ClockGettime = unsafe extern "C" fn(libc::clockid_t, *mut libc::timespec) -> c_int;
-    // SAFETY: zeros are a valid time, which either call only fills in. `FAST_CLOCK` is null or a
+    // SAFETY: zeros are a valid time, which either call only fills in. `VDSO_CLOCK_GETTIME` is null or a
     // function of that type.
     let time = unsafe {
         let mut time: libc::timespec = core::mem::zeroed();
-        match core::mem::transmute::<*mut (), Option<ClockGettime>>(FAST_CLOCK.load(Relaxed)) {
-            Some(fast) => _ = fast(clock, &mut time),
+        match core::mem::transmute::<*mut (), Option<ClockGettime>>(
+            VDSO_CLOCK_GETTIME.load(Relaxed),
+        ) {
+            Some(vdso) => _ = vdso(clock, &mut time),
             None => _ = portable_call!(SYS_clock_gettime, clock_gettime(clock, &raw mut time)),
         }
         time

@@ -1,4 +1,5 @@
-//! AArch64: its registers, and what its machine code gives away where unwind tables are missing.
+//! The registers of AArch64, and heuristics that inspect its machine code where unwind tables are
+//! missing.
 
 use gimli::{AArch64, Register};
 
@@ -7,8 +8,9 @@ use super::{AddressSpace, End, Memory};
 /// Whether a call puts its return address on the stack, and not in a register.
 pub const CALL_WRITES_STACK: bool = false;
 
-/// A distance within a frame. Registers are saved at its far end.
-pub(super) type Words = i16;
+/// A distance in words from the canonical frame address. The type is wide because registers are
+/// saved at the far end of a frame.
+pub(super) type WordOffset = i16;
 
 pub(super) const VENDOR: gimli::Vendor = gimli::Vendor::AArch64;
 pub(super) const SP: Register = AArch64::SP;
@@ -30,16 +32,16 @@ impl Default for Registers {
 }
 
 impl Registers {
-    /// Which of its registers perf events are to give.
-    pub const KERNELS_MASK: u64 = (1 << 33) - 1;
-    /// The places of those.
-    pub const KERNELS_ORDER: core::ops::Range<usize> = 0..33;
+    /// The registers to request in `sample_regs_user`.
+    pub const PERF_REGS_MASK: u64 = (1 << 33) - 1;
+    /// The DWARF number of each register, in the order in which a perf sample lists them.
+    pub const PERF_TO_DWARF: core::ops::Range<usize> = 0..33;
 
-    /// Those of the function that it is inlined into, as far as unwind tables rely on them.
+    /// Captures the registers that unwinding needs, in the function that this is inlined into.
     #[inline(always)]
-    pub fn here() -> Self {
+    pub fn current() -> Self {
         let mut all = Self::default();
-        // SAFETY: it only copies registers, to places within the array.
+        // SAFETY: the assembly only stores registers, within the bounds of the array.
         unsafe {
             core::arch::asm!(
                 "stp x19, x20, [x0, #8 * 19]",
@@ -66,11 +68,13 @@ impl Registers {
         self.0[32]
     }
 
-    /// Those of a thread that is blocked in the kernel, which tells only these. `arguments` are its
-    /// system call's.
-    pub fn blocked(pc: u64, sp: u64, frame_pointer: u64, arguments: [u64; 6]) -> Self {
+    /// The registers of a thread that is blocked in a system call with `arguments`. The kernel
+    /// reveals only these values.
+    pub fn from_blocked_syscall(pc: u64, sp: u64, frame_pointer: u64, arguments: [u64; 6]) -> Self {
         let mut registers = Self::default();
-        registers.0.iter_mut().zip(arguments).for_each(|(place, value)| *place = value);
+        for (register, value) in registers.0.iter_mut().zip(arguments) {
+            *register = value;
+        }
         registers.set(FRAME_POINTER, frame_pointer);
         registers.return_to(pc, sp);
         registers
@@ -99,28 +103,33 @@ impl Registers {
         }
     }
 
-    /// The link register is spent by this, so a caller that has not saved it ends the walk.
+    /// Moves to the caller's frame. This clears the link register, so the walk ends at a caller
+    /// that has not saved it.
     #[inline]
     pub(super) fn return_to(&mut self, pc: u64, sp: u64) {
-        (self.0[32], self.0[31], self.0[30]) = (unsigned(pc), sp, 0);
+        self.0[32] = strip_signature(pc);
+        self.0[31] = sp;
+        self.0[30] = 0;
     }
 
-    /// Some compilers do not tell the tables when an epilogue loads a register. A slot below the
-    /// stack pointer has been given up, and the register itself has the caller's value again.
+    /// Whether a register's save slot is still valid. Some compilers do not record in the unwind
+    /// tables that an epilogue has restored a register. A slot below the stack pointer has been
+    /// released, and the register itself has the caller's value again.
     #[inline]
-    pub(super) fn still_holds(&self, slot: u64) -> bool {
+    pub(super) fn is_slot_valid(&self, slot: u64) -> bool {
         slot >= self.sp()
     }
 
-    fn return_by_link(&mut self) -> Result<(), End> {
+    fn return_to_link_register(&mut self) -> Result<(), End> {
         self.return_to(self.0[30], self.sp());
         Ok(())
     }
 }
 
-/// Takes the signature off a return address. Only the processor knows which bits that has.
+/// Removes the pointer authentication code from a return address. Only the processor knows which
+/// bits hold that code.
 #[inline]
-fn unsigned(mut address: u64) -> u64 {
+fn strip_signature(mut address: u64) -> u64 {
     // SAFETY: `xpaclri` changes one register, and does nothing where addresses are never signed.
     unsafe {
         core::arch::asm!("hint #7", inout("x30") address, options(pure, nomem, nostack, preserves_flags));
@@ -132,7 +141,8 @@ fn instruction(space: &impl AddressSpace, address: u64) -> Option<u32> {
     Some(u32::from_le_bytes(space.code(address..address.wrapping_add(4))?.try_into().ok()?))
 }
 
-/// Whether `address` is just before or in `mov x8, #139; svc #0`. The kernel has no tables for it.
+/// Whether `address` is in or just before the signal trampoline, `mov x8, #139; svc #0`. The kernel
+/// provides no unwind tables for it.
 pub(super) fn is_signal_return(space: &impl AddressSpace, address: u64) -> bool {
     const CODE: &[u8] = b"\x68\x11\x80\xD2\x01\x00\x00\xD4";
     let start = address.wrapping_add(1) & !3;
@@ -142,11 +152,11 @@ pub(super) fn is_signal_return(space: &impl AddressSpace, address: u64) -> bool 
 }
 
 #[cold]
-pub(super) fn leave_signal_frame(
+pub(super) fn step_out_of_signal_frame(
     registers: &mut Registers,
     read: &impl Fn(u64) -> Option<u64>,
 ) -> Result<(), End> {
-    // Past the `siginfo_t`, the start of the `ucontext_t`, and the address of the fault.
+    // The registers follow the `siginfo_t`, the start of the `ucontext_t`, and the fault address.
     let saved = registers.sp().wrapping_add(128 + 176 + 8);
     for (index, register) in (0..).zip(&mut registers.0) {
         *register = read(saved.wrapping_add(8 * index)).ok_or(End::OutOfStack)?;
@@ -154,29 +164,29 @@ pub(super) fn leave_signal_frame(
     Ok(())
 }
 
-/// Whether the code at `address` is on its way to `br x17`, as a linker's stub is.
+/// Whether `br x17` follows within a few instructions of `address`, as in a linker stub.
 pub fn is_stub(space: &impl AddressSpace, address: u64) -> bool {
     (0..5).any(|ahead| instruction(space, address.wrapping_add(4 * ahead)) == Some(0xD61F_0220))
 }
 
 /// Steps out of a frame of `size` bytes, which has its return address at the bottom, as Go's do.
 #[inline]
-pub(super) fn leave_sized(
+pub(super) fn step_out_of_fixed_frame(
     registers: &mut Registers,
     size: u32,
     stack: &(impl Memory + ?Sized),
 ) -> Result<(), End> {
     if size == 0 {
-        return registers.return_by_link();
+        return registers.return_to_link_register();
     }
     let pc = stack.return_address(registers.sp()).ok_or(End::OutOfStack)?;
     registers.return_to(pc, registers.sp().wrapping_add(size.into()));
     Ok(())
 }
 
-/// Steps out of a PLT stub. Only the one that binds the others pushes anything.
+/// Steps out of a PLT stub. Only the stub that calls the lazy binder pushes anything.
 #[cold]
-pub(super) fn leave_stub(
+pub(super) fn step_out_of_stub(
     registers: &mut Registers,
     space: &impl AddressSpace,
     _: &impl Fn(u64) -> Option<u64>,
@@ -186,43 +196,46 @@ pub(super) fn leave_stub(
     if (1..5).any(|count| behind(count) == Some(PUSH_X16_X30)) {
         registers.set(SP, registers.sp().wrapping_add(16));
     }
-    registers.return_by_link()
+    registers.return_to_link_register()
 }
 
 /// Steps out of a function that has no unwind entry. Following a frame pointer that the function
-/// did not set would skip its caller, so its code is checked where its start is known.
+/// did not set would skip its caller, so the prologue is checked first if the function's start is
+/// known.
 ///
-/// A frame pointer does not tell where its frame ends, so the stack pointer may then be too low.
+/// A frame pointer does not reveal where its frame ends, so the resulting stack pointer may be too
+/// low.
 #[cold]
-pub(super) fn guess(
+pub(super) fn guess_caller(
     registers: &mut Registers,
     interrupted: bool,
     space: &impl AddressSpace,
     read: &impl Fn(u64) -> Option<u64>,
 ) -> Result<(), End> {
-    const LONGEST_PROLOGUE: u64 = 4096;
-    let pushes_pair_or_returns = |it: u32| it & 0xFFC0_7FFF == 0xA980_7BFD || it == 0xD65F_03C0;
-    let sets_frame_pointer = |it: u32| it & 0xFFC0_03FF == 0x9100_03FD;
-    // `sub sp, sp, #n`, and the stores of a pair and of one register that move it first.
-    let lowers_sp = |it: u32| {
-        it & 0xFF80_03FF == 0xD100_03FF
-            || it & 0x3BC0_03E0 == 0x2980_03E0
-            || it & 0x3B20_0FE0 == 0x3800_0FE0
+    const MAX_PROLOGUE_LEN: u64 = 4096;
+    let pushes_pair_or_returns =
+        |word: u32| word & 0xFFC0_7FFF == 0xA980_7BFD || word == 0xD65F_03C0;
+    let sets_frame_pointer = |word: u32| word & 0xFFC0_03FF == 0x9100_03FD;
+    // These are `sub sp, sp, #n`, and the pre-indexed stores of a pair and of one register.
+    let lowers_sp = |word: u32| {
+        word & 0xFF80_03FF == 0xD100_03FF
+            || word & 0x3BC0_03E0 == 0x2980_03E0
+            || word & 0x3B20_0FE0 == 0x3800_0FE0
     };
 
     let pc = registers.pc();
     if interrupted && instruction(space, pc).is_some_and(pushes_pair_or_returns) {
-        return registers.return_by_link();
+        return registers.return_to_link_register();
     }
     let start = space.function_start(pc.wrapping_sub(u64::from(!interrupted)));
-    let so_far =
-        start.and_then(|start| space.code(start..pc.min(start.saturating_add(LONGEST_PROLOGUE))));
-    match so_far.map(|code| code.as_chunks().0.iter().map(|&it| u32::from_le_bytes(it))) {
+    let prologue =
+        start.and_then(|start| space.code(start..pc.min(start.saturating_add(MAX_PROLOGUE_LEN))));
+    match prologue.map(|code| code.as_chunks().0.iter().map(|&bytes| u32::from_le_bytes(bytes))) {
         Some(mut code) if !code.clone().any(sets_frame_pointer) => {
             if !interrupted || code.any(lowers_sp) {
                 return Err(End::NoTables);
             }
-            registers.return_by_link()
+            registers.return_to_link_register()
         }
         _ => follow_frame_pointer(registers, space, read),
     }
@@ -240,9 +253,10 @@ fn follow_frame_pointer(
     let (Some(callers_frame), Some(pc)) = (read(frame), read(frame.wrapping_add(8))) else {
         return Err(End::NoTables);
     };
-    // Generated code cannot be read. A saved frame pointer that continues the chain vouches for it.
+    // JIT code cannot be read, so a return address is also accepted if the saved frame pointer
+    // continues the chain.
     let chained = callers_frame == 0 || (callers_frame > frame && read(callers_frame).is_some());
-    if pc == 0 || !(chained || follows_call(space, unsigned(pc))) {
+    if pc == 0 || !(chained || follows_call(space, strip_signature(pc))) {
         return Err(End::NoTables);
     }
     registers.set(FRAME_POINTER, callers_frame);
@@ -252,23 +266,23 @@ fn follow_frame_pointer(
 
 /// Whether the instruction before `address` is a call: `bl`, `blr`, or `blr` to a signed address.
 pub fn follows_call(space: &impl AddressSpace, address: u64) -> bool {
-    instruction(space, address.wrapping_sub(4)).is_some_and(|it| {
-        it >> 26 == 0x25 || it & 0xFFFF_FC1F == 0xD63F_0000 || it & 0xFEFF_F800 == 0xD63F_0800
+    instruction(space, address.wrapping_sub(4)).is_some_and(|word| {
+        word >> 26 == 0x25 || word & 0xFFFF_FC1F == 0xD63F_0000 || word & 0xFEFF_F800 == 0xD63F_0800
     })
 }
 
-/// Where the instruction before `address` goes, if it is a direct call.
-pub fn called_address(space: &impl AddressSpace, address: u64) -> Option<u64> {
+/// The target of the instruction before `address`, if that instruction is a direct call.
+pub fn direct_call_target(space: &impl AddressSpace, address: u64) -> Option<u64> {
     let call = address.wrapping_sub(4);
-    let code = instruction(space, call).filter(|it| it >> 26 == 0x25)?;
+    let code = instruction(space, call).filter(|word| word >> 26 == 0x25)?;
     Some(call.wrapping_add_signed(((code << 6) as i32 >> 4).into()))
 }
 
-/// How far below its frame pointer a prologue seems to put the stack pointer. This follows no
-/// branches, so the result must be checked.
+/// Estimates how far below the frame pointer a prologue puts the stack pointer. The function
+/// follows no branches, so the caller must check the result.
 pub fn fixed_frame_size(code: &[u8]) -> Option<u64> {
-    let mut code = code.as_chunks().0.iter().map(|&it| u32::from_le_bytes(it));
-    let operand = |it: u32| u64::from(it >> 10 & 0xFFF) << (12 * (it >> 22 & 1));
-    let above = operand(code.find(|it| it & 0xFFC0_03FF == 0x9100_03FD)?);
-    Some(above + code.filter(|it| it & 0xFF80_03FF == 0xD100_03FF).map(operand).sum::<u64>())
+    let mut code = code.as_chunks().0.iter().map(|&bytes| u32::from_le_bytes(bytes));
+    let operand = |word: u32| u64::from(word >> 10 & 0xFFF) << (12 * (word >> 22 & 1));
+    let above = operand(code.find(|word| word & 0xFFC0_03FF == 0x9100_03FD)?);
+    Some(above + code.filter(|word| word & 0xFF80_03FF == 0xD100_03FF).map(operand).sum::<u64>())
 }

@@ -1,36 +1,19 @@
-//! The full evaluator, for rows with DWARF expressions: signal frames, realigned stacks, PLTs.
+//! The full DWARF evaluator, for unwind rules that need expressions: signal frames, realigned
+//! stacks and PLTs.
 
 use gimli::{
-    CfaRule, Evaluation, EvaluationResult, EvaluationStorage, Location, Piece, Register,
-    RegisterRule, UnwindContext, UnwindContextStorage, UnwindExpression, UnwindTableRow, Value,
+    CfaRule, Evaluation, EvaluationResult, Location, Piece, RegisterRule, UnwindExpression, Value,
 };
 
-use super::tables::Slice;
-use super::{End, Entry, Registers, arch};
+use super::storage::{FixedStorage, Scratch};
+use super::{End, Registers, UnwindEntry, arch};
 
-/// Fixed-size room for gimli, in place of its vectors.
-pub(super) struct Fixed;
-
-pub(super) type Scratch = UnwindContext<usize, Fixed>;
-pub(super) type Row = UnwindTableRow<usize, Fixed>;
-
-impl UnwindContextStorage<usize> for Fixed {
-    type Rules = [(Register, RegisterRule<usize>); 40];
-    type Stack = [Row; 4];
-}
-
-impl<'a> EvaluationStorage<Slice<'a>> for Fixed {
-    type Stack = [Value; 8];
-    type ExpressionStack = [(Slice<'a>, Slice<'a>); 0];
-    type Result = [Piece<Slice<'a>>; 1];
-}
-
-/// An expression can branch backwards.
+/// The limit on the operations of one expression, which can branch backwards and so loop forever.
 const MAX_OPERATIONS: u32 = 256;
 
 /// Changes `registers` to those of the caller of the code at `address`.
 pub(super) fn step(
-    entry: &Entry<'_>,
+    entry: &UnwindEntry<'_>,
     address: u64,
     scratch: &mut Scratch,
     registers: &mut Registers,
@@ -39,30 +22,32 @@ pub(super) fn step(
     let row = entry.row(address, scratch).ok_or(End::BadTables)?;
     let callee = *registers;
     let value_of = |register| callee.get(register).ok_or(End::BadTables);
-    let frame_end = match *row.cfa() {
+    let cfa = match *row.cfa() {
         CfaRule::RegisterAndOffset { register, offset } => {
             value_of(register)?.wrapping_add_signed(offset)
         }
-        CfaRule::Expression(expression) => run(entry, expression, None, &callee, read)?,
+        CfaRule::Expression(expression) => {
+            evaluate_expression(entry, expression, None, &callee, read)?
+        }
     };
-    registers.set(arch::SP, frame_end);
+    registers.set(arch::SP, cfa);
     for &(register, ref rule) in row.registers() {
         let saved_at = |slot| {
             if (arch::CALL_WRITES_STACK && register == arch::RETURN_ADDRESS)
-                || callee.still_holds(slot)
+                || callee.is_slot_valid(slot)
             {
                 read(slot).ok_or(End::OutOfStack)
             } else {
                 value_of(register)
             }
         };
-        let compute = |expression| run(entry, expression, Some(frame_end), &callee, read);
+        let compute = |expression| evaluate_expression(entry, expression, Some(cfa), &callee, read);
         let value = match *rule {
             _ if callee.get(register).is_none() => continue,
             RegisterRule::Undefined if register == arch::RETURN_ADDRESS => return Err(End::Root),
             RegisterRule::Undefined | RegisterRule::SameValue => continue,
-            RegisterRule::Offset(offset) => saved_at(frame_end.wrapping_add_signed(offset))?,
-            RegisterRule::ValOffset(offset) => frame_end.wrapping_add_signed(offset),
+            RegisterRule::Offset(offset) => saved_at(cfa.wrapping_add_signed(offset))?,
+            RegisterRule::ValOffset(offset) => cfa.wrapping_add_signed(offset),
             RegisterRule::Register(other) => value_of(other)?,
             RegisterRule::Expression(expression) => saved_at(compute(expression)?)?,
             RegisterRule::ValExpression(expression) => compute(expression)?,
@@ -76,18 +61,19 @@ pub(super) fn step(
     Ok(())
 }
 
-fn run(
-    entry: &Entry<'_>,
+/// Evaluates a DWARF expression, with the canonical frame address `cfa` as its initial value.
+fn evaluate_expression(
+    entry: &UnwindEntry<'_>,
     expression: UnwindExpression<usize>,
-    frame_end: Option<u64>,
+    cfa: Option<u64>,
     registers: &Registers,
     read: &impl Fn(u64) -> Option<u64>,
 ) -> Result<u64, End> {
     let (bytes, encoding) = entry.expression(expression).ok_or(End::BadTables)?;
-    let mut evaluation = Evaluation::<_, Fixed>::new_in(bytes.0, encoding);
+    let mut evaluation = Evaluation::<_, FixedStorage>::new_in(bytes.0, encoding);
     evaluation.set_max_iterations(MAX_OPERATIONS);
-    if let Some(frame_end) = frame_end {
-        evaluation.set_initial_value(frame_end);
+    if let Some(cfa) = cfa {
+        evaluation.set_initial_value(cfa);
     }
     let mut state = evaluation.evaluate();
     loop {

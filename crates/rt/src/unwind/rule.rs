@@ -1,32 +1,36 @@
-//! The compact form that nearly every row of an unwind table fits.
+//! Compact unwind rules, which can express nearly every row of an unwind table.
 
 use gimli::{CfaRule, RegisterRule};
 
-use super::evaluate::{Row, Scratch};
-use super::{AddressSpace, End, Memory, Place, Registers, Step, arch};
+use super::storage::{Row, Scratch};
+use super::{AddressSpace, CodeInfo, End, Memory, Registers, Step, arch};
 
-/// How to get from one address to its caller.
+/// How to unwind from one address to its caller.
 #[derive(Clone, Copy)]
 pub(super) enum Rule {
+    /// The function has no caller.
     Root,
     Offsets(Offsets),
     /// The row needs the full evaluator.
     Evaluate,
     /// The code that a signal handler returns to, where no table describes it.
     SignalReturn,
+    /// The frame has a fixed size in bytes.
     Sized(u32),
     Stub,
+    /// The code has no usable unwind tables, so its caller is guessed from the frame pointer.
     Guess,
 }
 
-/// The frame ends at a register plus an offset, and each saved register lies at a distance from
-/// there. Distances are in words; 0 stands for a register that is not saved.
+/// A rule in which the canonical frame address (CFA) is the register `base` plus `offset`, and each
+/// saved register lies at a fixed distance from the CFA. Distances are in words; 0 means that the
+/// register is not saved.
 #[derive(Clone, Copy)]
 pub(super) struct Offsets {
     offset: i32,
     base: u8,
-    return_address: arch::Words,
-    saved: [arch::Words; arch::CALLEE_SAVED.len()],
+    return_address: arch::WordOffset,
+    saved: [arch::WordOffset; arch::CALLEE_SAVED.len()],
 }
 
 impl Rule {
@@ -37,20 +41,20 @@ impl Rule {
         scratch: &mut Scratch,
     ) -> Option<Self> {
         Some(match space.place(address) {
-            Place::Unmapped => return None,
+            CodeInfo::Unmapped => return None,
             _ if arch::is_signal_return(space, address) => Self::SignalReturn,
-            Place::Sized(size) => Self::Sized(size),
-            Place::Stub => Self::Stub,
-            Place::EntryPoint => Self::Root,
-            Place::Bare => Self::Guess,
-            Place::Described(entry, _) if entry.is_signal_frame() => Self::Evaluate,
-            Place::Described(entry, address) => match entry.row(address, scratch) {
+            CodeInfo::FixedFrame(size) => Self::Sized(size),
+            CodeInfo::Stub => Self::Stub,
+            CodeInfo::EntryPoint => Self::Root,
+            CodeInfo::NoUnwindInfo => Self::Guess,
+            CodeInfo::HasEntry(entry, _) if entry.is_signal_frame() => Self::Evaluate,
+            CodeInfo::HasEntry(entry, address) => match entry.row(address, scratch) {
                 None => Self::Guess,
                 Some(_) if entry.return_register() != arch::RETURN_ADDRESS => Self::Evaluate,
                 Some(row) => match row.register(arch::RETURN_ADDRESS) {
                     Some(RegisterRule::Undefined) => Self::Root,
                     None if arch::CALL_WRITES_STACK => Self::Root,
-                    _ => Offsets::of(row).map_or(Self::Evaluate, Self::Offsets),
+                    _ => Offsets::from_row(row).map_or(Self::Evaluate, Self::Offsets),
                 },
             },
         })
@@ -58,12 +62,12 @@ impl Rule {
 }
 
 impl Offsets {
-    fn of(row: &Row) -> Option<Self> {
+    fn from_row(row: &Row) -> Option<Self> {
         let &CfaRule::RegisterAndOffset { register, offset } = row.cfa() else { return None };
         let distance = |register| match row.register(register) {
             None | Some(RegisterRule::SameValue | RegisterRule::Undefined) => Some(0),
             Some(RegisterRule::Offset(bytes)) if bytes != 0 && bytes % 8 == 0 => {
-                arch::Words::try_from(bytes / 8).ok()
+                arch::WordOffset::try_from(bytes / 8).ok()
             }
             Some(_) => None,
         };
@@ -80,6 +84,7 @@ impl Offsets {
         })
     }
 
+    /// Converts the rule for the incremental unwinder, if it is simple enough.
     pub(super) fn step(self) -> Option<Step> {
         let base = match gimli::Register(self.base.into()) {
             arch::SP => Step::SP,
@@ -94,9 +99,9 @@ impl Offsets {
         })
     }
 
-    fn saved_frame_pointer(self) -> Option<arch::Words> {
+    fn saved_frame_pointer(self) -> Option<arch::WordOffset> {
         let mut saved = self.saved.into_iter().zip(arch::CALLEE_SAVED);
-        saved.find(|it| it.1 == arch::FRAME_POINTER).map(|(words, _)| words)
+        saved.find(|&(_, register)| register == arch::FRAME_POINTER).map(|(words, _)| words)
     }
 
     #[inline]
@@ -106,10 +111,11 @@ impl Offsets {
         stack: &(impl Memory + ?Sized),
     ) -> Result<(), End> {
         let base = registers.get(gimli::Register(self.base.into())).ok_or(End::BadTables)?;
-        self.leave(base.wrapping_add_signed(self.offset.into()), registers, stack)
+        self.restore_caller(base.wrapping_add_signed(self.offset.into()), registers, stack)
     }
 
-    /// For when only the frame pointer is sure: it points at where its last value is saved.
+    /// Applies the rule when only the frame pointer is reliable. The frame pointer points at the
+    /// slot that holds its previous value, which locates the CFA.
     #[cold]
     pub(super) fn apply_by_frame_pointer(
         self,
@@ -117,31 +123,32 @@ impl Offsets {
         stack: &(impl Memory + ?Sized),
     ) -> Result<(), End> {
         let words = self.saved_frame_pointer().filter(|&words| words != 0).ok_or(End::NoTables)?;
-        let frame_end = registers.frame_pointer().wrapping_add_signed(-8 * i64::from(words));
-        self.leave(frame_end, registers, stack)
+        let cfa = registers.frame_pointer().wrapping_add_signed(-8 * i64::from(words));
+        self.restore_caller(cfa, registers, stack)
     }
 
     #[inline(always)]
-    fn leave(
+    fn restore_caller(
         self,
-        frame_end: u64,
+        cfa: u64,
         registers: &mut Registers,
         stack: &(impl Memory + ?Sized),
     ) -> Result<(), End> {
-        let slot = |words: arch::Words| frame_end.wrapping_add_signed(8 * i64::from(words));
+        let slot = |words: arch::WordOffset| cfa.wrapping_add_signed(8 * i64::from(words));
         let is_saved =
-            |words, registers: &Registers| words != 0 && registers.still_holds(slot(words));
-        let return_address =
-            match arch::CALL_WRITES_STACK || is_saved(self.return_address, registers) {
-                true => stack.return_address(slot(self.return_address)).ok_or(End::OutOfStack)?,
-                false => registers.get(arch::RETURN_ADDRESS).ok_or(End::BadTables)?,
-            };
+            |words, registers: &Registers| words != 0 && registers.is_slot_valid(slot(words));
+        let return_address = if arch::CALL_WRITES_STACK || is_saved(self.return_address, registers)
+        {
+            stack.return_address(slot(self.return_address)).ok_or(End::OutOfStack)?
+        } else {
+            registers.get(arch::RETURN_ADDRESS).ok_or(End::BadTables)?
+        };
         for (words, register) in self.saved.into_iter().zip(arch::CALLEE_SAVED) {
             if is_saved(words, registers) {
                 registers.set(register, stack.word(slot(words)).ok_or(End::OutOfStack)?);
             }
         }
-        registers.return_to(return_address, frame_end);
+        registers.return_to(return_address, cfa);
         Ok(())
     }
 }

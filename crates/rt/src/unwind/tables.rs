@@ -3,47 +3,46 @@
 use core::ops::Range;
 
 use gimli::{
-    BaseAddresses, CieOrFde, DebugFrame, EhFrame, EhFrameHdr, EndianSlice, Expression,
-    FrameDescriptionEntry, NativeEndian, UnwindExpression, UnwindSection,
+    BaseAddresses, CieOrFde, DebugFrame, EhFrame, EhFrameHdr, Expression, FrameDescriptionEntry,
+    NativeEndian, UnwindExpression, UnwindSection,
 };
 
-use super::evaluate::{Row, Scratch};
-
-pub(super) type Slice<'a> = EndianSlice<'a, NativeEndian>;
+use super::storage::{Row, Scratch, Slice};
 
 const ADDRESS_SIZE: u8 = 8;
 
 /// The two encodings of unwind tables.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum SectionKind {
     /// `.eh_frame`
     EhFrame,
     /// `.debug_frame`
     DebugFrame,
 }
 
-/// A section of unwind entries. All addresses here are as the binary numbers them.
+/// A section of unwind entries. All of its addresses are link-time addresses within the binary.
 #[derive(Clone, Copy)]
 pub struct FrameSection<'a> {
-    /// Its encoding.
-    pub kind: Kind,
-    /// Its contents.
+    /// The section's encoding.
+    pub kind: SectionKind,
+    /// The section's contents.
     pub data: &'a [u8],
-    /// Its address, from which entries count theirs.
+    /// The section's address, to which the addresses in its entries are relative.
     pub address: u64,
 }
 
-/// Runs `$body` with `$section` as gimli's type for the encoding, which differ only by name.
+/// Runs `$body` with `$section` bound to gimli's type for the encoding. The two types have the same
+/// methods.
 macro_rules! with_section {
     ($source:expr, |$section:ident| $body:expr) => {
         match $source.kind {
-            Kind::EhFrame => {
+            SectionKind::EhFrame => {
                 let mut $section = EhFrame::new($source.data, NativeEndian);
                 $section.set_address_size(ADDRESS_SIZE);
                 $section.set_vendor(super::arch::VENDOR);
                 $body
             }
-            Kind::DebugFrame => {
+            SectionKind::DebugFrame => {
                 let mut $section = DebugFrame::new($source.data, NativeEndian);
                 $section.set_address_size(ADDRESS_SIZE);
                 $section.set_vendor(super::arch::VENDOR);
@@ -55,14 +54,19 @@ macro_rules! with_section {
 
 impl<'a> FrameSection<'a> {
     /// The address of the `.eh_frame` that an `.eh_frame_hdr` indexes, if it has a search table.
-    pub fn address_in_header(header: &[u8], header_address: u64) -> Option<u64> {
+    pub fn eh_frame_address(header: &[u8], header_address: u64) -> Option<u64> {
         let bases = BaseAddresses::default().set_eh_frame_hdr(header_address);
         let header = EhFrameHdr::new(header, NativeEndian).parse(&bases, ADDRESS_SIZE).ok()?;
         header.table().and(header.eh_frame_ptr().direct().ok())
     }
 
     /// Finds the entry that covers `address` through the section's `.eh_frame_hdr`.
-    pub fn search(self, header: &[u8], header_address: u64, address: u64) -> Option<Entry<'a>> {
+    pub fn search(
+        self,
+        header: &[u8],
+        header_address: u64,
+        address: u64,
+    ) -> Option<UnwindEntry<'a>> {
         let bases = self.bases().set_eh_frame_hdr(header_address);
         let header = EhFrameHdr::new(header, NativeEndian).parse(&bases, ADDRESS_SIZE).ok()?;
         let entry = header.table()?.lookup(address, &bases).ok()?.direct().ok()?;
@@ -71,14 +75,15 @@ impl<'a> FrameSection<'a> {
     }
 
     /// The entry that starts `offset` bytes into the section.
-    pub fn entry_at(self, offset: usize) -> Option<Entry<'a>> {
+    pub fn entry_at(self, offset: usize) -> Option<UnwindEntry<'a>> {
         let fde = with_section!(self, |section| {
             section.fde_from_offset(&self.bases(), offset.into(), UnwindSection::cie_from_offset)
         });
-        Some(Entry { section: self, fde: fde.ok()? })
+        Some(UnwindEntry { section: self, fde: fde.ok()? })
     }
 
-    /// Visits the addresses and the offset of every entry, up to the first that is damaged.
+    /// Calls `visit` with the address range and the offset of every entry. Stops at the first
+    /// damaged entry.
     pub fn for_each_entry(self, mut visit: impl FnMut(Range<u64>, usize)) {
         let bases = self.bases();
         with_section!(self, |section| {
@@ -98,19 +103,19 @@ impl<'a> FrameSection<'a> {
     }
 }
 
-/// How to unwind one function.
-pub struct Entry<'a> {
+/// The unwind entry (FDE) of one function.
+pub struct UnwindEntry<'a> {
     section: FrameSection<'a>,
     fde: FrameDescriptionEntry<Slice<'a>>,
 }
 
-impl<'a> Entry<'a> {
-    /// The function's code.
+impl<'a> UnwindEntry<'a> {
+    /// The address range of the function's code.
     pub fn addresses(&self) -> Range<u64> {
         self.fde.initial_address()..self.fde.end_address()
     }
 
-    /// Whether it is the code that a signal handler returns to.
+    /// Whether the function is the trampoline that a signal handler returns to.
     pub fn is_signal_frame(&self) -> bool {
         self.fde.is_signal_trampoline()
     }

@@ -1,4 +1,5 @@
-//! x86-64: its registers, and what its machine code gives away where unwind tables are missing.
+//! The registers of x86-64, and heuristics that inspect its machine code where unwind tables are
+//! missing.
 
 use gimli::{Register, X86_64};
 
@@ -7,8 +8,8 @@ use super::{AddressSpace, End, Memory};
 /// Whether a call puts its return address on the stack, and not in a register.
 pub const CALL_WRITES_STACK: bool = true;
 
-/// A distance within a frame.
-pub(super) type Words = i8;
+/// A distance in words from the canonical frame address.
+pub(super) type WordOffset = i8;
 
 pub(super) const VENDOR: gimli::Vendor = gimli::Vendor::Default;
 pub(super) const SP: Register = X86_64::RSP;
@@ -22,17 +23,18 @@ pub(super) const CALLEE_SAVED: [Register; 6] =
 pub struct Registers(pub [u64; 17]);
 
 impl Registers {
-    /// Which of its registers perf events are to give: ax, bx, cx, dx, si, di, bp, sp, ip, r8 to r15.
-    pub const KERNELS_MASK: u64 = 0xFF_01FF;
-    /// The places of those.
-    pub const KERNELS_ORDER: [usize; 17] =
+    /// The registers to request in `sample_regs_user`: ax, bx, cx, dx, si, di, bp, sp, ip, r8 to
+    /// r15.
+    pub const PERF_REGS_MASK: u64 = 0xFF_01FF;
+    /// The DWARF number of each register, in the order in which a perf sample lists them.
+    pub const PERF_TO_DWARF: [usize; 17] =
         [0, 3, 2, 1, 4, 5, 6, 7, 16, 8, 9, 10, 11, 12, 13, 14, 15];
 
-    /// Those of the function that it is inlined into, as far as unwind tables rely on them.
+    /// Captures the registers that unwinding needs, in the function that this is inlined into.
     #[inline(always)]
-    pub fn here() -> Self {
+    pub fn current() -> Self {
         let mut all = [0; 17];
-        // SAFETY: it only copies registers.
+        // SAFETY: the assembly only copies registers to its declared outputs.
         unsafe {
             core::arch::asm!(
                 "mov rax, rbx",
@@ -63,12 +65,15 @@ impl Registers {
         self.0[16]
     }
 
-    /// Those of a thread that is blocked in the kernel, which tells only these. `arguments` are its
-    /// system call's.
-    pub fn blocked(pc: u64, sp: u64, frame_pointer: u64, arguments: [u64; 6]) -> Self {
+    /// The registers of a thread that is blocked in a system call with `arguments`. The kernel
+    /// reveals only these values.
+    pub fn from_blocked_syscall(pc: u64, sp: u64, frame_pointer: u64, arguments: [u64; 6]) -> Self {
         let mut registers = Self::default();
-        let places = [X86_64::RDI, X86_64::RSI, X86_64::RDX, X86_64::R10, X86_64::R8, X86_64::R9];
-        places.into_iter().zip(arguments).for_each(|(place, value)| registers.set(place, value));
+        let argument_registers =
+            [X86_64::RDI, X86_64::RSI, X86_64::RDX, X86_64::R10, X86_64::R8, X86_64::R9];
+        for (register, value) in argument_registers.into_iter().zip(arguments) {
+            registers.set(register, value);
+        }
         registers.set(FRAME_POINTER, frame_pointer);
         registers.return_to(pc, sp);
         registers
@@ -99,37 +104,40 @@ impl Registers {
 
     #[inline]
     pub(super) fn return_to(&mut self, pc: u64, sp: u64) {
-        (self.0[16], self.0[7]) = (pc, sp);
+        self.0[16] = pc;
+        self.0[7] = sp;
     }
 
-    /// Compilers do not tell the tables when an epilogue pops a register. A slot below the stack
-    /// pointer has been popped, and the register itself has the caller's value again.
+    /// Whether a register's save slot is still valid. Compilers do not record in the unwind tables
+    /// that an epilogue has popped a register. A slot below the stack pointer has been popped, and
+    /// the register itself has the caller's value again.
     #[inline]
-    pub(super) fn still_holds(&self, slot: u64) -> bool {
+    pub(super) fn is_slot_valid(&self, slot: u64) -> bool {
         slot >= self.sp()
     }
 }
 
-/// Never, since the C library has tables for that code.
+/// Always false, because the C library has unwind tables for its signal trampoline.
 pub(super) fn is_signal_return(_: &impl AddressSpace, _: u64) -> bool {
     false
 }
 
-pub(super) fn leave_signal_frame(
+pub(super) fn step_out_of_signal_frame(
     _: &mut Registers,
     _: &impl Fn(u64) -> Option<u64>,
 ) -> Result<(), End> {
     Err(End::NoTables)
 }
 
-/// Whether the code at `address` jumps through a slot, as a linker's stub does.
+/// Whether the code at `address` jumps through a GOT slot, as a linker stub does.
 pub fn is_stub(space: &impl AddressSpace, address: u64) -> bool {
     space.code(address..address.wrapping_add(2)) == Some(b"\xFF\x25")
 }
 
-/// Steps out of a frame of `size` bytes. If it has set the frame pointer, its caller's is at its top.
+/// Steps out of a frame of `size` bytes. If the function has set the frame pointer, the caller's
+/// frame pointer is saved at the top of the frame.
 #[inline]
-pub(super) fn leave_sized(
+pub(super) fn step_out_of_fixed_frame(
     registers: &mut Registers,
     size: u32,
     stack: &(impl Memory + ?Sized),
@@ -145,7 +153,7 @@ pub(super) fn leave_sized(
 
 /// Steps out of a PLT stub, which has pushed up to two words that are not code addresses.
 #[cold]
-pub(super) fn leave_stub(
+pub(super) fn step_out_of_stub(
     registers: &mut Registers,
     space: &impl AddressSpace,
     read: &impl Fn(u64) -> Option<u64>,
@@ -154,20 +162,21 @@ pub(super) fn leave_stub(
 }
 
 /// Steps out of a function that has no unwind entry. Following a frame pointer that the function
-/// did not set would skip its caller, so its code is checked where its start is known.
+/// did not set would skip its caller, so the prologue is checked first if the function's start is
+/// known.
 #[cold]
-pub(super) fn guess(
+pub(super) fn guess_caller(
     registers: &mut Registers,
     interrupted: bool,
     space: &impl AddressSpace,
     read: &impl Fn(u64) -> Option<u64>,
 ) -> Result<(), End> {
     const PUSH_RBP_OR_RET: [&[u8]; 3] = [b"\x55\x48\x89\xE5", b"\xF3\x0F\x1E\xFA\x55", b"\xC3"];
-    // `mov %rsp,%rbp` in its two encodings, and the `lea` that Go uses.
+    // These are `mov %rsp,%rbp` in its two encodings, and the `lea` that Go uses.
     const SETS_RBP: [&[u8]; 4] =
         [b"\x48\x89\xE5", b"\x48\x8B\xEC", b"\x48\x8D\x6C\x24", b"\x48\x8D\xAC\x24"];
     const LOWERS_RSP: [&[u8]; 2] = [b"\x48\x83\xEC", b"\x48\x81\xEC"];
-    const LONGEST_PROLOGUE: u64 = 4096;
+    const MAX_PROLOGUE_LEN: u64 = 4096;
 
     let pc = registers.pc();
     let next_is = |code: &&[u8]| space.code(pc..pc.wrapping_add(code.len() as u64)) == Some(code);
@@ -182,15 +191,16 @@ pub(super) fn guess(
         return step.ok_or(if is_new_thread { End::Root } else { End::NoTables });
     }
     let start = space.function_start(pc.wrapping_sub(u64::from(!interrupted)));
-    let so_far =
-        start.and_then(|start| space.code(start..pc.min(start.saturating_add(LONGEST_PROLOGUE))));
-    let has = |code: &[u8], any: &[&[u8]]| {
+    let prologue =
+        start.and_then(|start| space.code(start..pc.min(start.saturating_add(MAX_PROLOGUE_LEN))));
+    let contains_any = |code: &[u8], any: &[&[u8]]| {
         any.iter().any(|wanted| code.windows(wanted.len()).any(|window| window == *wanted))
     };
-    match so_far {
-        Some(code) if !has(code, &SETS_RBP) => {
-            // Locals may hold stale return addresses, so only a function without any is safe.
-            if !interrupted || has(code, &LOWERS_RSP) {
+    match prologue {
+        Some(code) if !contains_any(code, &SETS_RBP) => {
+            // Local variables may hold stale return addresses, so the guess is safe only in a
+            // function that has none.
+            if !interrupted || contains_any(code, &LOWERS_RSP) {
                 return Err(End::NoTables);
             }
             let pushed_rbp = read(registers.sp()) == Some(registers.frame_pointer());
@@ -212,8 +222,8 @@ fn follow_frame_pointer(
     let (Some(callers_frame), Some(pc)) = (read(frame), read(frame.wrapping_add(8))) else {
         return Err(End::NoTables);
     };
-    // Generated code cannot be read, and the kernel and runtimes plant return addresses that follow
-    // no call. A saved frame pointer that continues the chain vouches for those.
+    // JIT code cannot be read, and the kernel and some runtimes push return addresses that follow
+    // no call. Such an address is accepted if the saved frame pointer continues the chain.
     let chained = callers_frame == 0 || (callers_frame > frame && read(callers_frame).is_some());
     if pc == 0 || !(chained || follows_call(space, pc)) {
         return Err(End::NoTables);
@@ -223,7 +233,8 @@ fn follow_frame_pointer(
     Ok(())
 }
 
-/// Returns to the address `pushed` words above the stack pointer, if a call could have left it.
+/// Returns to the address that is `pushed` words above the stack pointer, if that address follows a
+/// call.
 fn pop_return(
     registers: &mut Registers,
     pushed: u64,
@@ -246,16 +257,17 @@ pub fn follows_call(space: &impl AddressSpace, address: u64) -> bool {
     c == 0xE8 || [(a, b), (b, c), (d, e), (e, f), (f, g)].into_iter().any(indirect)
 }
 
-/// Where the instruction before `address` goes, if it is a direct call.
-pub fn called_address(space: &impl AddressSpace, address: u64) -> Option<u64> {
+/// The target of the instruction before `address`, if that instruction is a direct call.
+pub fn direct_call_target(space: &impl AddressSpace, address: u64) -> Option<u64> {
     let &[0xE8, a, b, c, d] = space.code(address.wrapping_sub(5)..address)? else { return None };
     Some(address.wrapping_add_signed(i32::from_le_bytes([a, b, c, d]).into()))
 }
 
-/// How far below its frame pointer a prologue seems to put the stack pointer. This decodes no whole
-/// instructions, so the result must be checked.
+/// Estimates how far below the frame pointer a prologue puts the stack pointer. The function only
+/// matches byte patterns, so the caller must check the result.
 pub fn fixed_frame_size(code: &[u8]) -> Option<u64> {
-    let start = code.windows(3).position(|it| matches!(it, b"\x48\x89\xE5" | b"\x48\x8B\xEC"))?;
+    let start =
+        code.windows(3).position(|bytes| matches!(bytes, b"\x48\x89\xE5" | b"\x48\x8B\xEC"))?;
     let (mut rest, mut size) = (code.get(start + 3..)?, 0);
     loop {
         let (pushed, len) = match *rest {

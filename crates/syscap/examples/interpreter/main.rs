@@ -1,4 +1,4 @@
-//! A small interpreter that profiles its scripts. Only `call` in `run.rs`, and this file, know of syscap.
+//! A small interpreter that profiles its scripts. Only this file and `call` in `run.rs` use syscap.
 //!
 //! ```sh
 //! cargo run --release --example interpreter -- --profile-output calc.syscap \
@@ -19,7 +19,9 @@ use syscap::{Profiler, Stacks};
 const USAGE: &str = "usage: interpreter [--profile-output FILE] [--native] SCRIPT";
 
 fn interpret() -> Result<i64, Box<dyn Error>> {
-    let (mut output, mut stacks, mut script) = (None, Stacks::Labels, None);
+    let mut output = None;
+    let mut stacks = Stacks::Labels;
+    let mut script = None;
     let mut arguments = std::env::args().skip(1);
     while let Some(argument) = arguments.next() {
         match &*argument {
@@ -35,10 +37,14 @@ fn interpret() -> Result<i64, Box<dyn Error>> {
 
     let profiler =
         output.map(|path| Profiler::builder().path(path).stacks(stacks).build()).transpose()?;
-    profiler.iter().try_for_each(Profiler::start)?;
+    if let Some(profiler) = &profiler {
+        profiler.start()?;
+    }
     let result =
-        run::Machine { file: &file, functions: &functions, depth: 0 }.call("main", Vec::new());
-    profiler.iter().try_for_each(Profiler::stop)?;
+        run::Interpreter { file: &file, functions: &functions, depth: 0 }.call("main", Vec::new());
+    if let Some(profiler) = &profiler {
+        profiler.stop()?;
+    }
     Ok(result?)
 }
 

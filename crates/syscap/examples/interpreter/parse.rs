@@ -24,7 +24,7 @@ pub enum Node<'a> {
     Return(Box<Self>),
 }
 
-/// From the loosest to the tightest.
+/// The binary operators, from the lowest precedence to the highest.
 const OPERATORS: [&[(&str, Apply)]; 3] = [
     &[
         ("==", |a, b| Some((a == b).into())),
@@ -62,28 +62,28 @@ fn tokens(mut line: &str) -> impl Iterator<Item = &str> {
     std::iter::from_fn(move || {
         line = line.trim_start();
         let len = match line.chars().next().filter(|&first| first != '#')? {
-            first if is_word(first) => line.find(|it| !is_word(it)).unwrap_or(line.len()),
+            first if is_word(first) => line.find(|next| !is_word(next)).unwrap_or(line.len()),
             _ if line.starts_with("==") => 2,
             first => first.len_utf8(),
         };
-        let token;
-        (token, line) = line.split_at(len);
+        let (token, rest) = line.split_at(len);
+        line = rest;
         Some(token)
     })
 }
 
 struct Parser<'a> {
     tokens: Peekable<std::vec::IntoIter<(&'a str, u32)>>,
-    /// That of the last token.
+    /// The line of the last token.
     line: u32,
-    /// Those of the function so far.
+    /// The variables of the current function so far.
     variables: Vec<&'a str>,
 }
 
 impl<'a> Parser<'a> {
-    fn take_if(&mut self, fits: impl Fn(&str) -> bool) -> Option<&'a str> {
-        let token;
-        (token, self.line) = self.tokens.next_if(|(token, _)| fits(token))?;
+    fn take_if(&mut self, accepts: impl Fn(&str) -> bool) -> Option<&'a str> {
+        let (token, line) = self.tokens.next_if(|(token, _)| accepts(token))?;
+        self.line = line;
         Some(token)
     }
 
@@ -95,7 +95,7 @@ impl<'a> Parser<'a> {
         self.take_if(|token| token.starts_with(is_word))
     }
 
-    /// Items up to `end`, which commas may part.
+    /// Parses items up to the token `end`. Commas between the items are optional.
     fn list<T>(&mut self, end: &str, item: fn(&mut Self) -> Option<T>) -> Option<Vec<T>> {
         let mut items = Vec::new();
         while self.take(end).is_none() {
@@ -107,10 +107,12 @@ impl<'a> Parser<'a> {
 
     fn function(&mut self) -> Option<(&'a str, Function<'a>)> {
         self.take("fn")?;
-        let (name, line) = (self.word()?, self.line);
+        let name = self.word()?;
+        let line = self.line;
         self.take("(")?;
         self.variables = self.list(")", Self::word)?;
-        let (parameters, body) = (self.variables.len(), self.block()?);
+        let parameters = self.variables.len();
+        let body = self.block()?;
         Some((name, Function { line, parameters, variables: self.variables.len(), body }))
     }
 

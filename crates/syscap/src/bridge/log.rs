@@ -1,13 +1,13 @@
-//! From the `log` crate.
+//! Forwards the records of the `log` crate.
 
 use log::{LevelFilter, Log, Metadata, Record, SetLoggerError};
 
 use crate::Level;
 
-/// Sends all that the `log` crate gets to the recorder. When no one records, `log`'s macros stay
-/// switched off.
+/// Sends every record of the `log` crate to the recorder. Without a recorder, `log`'s macros stay
+/// disabled.
 ///
-/// It fails if the program has a logger already; see [`Logger`] to keep that one too.
+/// This fails if the program already has a logger. Use [`Logger`] to keep both.
 pub fn init_log() -> Result<(), SetLoggerError> {
     log::set_boxed_logger(Box::new(Logger(None)))?;
     log::set_max_level(if crate::is_active() { LevelFilter::Trace } else { LevelFilter::Off });
@@ -18,8 +18,8 @@ pub fn init_log() -> Result<(), SetLoggerError> {
 pub struct Logger(Option<Box<dyn Log>>);
 
 impl Logger {
-    /// Install the result with `log::set_boxed_logger`. The recorder gets every level that
-    /// `log::set_max_level` lets through.
+    /// Wraps `other`. Install the result with `log::set_boxed_logger`. The recorder gets every level
+    /// that `log::set_max_level` allows.
     pub fn before(other: impl Log + 'static) -> Self {
         Self(Some(Box::new(other)))
     }
@@ -38,11 +38,15 @@ impl Log for Logger {
             log::Level::Debug | log::Level::Trace => Level::Debug,
         };
         crate::log!(level, record.target(), "{}", record.args());
-        self.0.iter().for_each(|other| other.log(record));
+        if let Some(other) = &self.0 {
+            other.log(record);
+        }
     }
 
     fn flush(&self) {
-        self.0.iter().for_each(|other| other.flush());
+        if let Some(other) = &self.0 {
+            other.flush();
+        }
     }
 }
 

@@ -1,4 +1,4 @@
-//! Passes on what is already instrumented for other crates.
+//! Forwards events from code that is instrumented with other crates.
 
 #[cfg(feature = "log")]
 pub mod log;

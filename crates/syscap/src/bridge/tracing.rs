@@ -1,4 +1,4 @@
-//! From the `tracing` crate.
+//! Forwards the spans and events of the `tracing` crate.
 
 use std::fmt::{self, Write};
 use std::thread::{self, ThreadId};
@@ -12,10 +12,11 @@ use tracing_subscriber::registry::LookupSpan;
 
 use crate::{Level, Time};
 
-/// Sends all of `tracing`'s spans and events to the recorder. When no one records it does nothing,
-/// so `tracing`'s macros stay switched off.
+/// Sends all of `tracing`'s spans and events to the recorder. Without a recorder, this does
+/// nothing, so `tracing`'s macros stay disabled.
 ///
-/// It fails if the program has a subscriber already; add a [`TracingLayer`] to that one instead.
+/// This fails if the program already has a subscriber. Add a [`TracingLayer`] to that subscriber
+/// instead.
 pub fn init_tracing() -> Result<(), SetGlobalDefaultError> {
     if !crate::is_active() {
         return Ok(());
@@ -24,57 +25,63 @@ pub fn init_tracing() -> Result<(), SetGlobalDefaultError> {
     tracing_core::dispatcher::set_global_default(Dispatch::new(subscriber))
 }
 
-/// A layer that makes a mark of each time that a span is entered, and a log of each event.
+/// A layer that records a mark each time a span is entered, and a log message for each event.
 ///
-/// A mark's group is the span's crate, and its message the span's fields. Unlike the rest of this
-/// crate, the layer allocates for each span while someone records, as `tracing`'s registry does.
+/// A mark's group is the span's crate, and its message is the span's fields. Unlike the rest of this
+/// crate, the layer allocates for each span during a recording, as `tracing`'s registry does.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct TracingLayer {}
 
 impl TracingLayer {
-    /// A layer for `tracing_subscriber::registry().with(…)`.
+    /// Creates a layer for `tracing_subscriber::registry().with(…)`.
     pub fn new() -> Self {
         Self {}
     }
 }
 
-/// Kept with each span.
-struct Timed {
+/// The data that the layer stores with each span.
+struct SpanData {
     fields: String,
-    /// A span may be entered on several threads, and again on one.
+    /// The entries that have not exited yet. A span may be entered on several threads, and
+    /// recursively on one.
     entered: Vec<(ThreadId, Time)>,
 }
 
 impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for TracingLayer {
     fn on_new_span(&self, attributes: &Attributes<'_>, id: &Id, context: Context<'_, S>) {
-        if let Some(span) = crate::is_active().then(|| context.span(id)).flatten() {
+        if crate::is_active()
+            && let Some(span) = context.span(id)
+        {
             let mut fields = String::new();
-            attributes.record(&mut Fields { out: &mut fields, is_first: true });
-            span.extensions_mut().replace(Timed { fields, entered: Vec::new() });
+            attributes.record(&mut FieldWriter { out: &mut fields, is_first: true });
+            span.extensions_mut().replace(SpanData { fields, entered: Vec::new() });
         }
     }
 
     fn on_record(&self, id: &Id, values: &Record<'_>, context: Context<'_, S>) {
-        with_timed(id, &context, |timed, _| {
-            values
-                .record(&mut Fields { is_first: timed.fields.is_empty(), out: &mut timed.fields });
+        with_span_data(id, &context, |data, _| {
+            values.record(&mut FieldWriter {
+                is_first: data.fields.is_empty(),
+                out: &mut data.fields,
+            });
         });
     }
 
     fn on_enter(&self, id: &Id, context: Context<'_, S>) {
-        with_timed(id, &context, |timed, _| {
-            timed.entered.push((thread::current().id(), Time::now()))
+        with_span_data(id, &context, |data, _| {
+            data.entered.push((thread::current().id(), Time::now()))
         });
     }
 
     fn on_exit(&self, id: &Id, context: Context<'_, S>) {
-        with_timed(id, &context, |timed, span| {
-            let (here, end) = (thread::current().id(), Time::now());
-            if let Some(index) = timed.entered.iter().rposition(|(thread, _)| *thread == here) {
+        with_span_data(id, &context, |data, span| {
+            let current = thread::current().id();
+            let end = Time::now();
+            if let Some(index) = data.entered.iter().rposition(|(thread, _)| *thread == current) {
                 let group = span.target().split("::").next().unwrap_or_default();
-                let (_, start) = timed.entered.remove(index);
-                crate::mark!(group, span.name(), start..end, "{}", timed.fields);
+                let (_, start) = data.entered.remove(index);
+                crate::mark!(group, span.name(), start..end, "{}", data.fields);
             }
         });
     }
@@ -90,15 +97,16 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for TracingLayer {
     }
 }
 
-fn with_timed<S: Subscriber + for<'a> LookupSpan<'a>>(
+fn with_span_data<S: Subscriber + for<'a> LookupSpan<'a>>(
     id: &Id,
     context: &Context<'_, S>,
-    work: impl FnOnce(&mut Timed, &tracing_core::Metadata<'_>),
+    work: impl FnOnce(&mut SpanData, &tracing_core::Metadata<'_>),
 ) {
-    if let Some(span) = crate::is_active().then(|| context.span(id)).flatten()
-        && let Some(timed) = span.extensions_mut().get_mut::<Timed>()
+    if crate::is_active()
+        && let Some(span) = context.span(id)
+        && let Some(data) = span.extensions_mut().get_mut::<SpanData>()
     {
-        work(timed, span.metadata());
+        work(data, span.metadata());
     }
 }
 
@@ -106,24 +114,24 @@ struct EventFields<'a>(&'a Event<'a>);
 
 impl fmt::Display for EventFields<'_> {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.record(&mut Fields { out, is_first: true });
+        self.0.record(&mut FieldWriter { out, is_first: true });
         Ok(())
     }
 }
 
-/// Writes `message key=value key=value`.
-struct Fields<'a> {
+/// A visitor that writes `message key=value key=value`.
+struct FieldWriter<'a> {
     out: &'a mut dyn Write,
     is_first: bool,
 }
 
-impl Visit for Fields<'_> {
+impl Visit for FieldWriter<'_> {
     fn record_debug(&mut self, field: &Field, value: &dyn fmt::Debug) {
-        let gap = if std::mem::take(&mut self.is_first) { "" } else { " " };
-        // An error only says that the message is full.
+        let separator = if std::mem::take(&mut self.is_first) { "" } else { " " };
+        // An error only means that the message is full.
         let _ = match field.name() {
-            "message" => write!(self.out, "{gap}{value:?}"),
-            name => write!(self.out, "{gap}{name}={value:?}"),
+            "message" => write!(self.out, "{separator}{value:?}"),
+            name => write!(self.out, "{separator}{name}={value:?}"),
         };
     }
 }

@@ -1,11 +1,35 @@
-//! The profiler of systems that the sampler does not know: it never starts.
+//! Stubs for `syscap_inproc::profiler`, on systems that the signal sampler does not support. The
+//! profiler never starts.
+
+#![allow(dead_code, reason = "each item mirrors an item of the real profiler")]
 
 use std::ffi::c_void;
+use std::fs::File;
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::Settings;
+#[derive(Debug)]
+pub enum Output {
+    Default,
+    Path(PathBuf),
+    File(File),
+}
+
+#[derive(Debug)]
+pub struct Settings {
+    pub id: u64,
+    pub pid: u32,
+    pub rate: u32,
+    pub is_cpu_time: bool,
+    pub has_native_frames: bool,
+    pub has_labels: bool,
+    pub output: Output,
+    pub address: String,
+    pub only_chosen_threads: bool,
+    pub toggle_by_sigusr2: bool,
+    pub host_owns_signals: bool,
+}
 
 pub fn start(_: &Arc<Settings>) -> io::Result<()> {
     Err(io::Error::new(
@@ -14,7 +38,7 @@ pub fn start(_: &Arc<Settings>) -> io::Result<()> {
     ))
 }
 
-pub fn toggle_by_signal(settings: &Arc<Settings>) -> io::Result<()> {
+pub fn enable_toggle(settings: &Arc<Settings>) -> io::Result<()> {
     start(settings)
 }
 
@@ -32,7 +56,7 @@ pub fn path(_: &Settings) -> Option<PathBuf> {
 
 pub fn add_this_thread(_: &Settings) {}
 
-pub fn forget(_: &Settings) {}
+pub fn unregister(_: &Settings) {}
 
 pub unsafe fn chain_signal(_info: *const c_void, _context: *const c_void) -> bool {
     false

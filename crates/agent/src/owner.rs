@@ -1,0 +1,16 @@
+//! Which process the sampler's state belongs to.
+//!
+//! The child of a `vfork` shares all of its parent's memory, but has none of its timers. So code that
+//! may run in such a child checks the process id before it touches the state.
+
+use core::sync::atomic::{AtomicI32, Ordering::SeqCst};
+
+use syscap_inproc::sys;
+
+/// The id of the process that has the sampler's timers.
+pub static PID: AtomicI32 = AtomicI32::new(0);
+
+/// Whether the sampler's state belongs to the calling process.
+pub fn is_this_process() -> bool {
+    PID.load(SeqCst) == sys::pid()
+}

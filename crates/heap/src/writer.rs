@@ -1,0 +1,129 @@
+//! Writes records to a ring, and tracks which stacks and mappings its reader knows.
+//!
+//! When the ring is full, the program waits, so that the figures stay exact. But it waits only while
+//! the recorder shows that it is reading. Otherwise the writer drops events and counts them, until
+//! the ring has free space again.
+
+use core::mem::MaybeUninit;
+use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use syscap_inproc::ring::Ring;
+use syscap_inproc::stack::{LoadedCode, SentMappings};
+use syscap_inproc::{link, sys};
+use syscap_rt::event::{self, Origin};
+use syscap_rt::heap::{Record, tag};
+
+use crate::losses;
+use crate::stack_table::StackTable;
+
+/// The length of one pause while a thread waits for the recorder.
+pub const PAUSE_NS: u64 = 200_000;
+/// The number of pauses without a heartbeat after which a thread stops waiting: about a second.
+/// Pauses are counted rather than timed, because Ctrl-Z stops both sides for any length of time.
+pub const MAX_PAUSES: u32 = 4_000;
+/// The number of dropped events between checks that the recorder still exists.
+const DROPS_PER_CHECK: u64 = 1 << 16;
+
+const NO_ORIGIN: Origin = Origin { time: 0, pid: 0, tid: 0 };
+
+/// A ring, and the stacks and mappings that its reader knows. Zeros are a valid initial value for
+/// every field but the ring.
+pub struct RecordWriter {
+    pub ring: MaybeUninit<Ring>,
+    /// Whether this is the child of a `fork`, where the ring has no reader.
+    pub is_detached: AtomicBool,
+    /// Whether a record has been dropped. No other record may follow until the stream is reset.
+    pub is_dropping: bool,
+    dropped: u64,
+    pub stacks: StackTable,
+    pub mappings: SentMappings,
+}
+
+impl RecordWriter {
+    #[inline(always)]
+    pub fn ring(&mut self) -> &mut Ring {
+        // SAFETY: `Stream::init` writes the ring before the stream is used.
+        unsafe { self.ring.assume_init_mut() }
+    }
+
+    /// Returns the id of stack `caller_id` with `address` as a new innermost frame. A new stack is
+    /// sent to the recorder first.
+    #[inline(always)]
+    pub fn intern_stack(&mut self, caller_id: u32, address: u64) -> u32 {
+        self.stacks.find(caller_id, address).unwrap_or_else(|| self.add_stack(caller_id, address))
+    }
+
+    #[cold]
+    fn add_stack(&mut self, caller_id: u32, address: u64) -> u32 {
+        if event::is_code(address) {
+            let mut mappings = core::mem::replace(&mut self.mappings, SentMappings::EMPTY);
+            mappings.send_if_new(&LoadedCode::default(), address.wrapping_sub(1), |write| {
+                self.send_mapping(write);
+                true
+            });
+            self.mappings = mappings;
+        }
+        self.send(Record { tag: tag::STACK, id: caller_id, address, ..Record::default() });
+        self.stacks.add(caller_id, address)
+    }
+
+    #[inline(always)]
+    pub fn send(&mut self, record: Record) {
+        self.write(Record::LEN, |buffer| {
+            record.write(buffer);
+            Record::LEN
+        });
+    }
+
+    fn send_mapping(&mut self, write: &dyn Fn(&mut [u8], Origin) -> usize) {
+        self.write(Record::LEN + SentMappings::MAX_FRAME_LEN, |buffer| {
+            let len = write(&mut buffer[Record::LEN..], NO_ORIGIN);
+            Record { tag: tag::MAP_FRAME, size: len as u64, ..Record::default() }.write(buffer);
+            Record::LEN + len
+        });
+    }
+
+    #[inline(always)]
+    fn write(&mut self, max_len: usize, write: impl Fn(&mut [u8]) -> usize) {
+        while !self.is_dropping && !self.ring().send(max_len, |buffer| Some(write(buffer))) {
+            self.is_dropping = !self.wait_for_space();
+        }
+    }
+
+    /// Waits until the recorder has read some of the ring. Returns false if it is not reading.
+    #[cold]
+    fn wait_for_space(&mut self) -> bool {
+        let is_detached = self.is_detached.load(Relaxed);
+        let ring = self.ring();
+        let header = ring.header();
+        let backlog = ring.backlog();
+        let mut heartbeat = header.heartbeat.load(Relaxed);
+        let mut pauses = 0;
+        // The recorder may have emptied the ring since the write failed.
+        while ring.backlog() == backlog && backlog >= ring.size() / 2 {
+            pauses += 1;
+            if is_detached || pauses > MAX_PAUSES || header.is_closed.load(Relaxed) != 0 {
+                return false;
+            }
+            sys::sleep(PAUSE_NS);
+            if core::mem::replace(&mut heartbeat, header.heartbeat.load(Relaxed)) != heartbeat {
+                pauses = 0;
+            }
+        }
+        // Under `ulimit -f` the ring may be too small for a mapping's capture frame, however long
+        // the thread waits.
+        ring.size() as usize > 2 * (Record::LEN + SentMappings::MAX_FRAME_LEN)
+    }
+
+    #[cold]
+    pub fn count_drop(&mut self) {
+        losses::count(1);
+        if self.dropped.is_multiple_of(DROPS_PER_CHECK)
+            && link::is_recorder_absent()
+            && !losses::is_recorder_alive()
+        {
+            crate::disable();
+        }
+        self.dropped += 1;
+    }
+}

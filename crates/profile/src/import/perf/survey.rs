@@ -1,0 +1,82 @@
+//! The first pass over a `perf.data` file, which finds out what the file holds.
+
+use std::ffi::CStr;
+
+use linux_perf_data::PerfFile;
+use linux_perf_data::linux_perf_event_reader::{CpuMode, EventRecord};
+use syscap_symbols::KernelSymbols;
+
+/// The samples of one of the file's attributes.
+#[derive(Clone, Copy, Default)]
+pub struct SampleCounts {
+    pub samples: u64,
+    /// The sum of the samples' periods. A sample without a period counts as 1.
+    pub period_sum: u64,
+}
+
+#[derive(Default)]
+pub struct Survey {
+    /// The counts of each attribute, up to the last one that has samples.
+    pub counts: Vec<SampleCounts>,
+    pub lost_samples: u64,
+    pub first_time: Option<u64>,
+    pub has_kernel_samples: bool,
+    kernel_start: Option<KernelStart>,
+}
+
+/// The symbol at the start of the kernel's code, such as `_text`, with its address in the recording.
+struct KernelStart {
+    name: String,
+    address: u64,
+}
+
+impl Survey {
+    pub fn add(&mut self, attribute: usize, time: u64, record: EventRecord<'_>) {
+        if self.first_time.is_none() && time > 0 {
+            self.first_time = Some(time);
+        }
+        match record {
+            EventRecord::Sample(sample) => {
+                if self.counts.len() <= attribute {
+                    self.counts.resize(attribute + 1, SampleCounts::default());
+                }
+                let counts = &mut self.counts[attribute];
+                counts.samples += 1;
+                counts.period_sum = counts.period_sum.saturating_add(sample.period.unwrap_or(1));
+                self.has_kernel_samples |= sample.cpu_mode == CpuMode::Kernel;
+            }
+            EventRecord::Lost(lost) => {
+                self.lost_samples = self.lost_samples.saturating_add(lost.count)
+            }
+            EventRecord::Mmap(map) => self.add_mapping(&map.path.as_slice(), map.page_offset),
+            EventRecord::Mmap2(map) => self.add_mapping(&map.path.as_slice(), map.page_offset),
+            _ => {}
+        }
+    }
+
+    /// In perf's mapping of the kernel, the path ends in a symbol, and the offset is its address.
+    fn add_mapping(&mut self, path: &[u8], offset: u64) {
+        if let Some(name) = path.strip_prefix(b"[kernel.kallsyms]") {
+            let name = String::from_utf8_lossy(name).into();
+            self.kernel_start = Some(KernelStart { name, address: offset });
+        }
+    }
+
+    /// Whether the running kernel's symbols apply to the file. The kernel moves at each boot.
+    pub fn is_from_this_boot(&self, file: &PerfFile) -> bool {
+        let system = rustix::system::uname();
+        let matches = |recorded: Result<Option<&str>, _>, local: &CStr| {
+            recorded.ok().flatten().is_some_and(|recorded| recorded.as_bytes() == local.to_bytes())
+        };
+        matches(file.hostname(), system.nodename())
+            && matches(file.os_release(), system.release())
+            && self.kernel_start.as_ref().is_some_and(KernelStart::matches_running_kernel)
+    }
+}
+
+impl KernelStart {
+    fn matches_running_kernel(&self) -> bool {
+        // The kernel hides its addresses from most users, and perf then records 0.
+        self.address != 0 && KernelSymbols::local().address_of(&self.name) == Some(self.address)
+    }
+}

@@ -1,0 +1,23 @@
+//! The data of a loaded profile. Nothing here knows how a profile is read or filtered.
+
+mod capture_info;
+mod code;
+mod events;
+mod heap;
+mod metric;
+mod process;
+mod profile;
+mod sample;
+mod time_windows;
+mod waits;
+
+pub use capture_info::{CaptureInfo, Part};
+pub use code::{CodeTable, Function, FunctionId, FunctionKind, Location, LocationId, Stacks};
+pub use events::{Counter, Events, Log, Mark, Sender};
+pub use heap::{AllocationSite, Heap, HeapSummary, ProcessHeap};
+pub use metric::{Metric, MetricSource, Unit};
+pub use process::{Process, ProcessId, Thread, ThreadId};
+pub use profile::Profile;
+pub use sample::{Sample, SampleKind, Total};
+pub use time_windows::TimeWindows;
+pub use waits::{NO_WAIT_STACK, NOT_SAMPLED, Wait};

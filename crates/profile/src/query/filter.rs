@@ -1,0 +1,136 @@
+//! The user's choice of processes, threads, times and functions.
+
+use std::time::Duration;
+
+use foldhash::HashSet;
+use regex::Regex;
+use syscap_format::{Nanos, Pid, Tid};
+
+use crate::model::{Mark, Profile, Sender, Thread, TimeWindows};
+
+#[derive(Clone, Debug)]
+pub enum ThreadFilter {
+    Id(Tid),
+    Name(Regex),
+}
+
+/// A field that is empty or `None` lets everything through.
+#[derive(Default)]
+pub struct Filter {
+    pub pids: Vec<Pid>,
+    pub threads: Vec<ThreadFilter>,
+    /// The earliest time to keep, counted from the start of the capture.
+    pub from: Option<Duration>,
+    /// The end of the time to keep, counted from the start of the capture.
+    pub to: Option<Duration>,
+    /// Keeps the time inside marks whose name, or whose `group/name`, matches.
+    pub during: Option<Regex>,
+    /// Keeps the time inside marks that last longer than this.
+    pub slower_than: Option<Duration>,
+    /// Keeps the stacks that have a matching function.
+    pub focus: Option<Regex>,
+    /// Leaves out the stacks that have a matching function.
+    pub ignore: Option<Regex>,
+    /// Leaves out the threads that are [idle](crate::ThreadTime::is_idle).
+    pub hide_idle: bool,
+    /// Removes matching functions from stacks.
+    pub hide: Option<Regex>,
+}
+
+impl Filter {
+    /// Whether the filter can leave samples out, as opposed to only hiding frames.
+    pub fn can_drop_samples(&self) -> bool {
+        !self.pids.is_empty()
+            || !self.threads.is_empty()
+            || self.focus.is_some()
+            || self.ignore.is_some()
+            || self.hide_idle
+            || self.filters_by_time()
+    }
+
+    pub fn filters_by_time(&self) -> bool {
+        self.from.is_some() || self.to.is_some() || self.filters_by_marks()
+    }
+
+    pub fn filters_by_marks(&self) -> bool {
+        self.during.is_some() || self.slower_than.is_some()
+    }
+
+    pub fn keeps_process(&self, pid: Pid) -> bool {
+        self.pids.is_empty() || self.pids.contains(&pid)
+    }
+
+    pub(super) fn keeps_thread(&self, profile: &Profile, thread: &Thread) -> bool {
+        let matches = |filter: &ThreadFilter| match filter {
+            ThreadFilter::Id(tid) => *tid == thread.tid,
+            ThreadFilter::Name(pattern) => pattern.is_match(&thread.name),
+        };
+        self.keeps_process(profile.process(thread.process).pid)
+            && (self.threads.is_empty() || self.threads.iter().any(matches))
+    }
+
+    /// Returns a predicate on the senders of marks and logs. A sender whose thread is unknown fails
+    /// any filter on threads.
+    pub(super) fn sender_matcher<'a>(
+        &'a self,
+        profile: &Profile,
+    ) -> impl Fn(Sender) -> bool + use<'a> {
+        let kept_threads: HashSet<Sender> = profile
+            .threads
+            .iter()
+            .filter(|thread| self.keeps_thread(profile, thread))
+            .map(|thread| Sender {
+                pid: profile.process(thread.process).pid,
+                tid: Some(thread.tid),
+            })
+            .collect();
+        move |sender| {
+            if self.threads.is_empty() {
+                self.keeps_process(sender.pid)
+            } else {
+                kept_threads.contains(&sender)
+            }
+        }
+    }
+
+    /// Whether the filter keeps each of the profile's senders of marks.
+    pub(super) fn kept_senders(&self, profile: &Profile) -> Vec<bool> {
+        profile.events.senders.iter().copied().map(self.sender_matcher(profile)).collect()
+    }
+
+    /// Returns a predicate for the marks that match `during` and `slower_than`. If the kept threads
+    /// have marks with a matching name, the marks of other threads do not match.
+    pub fn mark_matcher<'a>(&'a self, profile: &Profile) -> impl Fn(&Mark) -> bool + use<'a> {
+        let name_matches = |(group, name): &(String, String)| {
+            self.during.as_ref().is_none_or(|pattern| {
+                pattern.is_match(name) || pattern.is_match(&format!("{group}/{name}"))
+            })
+        };
+        let kinds: Vec<bool> = profile.events.mark_kinds.iter().map(name_matches).collect();
+        let senders = self.kept_senders(profile);
+        let mut marks = profile.events.marks.iter();
+        let kept_threads_match =
+            marks.any(|mark| kinds[mark.kind as usize] && senders[mark.sender as usize]);
+        move |mark| {
+            kinds[mark.kind as usize]
+                && (senders[mark.sender as usize] || !kept_threads_match)
+                && self.slower_than.is_none_or(|limit| mark.duration.0 as u128 > limit.as_nanos())
+        }
+    }
+
+    /// The time that the filter keeps of `profile`.
+    pub(super) fn time_windows(&self, profile: &Profile) -> TimeWindows {
+        let start = profile.info.time_range.map_or(0, |(start, _)| start.0);
+        let time_at = |offset: Duration| {
+            start.saturating_add(offset.as_nanos().try_into().unwrap_or(i64::MAX))
+        };
+        let bounds =
+            Nanos(self.from.map_or(i64::MIN, time_at))..Nanos(self.to.map_or(i64::MAX, time_at));
+        if !self.filters_by_marks() {
+            return TimeWindows::new(bounds);
+        }
+        let matches = self.mark_matcher(profile);
+        let marks = profile.events.marks.iter().filter(|mark| matches(mark));
+        TimeWindows::with_marks(bounds, marks.map(Mark::span).collect())
+    }
+}

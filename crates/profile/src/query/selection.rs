@@ -1,0 +1,315 @@
+//! The data of a profile that passes a filter, summed by thread and stack.
+
+use std::borrow::Cow;
+
+use anyhow::{Result, ensure};
+use foldhash::HashMap;
+use regex::Regex;
+use syscap_capture::NodeId;
+use syscap_capture::waits::Cause;
+use syscap_format::Nanos;
+
+use super::Filter;
+use crate::model::{
+    CodeTable, HeapSummary, Log, Mark, Metric, MetricSource, Profile, Sample, SampleKind, Stacks,
+    ThreadId, TimeWindows, Wait,
+};
+
+/// The sum for one thread and one stack.
+#[derive(Clone, Copy)]
+pub struct Row {
+    pub thread: ThreadId,
+    pub stack: NodeId,
+    pub value: u64,
+    /// The number of the capture's samples, waits or allocations in the sum.
+    pub samples: u64,
+}
+
+pub struct Selection<'a> {
+    pub profile: &'a Profile,
+    pub filter: &'a Filter,
+    pub windows: TimeWindows,
+    /// The metric of the values. It differs from the requested one if the capture lacks that.
+    pub metric: Metric,
+    /// The profile's stacks, without the functions that the filter hides.
+    pub stacks: Cow<'a, Stacks>,
+    /// The sums, sorted by stack and thread. No row's stack is the root.
+    pub rows: Vec<Row>,
+    pub total: u64,
+    pub samples: u64,
+    /// The summary of the heap. For a heap metric, it follows the filters on time and processes.
+    pub heap_summary: Cow<'a, HeapSummary>,
+    /// Whether the filter keeps each of the profile's threads.
+    kept_threads: Vec<bool>,
+    /// Whether the filter keeps each of the profile's stacks, or `None` if it keeps all.
+    kept_stacks: Option<Vec<bool>>,
+    /// The node in `stacks` for each of the profile's stacks, or `None` if they are the same.
+    stack_map: Option<Vec<NodeId>>,
+}
+
+#[derive(Default)]
+struct Sum {
+    value: u64,
+    samples: u64,
+}
+
+impl Sum {
+    fn add(&mut self, value: u64, samples: u64) {
+        self.value = self.value.saturating_add(value);
+        self.samples += samples;
+    }
+}
+
+impl<'a> Selection<'a> {
+    /// Without a metric, the selection uses the capture's default one.
+    pub fn new(profile: &'a Profile, metric: Option<Metric>, filter: &'a Filter) -> Result<Self> {
+        let metric = Metric::choose(metric, &profile.info).map_err(anyhow::Error::msg)?;
+        let windows = filter.time_windows(profile);
+        ensure!(
+            windows.is_unbounded() || profile.info.untimed_metrics.is_empty(),
+            "the file has no times to filter by"
+        );
+        Ok(Self::with_windows(profile, metric, filter, windows))
+    }
+
+    /// The same selection for each metric that the capture has, and for this selection's metric.
+    pub fn by_metric(&self) -> Vec<Self> {
+        let mut metrics: Vec<Metric> = Metric::available_in(&self.profile.info).collect();
+        if !metrics.contains(&self.metric) {
+            metrics.push(self.metric);
+        }
+        metrics
+            .into_iter()
+            .map(|metric| {
+                Self::with_windows(self.profile, metric, self.filter, self.windows.clone())
+            })
+            .collect()
+    }
+
+    /// The same selection for each finished run of a repeated command. Any other capture is one run.
+    pub fn by_run(&self) -> impl Iterator<Item = Self> {
+        let mut boundaries = self.profile.info.run_starts.clone();
+        boundaries.sort_unstable();
+        match boundaries.first_mut() {
+            Some(first) => *first = Nanos(i64::MIN),
+            None => boundaries.push(Nanos(i64::MIN)),
+        }
+        if boundaries.len() == 1 || !self.profile.info.is_unfinished() {
+            boundaries.push(Nanos(i64::MAX));
+        }
+        (1..boundaries.len()).map(move |run| {
+            let mut windows = self.windows.clone();
+            windows.bounds.start = windows.bounds.start.max(boundaries[run - 1]);
+            windows.bounds.end = windows.bounds.end.min(boundaries[run]);
+            Self::with_windows(self.profile, self.metric, self.filter, windows)
+        })
+    }
+
+    fn with_windows(
+        profile: &'a Profile,
+        metric: Metric,
+        filter: &'a Filter,
+        windows: TimeWindows,
+    ) -> Self {
+        let mut selection = Self {
+            profile,
+            filter,
+            metric,
+            stacks: Cow::Borrowed(&profile.stacks),
+            rows: Vec::new(),
+            total: 0,
+            samples: 0,
+            heap_summary: summarize_heap(profile, metric, filter, &windows),
+            windows,
+            kept_threads: kept_threads(profile, filter),
+            kept_stacks: kept_stacks(profile, filter),
+            stack_map: None,
+        };
+        selection.rows = selection.sum_rows();
+        if let Some(pattern) = &filter.hide {
+            selection.hide_functions(pattern);
+        }
+        selection.total = selection.rows.iter().map(|row| row.value).sum();
+        selection.samples = selection.rows.iter().map(|row| row.samples).sum();
+        selection
+    }
+
+    /// Rebuilds the stacks without the functions that match `pattern`.
+    fn hide_functions(&mut self, pattern: &Regex) {
+        let matches = self.profile.code.matcher(|name| pattern.is_match(name));
+        let mut stacks = Stacks::default();
+        let mut stack_map = vec![NodeId::ROOT; self.profile.stacks.slots()];
+        for (node, parent, location) in self.profile.stacks.iter() {
+            let parent = stack_map[parent.slot()];
+            let is_hidden = matches(location) && !CodeTable::is_reserved(location);
+            stack_map[node.slot()] =
+                if is_hidden { parent } else { stacks.child(parent, location) };
+        }
+        let all_hidden = stacks.child(NodeId::ROOT, CodeTable::HIDDEN);
+        for stack in &mut stack_map {
+            if *stack == NodeId::ROOT {
+                *stack = all_hidden;
+            }
+        }
+        for row in &mut self.rows {
+            row.stack = stack_map[row.stack.slot()];
+        }
+        self.stacks = Cow::Owned(stacks);
+        self.stack_map = Some(stack_map);
+    }
+
+    /// Converts one of the profile's stacks to a node in the selection's stacks.
+    pub(super) fn map_stack(&self, stack: NodeId) -> NodeId {
+        self.stack_map.as_ref().map_or(stack, |map| map[stack.slot()])
+    }
+
+    pub(super) fn keeps(&self, thread: ThreadId, stack: NodeId) -> bool {
+        self.kept_threads[thread.0 as usize]
+            && self.kept_stacks.as_ref().is_none_or(|is_kept| is_kept[stack.slot()])
+    }
+
+    /// The samples that count for the metric, each with its value.
+    pub fn kept_samples(&self) -> impl Iterator<Item = (&'a Sample, u64)> {
+        let samples = &self.profile.samples;
+        let start = samples.partition_point(|sample| sample.time < self.windows.bounds.start);
+        let end = samples.partition_point(|sample| sample.time < self.windows.bounds.end);
+        let with_value = |sample: &'a Sample| match (self.metric, sample.kind) {
+            (Metric::OwnSamples, SampleKind::Program)
+            | (Metric::Samples, SampleKind::Event | SampleKind::Wall) => {
+                Some((sample, sample.count.into()))
+            }
+            (Metric::Cpu | Metric::Wall, SampleKind::Event | SampleKind::Unsampled)
+            | (Metric::Wall, SampleKind::Wall) => Some((sample, sample.total_micros())),
+            _ => None,
+        };
+        samples[start..end.max(start)].iter().filter_map(with_value).filter(|(sample, _)| {
+            self.keeps(sample.thread, sample.stack) && self.windows.contains(sample.time)
+        })
+    }
+
+    /// The waits that count for the metric, each with its nanoseconds within the windows.
+    pub fn kept_waits(&self) -> impl Iterator<Item = (&'a Wait, u64)> {
+        let counts_for_metric = |wait: &Wait| {
+            self.metric == Metric::Wall
+                || (self.metric == Metric::Wait && wait.cause != Cause::Unsampled)
+        };
+        self.profile
+            .waits
+            .iter()
+            .filter(move |wait| counts_for_metric(wait) && self.keeps(wait.thread, wait.stack))
+            .map(|wait| (wait, self.windows.overlap_nanos(wait.span.clone())))
+            .filter(|&(_, nanos)| nanos > 0)
+    }
+
+    /// The marks that the kept threads sent within the windows.
+    pub fn marks(&self) -> impl Iterator<Item = &Mark> {
+        let senders = self.filter.kept_senders(self.profile);
+        let marks = self.profile.events.marks.iter();
+        marks.filter(move |mark| senders[mark.sender as usize] && self.windows.covers(mark.span()))
+    }
+
+    /// The logs that the kept threads sent within the windows.
+    pub fn logs(&self) -> impl Iterator<Item = &Log> {
+        let is_kept = self.filter.sender_matcher(self.profile);
+        let logs = self.profile.events.logs.iter();
+        logs.filter(move |log| is_kept(log.sender) && self.windows.contains(log.time))
+    }
+
+    /// The self value of each node in the selection's stacks.
+    pub fn self_values(&self) -> Vec<u64> {
+        let mut values = vec![0; self.stacks.slots()];
+        for row in &self.rows {
+            values[row.stack.slot()] += row.value;
+        }
+        values
+    }
+
+    fn sum_rows(&self) -> Vec<Row> {
+        let mut sums = HashMap::<(ThreadId, NodeId), Sum>::default();
+        for (wait, nanos) in self.kept_waits() {
+            sums.entry((wait.thread, wait.stack)).or_default().add(nanos, wait.count.into());
+        }
+        // Waits are summed in nanoseconds, and only their sums are rounded to microseconds.
+        for sum in sums.values_mut() {
+            sum.value = sum.value.saturating_add(500) / 1_000;
+        }
+        for (sample, value) in self.kept_samples() {
+            sums.entry((sample.thread, sample.stack)).or_default().add(value, sample.count.into());
+        }
+        if self.metric.source() == MetricSource::Heap {
+            for (site, usage) in self.profile.heap.sites.iter().zip(&self.heap_summary.sites) {
+                if self.keeps(site.thread, site.stack) {
+                    let sum = sums.entry((site.thread, site.stack)).or_default();
+                    sum.add(usage.value(self.metric), usage.recorded);
+                }
+            }
+        }
+        for total in &self.profile.totals {
+            if total.metric == self.metric && self.keeps(total.thread, total.stack) {
+                sums.entry((total.thread, total.stack)).or_default().add(total.value, 1);
+            }
+        }
+
+        // This limit keeps any sum of rows from overflowing, whatever a capture claims.
+        let max_value = u64::MAX / (sums.len() as u64 + 1);
+        let mut rows = Vec::with_capacity(sums.len());
+        for ((thread, stack), Sum { value, samples }) in sums {
+            if value > 0 {
+                rows.push(Row { thread, stack, value: value.min(max_value), samples });
+            }
+        }
+        rows.sort_unstable_by_key(|row| (row.stack, row.thread));
+        rows
+    }
+}
+
+fn kept_threads(profile: &Profile, filter: &Filter) -> Vec<bool> {
+    let mut kept: Vec<bool> =
+        profile.threads.iter().map(|thread| filter.keeps_thread(profile, thread)).collect();
+    if filter.hide_idle {
+        for (is_kept, time) in kept.iter_mut().zip(profile.thread_times()) {
+            *is_kept &= !time.is_idle;
+        }
+    }
+    kept
+}
+
+fn kept_stacks(profile: &Profile, filter: &Filter) -> Option<Vec<bool>> {
+    let mut kept = filter.focus.as_ref().map(|pattern| stacks_matching(profile, pattern));
+    if let Some(pattern) = &filter.ignore {
+        let kept = kept.get_or_insert_with(|| vec![true; profile.stacks.slots()]);
+        for (is_kept, is_ignored) in kept.iter_mut().zip(stacks_matching(profile, pattern)) {
+            *is_kept &= !is_ignored;
+        }
+    }
+    kept
+}
+
+/// Whether each of the profile's stacks has a function that matches `pattern`.
+fn stacks_matching(profile: &Profile, pattern: &Regex) -> Vec<bool> {
+    let matches = profile.code.matcher(|name| pattern.is_match(name));
+    let mut has_match = vec![false; profile.stacks.slots()];
+    for (node, parent, location) in profile.stacks.iter() {
+        has_match[node.slot()] = has_match[parent.slot()] || matches(location);
+    }
+    has_match
+}
+
+/// Replays the heap's events only if the unfiltered summary would not do.
+fn summarize_heap<'a>(
+    profile: &'a Profile,
+    metric: Metric,
+    filter: &Filter,
+    windows: &TimeWindows,
+) -> Cow<'a, HeapSummary> {
+    let is_unfiltered = windows.is_unbounded() && filter.pids.is_empty();
+    if metric.source() != MetricSource::Heap || is_unfiltered {
+        return Cow::Borrowed(&profile.heap.summary);
+    }
+    Cow::Owned(HeapSummary::new(
+        &profile.heap,
+        |process| filter.keeps_process(process.pid),
+        windows,
+        profile.info.duration_nanos(),
+    ))
+}

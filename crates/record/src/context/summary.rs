@@ -1,0 +1,44 @@
+//! The figures that sources report to the session, instead of emitting them as events.
+
+use syscap_capture::metadata::RecordingEnd;
+use syscap_format::{Nanos, Stamp};
+
+#[derive(Default)]
+pub struct Summary {
+    /// The totals that end the current segment. Each source fills in what it knows.
+    pub end: RecordingEnd,
+    /// The exits of processes that were too short-lived to sample, or `None` if they are not kept.
+    short_lived_exits: Option<Vec<Stamp>>,
+    /// The duration of the longest mark since the flight recorder last checked.
+    longest_mark: Nanos,
+}
+
+impl Summary {
+    pub fn take_end(&mut self) -> RecordingEnd {
+        std::mem::take(&mut self.end)
+    }
+
+    /// Starts to keep the exits of short-lived processes. The list grows until it is taken.
+    pub fn keep_short_lived_exits(&mut self) {
+        self.short_lived_exits = Some(Vec::new());
+    }
+
+    pub fn note_short_lived_exit(&mut self, stamp: Stamp) {
+        if let Some(exits) = &mut self.short_lived_exits {
+            exits.push(stamp);
+        }
+    }
+
+    pub fn take_short_lived_exits(&mut self) -> Vec<Stamp> {
+        self.short_lived_exits.take().unwrap_or_default()
+    }
+
+    #[inline]
+    pub fn note_mark(&mut self, duration: Nanos) {
+        self.longest_mark = self.longest_mark.max(duration);
+    }
+
+    pub fn take_longest_mark(&mut self) -> Nanos {
+        std::mem::take(&mut self.longest_mark)
+    }
+}

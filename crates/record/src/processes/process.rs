@@ -1,0 +1,125 @@
+//! The recorder's current knowledge of one process.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use anyhow::Result;
+use foldhash::{HashMap, HashSet};
+use syscap_capture::metadata::ThreadName;
+use syscap_capture::{Event, Sink, UNKNOWN, emit_metadata, instruction_address};
+use syscap_format::{Nanos, Pid, Stamp, Tid};
+use syscap_symbols::jit::JitCode;
+use syscap_symbols::{Module, Process, ProcessCode};
+
+const MAX_EXITED_THREADS: usize = 256;
+
+pub type TrackedProcess = Process<Arc<Module>, ProcessState>;
+
+/// An address as a stack holds it.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct StackAddress {
+    pub address: u64,
+    /// Whether the address is the first of its stack. All the others are return addresses.
+    pub is_leaf: bool,
+}
+
+impl StackAddress {
+    /// An address inside the instruction that the frame was executing.
+    pub fn instruction(self) -> u64 {
+        instruction_address(self.address, self.is_leaf)
+    }
+}
+
+/// Everything about a process except its mappings.
+#[derive(Default)]
+pub struct ProcessState {
+    pub program: String,
+    pub exit_time: Option<Nanos>,
+    /// Whether the process has ever mapped JIT code.
+    pub has_jit_code: bool,
+    pub jit: JitCode,
+    /// Addresses in JIT code that the runtime had not listed when they were sampled.
+    pub unresolved_jit: HashSet<StackAddress>,
+    /// The addresses whose symbols have been requested since mapped code was last replaced.
+    pub requested: HashSet<StackAddress>,
+    pub(super) parent: Option<Pid>,
+    pub(super) command_line: String,
+    /// The time of the fork, until the command line is emitted. That is put off because most
+    /// children call `exec` before they are sampled.
+    pub(super) unannounced_fork: Option<Nanos>,
+    /// The threads that are alive.
+    pub(super) threads: HashMap<Tid, TrackedThread>,
+    /// The threads that exited last, whose rings may not have been read yet.
+    pub(super) exited_threads: VecDeque<(Tid, TrackedThread)>,
+    pub(super) has_execed: bool,
+    /// How many searches for files to release have run since the process exited.
+    pub(super) release_rounds: u8,
+}
+
+#[derive(Default)]
+pub(super) struct TrackedThread {
+    pub name: String,
+    /// Whether the segment has the name. A thread is announced only once an event refers to it.
+    pub is_announced: bool,
+}
+
+impl TrackedThread {
+    pub fn new(name: String) -> Self {
+        Self { name, is_announced: false }
+    }
+
+    pub fn announce(&mut self, sink: &mut dyn Sink, stamp: Stamp, tid: Tid) -> Result<()> {
+        emit_metadata(sink, stamp, ThreadName { tid: tid.0, name: self.name.clone() })?;
+        self.is_announced = true;
+        Ok(())
+    }
+}
+
+impl ProcessState {
+    /// The name of a thread that is alive.
+    pub fn thread_name(&self, tid: Tid) -> Option<&str> {
+        Some(&self.threads.get(&tid)?.name)
+    }
+
+    /// Forgets a thread, without treating the loss of the last thread as the process's exit.
+    pub fn forget_thread(&mut self, tid: Tid) {
+        self.threads.remove(&tid);
+    }
+
+    /// Emits the command line and the name of the thread `tid`, unless the segment has them.
+    pub fn announce_thread(&mut self, sink: &mut dyn Sink, stamp: Stamp, tid: Tid) -> Result<()> {
+        if let Some(fork_time) = self.unannounced_fork.take() {
+            let event = Event::CommandLine(self.command_line.as_bytes());
+            sink.emit(Stamp::new(fork_time, stamp.pid), event)?;
+        }
+        let mut exited = self.exited_threads.iter_mut();
+        let thread = self.threads.get_mut(&tid).or_else(|| {
+            exited.rfind(|(exited_tid, _)| *exited_tid == tid).map(|(_, thread)| thread)
+        });
+        match thread {
+            Some(thread) if !thread.is_announced => thread.announce(sink, stamp, tid),
+            _ => Ok(()),
+        }
+    }
+
+    /// Moves a thread to the exited threads. Returns its name if it was alive.
+    pub(super) fn exit_thread(&mut self, tid: Tid) -> Option<String> {
+        let thread = self.threads.remove(&tid)?;
+        let name = thread.name.clone();
+        self.exited_threads.push_back((tid, thread));
+        if self.exited_threads.len() > MAX_EXITED_THREADS {
+            self.exited_threads.pop_front();
+        }
+        Some(name)
+    }
+}
+
+/// The code of a process, as the unwinder needs it.
+pub fn code_of(process: &TrackedProcess) -> ProcessCode<'_, Arc<Module>> {
+    ProcessCode::new(process, Some(&process.data.jit))
+}
+
+/// The name of the library that is mapped at `address`.
+pub fn library_at(process: &TrackedProcess, address: u64) -> &str {
+    process.maps().find(address).map_or(UNKNOWN, |mapping| mapping.module.library())
+}

@@ -1,0 +1,12 @@
+//! Gets symbols for JIT code from node, java and Python.
+//!
+//! [`launch`] adds the options that make such a runtime list its JIT code in a perf map, and
+//! [`perf_map`] removes those files afterwards. The `syscap-symbols` crate reads them.
+
+mod added_options;
+mod invocation;
+mod java;
+pub mod launch;
+mod node;
+pub mod perf_map;
+mod python;

@@ -1,0 +1,153 @@
+//! Launches each run of the command, and records how the runs ended.
+
+use anyhow::Result;
+use syscap_base::clock::now;
+use syscap_base::text;
+use syscap_capture::metadata::{RunStart, Unsampled};
+use syscap_format::{Pid, Stamp};
+
+use super::describe::command_arguments;
+use super::segments::Segments;
+use super::source_set::SourceSet;
+use super::supervisor::Supervisor;
+use crate::context::SourceContext;
+use crate::options::Options;
+use crate::runtimes::launch::PreparedCommand;
+use crate::runtimes::perf_map;
+use crate::source::Source;
+use crate::target::Target;
+
+/// The limit on the CPU time that is attributed to one exit. A small process takes about this long.
+const MAX_EXIT_NANOS: u64 = 500_000;
+
+pub struct Launcher<'a> {
+    options: &'a Options,
+    launched_runs: u32,
+    /// The user and the system CPU time of the runs that have ended.
+    user_ns: u64,
+    system_ns: u64,
+    /// When the recording started, in seconds since 1970, if the command was told to write a perf map.
+    perf_map_since: Option<i64>,
+}
+
+impl<'a> Launcher<'a> {
+    pub fn new(options: &'a Options) -> Self {
+        Self { options, launched_runs: 0, user_ns: 0, system_ns: 0, perf_map_since: None }
+    }
+
+    /// Starts a run of the command, if there is a command.
+    pub fn launch(
+        &mut self,
+        supervisor: &mut Supervisor,
+        sources: &mut SourceSet,
+        segments: &mut Segments,
+    ) -> Result<()> {
+        let options = self.options;
+        let Some(program) = options.command.first() else { return Ok(()) };
+        // The unwinder inside a program cannot get past JIT code. With the signal sampler or the
+        // heap library, the runtime's options would therefore only truncate stacks.
+        let enables_perf_map = options.enables_perf_maps
+            && options.sampling.is_some()
+            && sources.has_perf()
+            && options.heap_interval.is_none();
+        let build = if enables_perf_map {
+            PreparedCommand::with_runtime_options
+        } else {
+            PreparedCommand::plain
+        };
+        let PreparedCommand { mut command, writes_perf_map: writes_map, note } =
+            build(&options.command, &options.environment);
+        if writes_map {
+            segments.enable_perf_map_removal();
+        }
+        let context = segments.context();
+        if let Some(note) = note {
+            if self.launched_runs == 0 {
+                log::info!("{note}");
+            }
+            context.warn(note)?;
+        }
+        self.perf_map_since = writes_map.then_some(context.processes().start_unix_time());
+        sources.prepare(&mut command)?;
+
+        let launch_time = now();
+        if options.runs > 1 {
+            context.emit_metadata(Stamp::new(launch_time, Pid::NONE), RunStart {})?;
+        }
+        let pid = supervisor.launch(command)?;
+        self.launched_runs += 1;
+        context.processes_mut().expect_arguments(pid, command_arguments(options));
+        if !sources.has_perf() {
+            let name = text::file_name(&program.to_string_lossy()).to_owned();
+            context.processes_mut().expect_agent(pid, name.clone());
+            context.update_processes().exec(Stamp::new(launch_time, pid), name)?;
+        }
+        Ok(())
+    }
+
+    /// Whether another run is due: the last one succeeded, and no signal has asked to stop.
+    pub fn should_repeat(&self, supervisor: &mut Supervisor) -> bool {
+        self.launched_runs < self.options.runs
+            && supervisor.command_exit().is_some_and(|exit| exit.status == 0)
+            && supervisor.policy().request_count() == 0
+    }
+
+    /// Records the end of a run, if the command is the target and has exited. After the last run,
+    /// this also completes the recording's CPU time.
+    pub fn end_run(
+        &mut self,
+        supervisor: &mut Supervisor,
+        sources: &SourceSet,
+        context: &mut SourceContext,
+        is_last: bool,
+    ) -> Result<()> {
+        if self.options.target != Target::Command {
+            return Ok(());
+        }
+        let Some((pid, exit)) = supervisor.command_pid().zip(supervisor.command_exit()) else {
+            return Ok(());
+        };
+        self.user_ns += exit.user_ns;
+        self.system_ns += exit.system_ns;
+        if is_last && self.options.segmentation.is_none() {
+            self.complete_cpu_time(context)?;
+        }
+        context.summary_mut().end.exit_status = Some(exit.status);
+        if !sources.has_perf() {
+            context.update_processes().exit(Stamp::new(now(), pid))?;
+        }
+        Ok(())
+    }
+
+    /// Deletes the perf map of a command that may have outlasted the recording.
+    pub fn remove_perf_map(&self, pid: Pid) {
+        if let Some(since) = self.perf_map_since {
+            perf_map::remove([pid], since);
+        }
+    }
+
+    /// Takes the larger of two counts of CPU time, since each misses something. The count from perf
+    /// misses the end of each exit, and the one from `wait4` misses children that nobody waited for.
+    fn complete_cpu_time(&self, context: &mut SourceContext) -> Result<()> {
+        let end = &mut context.summary_mut().end;
+        let perf_ns = end.cpu_ns;
+        let total_ns = self.user_ns + self.system_ns;
+        end.cpu_ns = perf_ns.max(Some(total_ns));
+        end.system_ns = Some(self.system_ns);
+        attribute_exit_time(total_ns.saturating_sub(perf_ns.unwrap_or(total_ns)), context)
+    }
+}
+
+/// Divides `nanos` evenly among the short-lived processes. perf stops counting a process before the
+/// kernel tears it down, so the time of all exits is known only as a difference.
+fn attribute_exit_time(nanos: u64, context: &mut SourceContext) -> Result<()> {
+    let exits = context.summary_mut().take_short_lived_exits();
+    let share = nanos.checked_div(exits.len() as u64).unwrap_or(0).min(MAX_EXIT_NANOS);
+    let micros = (share / 1_000) as u32;
+    if micros > 0 {
+        for stamp in exits {
+            context.emit_metadata(stamp, Unsampled { tid: stamp.pid.0, micros, is_exit: true })?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,142 @@
+//! Chooses the best sources that the machine allows, and calls them as a group.
+
+use std::os::fd::BorrowedFd;
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::{Result, bail, ensure};
+use syscap_capture::metadata::RecordingInfo;
+
+use crate::context::SourceContext;
+use crate::options::{Options, Sampler};
+use crate::source::Source;
+use crate::sources::perf::{PerfAccess, PerfSource};
+use crate::sources::{
+    self, AgentPreloader, ChildCaptureSource, CounterSource, PolledWaitSource, SwitchWaitSource,
+};
+use crate::target::Target;
+
+pub struct SourceSet {
+    /// The sources, in the order in which they are drained and finished.
+    sources: Vec<Box<dyn Source>>,
+    has_perf: bool,
+}
+
+impl SourceSet {
+    /// Opens the sources, and adds their settings to `info`.
+    pub fn open(options: &Options, info: &mut RecordingInfo) -> Result<Self> {
+        let is_command = options.target == Target::Command;
+        let signal_period = options
+            .sampling
+            .filter(|sampling| is_command && sampling.event.is_cpu_time())
+            .map(|sampling| sampling.period);
+        let is_perf_optional = is_command
+            && (options.sampling.is_none()
+                || (options.sampler == Sampler::Auto && signal_period.is_some()));
+        let perf_refusal = if is_perf_optional { PerfAccess::probe().err() } else { None };
+        let has_perf = perf_refusal.is_none() && options.sampler != Sampler::Signal;
+
+        let mut sources: Vec<Box<dyn Source>> = Vec::new();
+        if has_perf {
+            let mut perf =
+                PerfSource::open(&options.target, options.sampling, options.waits, info)?;
+            if options.waits {
+                let waits = SwitchWaitSource::new(if info.is_cpu_time { info.period } else { 0 });
+                perf.set_scheduler_observer(waits.observer());
+                // The waits come after perf, so that they inspect threads only once perf has caught up.
+                sources.push(Box::new(perf));
+                sources.push(Box::new(waits));
+            } else {
+                sources.push(Box::new(perf));
+            }
+        }
+        let mut listener_address = String::new();
+        if !options.command.is_empty() {
+            let listener = sources::listen_for_clients(options.heap_interval)?;
+            listener_address = listener.address();
+            sources.push(Box::new(listener));
+            sources.push(Box::new(ChildCaptureSource::new(options.trace_variables.clone())));
+        }
+        if !has_perf {
+            if let Some(period) = signal_period {
+                sources.push(Box::new(AgentPreloader::install(period, listener_address, info)?));
+                if let Some(refusal) = perf_refusal {
+                    info.notes.push(format!("perf events are not allowed: {}", refusal.reason));
+                }
+            } else if perf_refusal.is_some() {
+                info.notes
+                    .push("perf events are not allowed, so children were not followed".into());
+            } else {
+                bail!(
+                    "--sampler signal samples the CPU time of a command; -p, -a and --event need perf"
+                );
+            }
+            if options.waits {
+                ensure!(
+                    options.segmentation.is_none(),
+                    "--waits can be combined with --rotate or --last only when perf events are used"
+                );
+                sources.push(Box::new(PolledWaitSource::new()));
+            }
+        }
+        if options.counters {
+            sources.push(Box::new(CounterSource::new(options.target != Target::System)));
+        }
+        Ok(Self { sources, has_perf })
+    }
+
+    /// Whether perf events are open, in which case the kernel reports each `exec` and `exit`.
+    pub fn has_perf(&self) -> bool {
+        self.has_perf
+    }
+
+    /// Calls a method on each source in turn, until one fails.
+    fn for_each(&mut self, mut call: impl FnMut(&mut dyn Source) -> Result<()>) -> Result<()> {
+        for source in &mut self.sources {
+            call(&mut **source)?;
+        }
+        Ok(())
+    }
+}
+
+impl Source for SourceSet {
+    fn start(&mut self, context: &mut SourceContext) -> Result<()> {
+        self.for_each(|source| source.start(context))
+    }
+
+    fn prepare(&mut self, command: &mut Command) -> Result<()> {
+        self.for_each(|source| source.prepare(command))
+    }
+
+    fn wakeups(&self) -> Vec<BorrowedFd<'_>> {
+        self.sources.iter().flat_map(|source| source.wakeups()).collect()
+    }
+
+    fn poll_timeout(&self) -> Option<Duration> {
+        self.sources.iter().filter_map(|source| source.poll_timeout()).min()
+    }
+
+    fn drain(&mut self, context: &mut SourceContext) -> Result<()> {
+        self.for_each(|source| source.drain(context))
+    }
+
+    fn flush(&mut self, context: &mut SourceContext) -> Result<()> {
+        self.for_each(|source| source.flush(context))
+    }
+
+    fn end_segment(&mut self, context: &mut SourceContext) -> Result<()> {
+        self.for_each(|source| source.end_segment(context))
+    }
+
+    fn begin_segment(&mut self, context: &mut SourceContext) -> Result<()> {
+        self.for_each(|source| source.begin_segment(context))
+    }
+
+    /// Drops each source as soon as it has finished.
+    fn finish(&mut self, context: &mut SourceContext) -> Result<()> {
+        for mut source in self.sources.drain(..) {
+            source.finish(context)?;
+        }
+        Ok(())
+    }
+}

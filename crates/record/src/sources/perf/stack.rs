@@ -1,0 +1,123 @@
+//! Builds the stack of a sample from the kernel's call chain and its copy of the user stack.
+
+use syscap_capture::instruction_address;
+use syscap_capture::metadata::StackFlaw;
+use syscap_format::{Context, Stamp, Tid};
+use syscap_symbols::{StackCopy, StackWalker, truncation_cause};
+
+use super::deep_stacks::{DeepSample, DeepStacks, Inference};
+use super::records::{Sample, UserState};
+use crate::context::{MAX_DEPTH, SampledStack};
+use crate::processes::{TrackedProcess, code_of};
+
+/// This limit leaves room in a capture frame for the deepest user stack.
+const MAX_KERNEL_DEPTH: usize = 256;
+
+pub struct StackBuilder {
+    walker: StackWalker,
+    /// The two halves of the kernel's call chain.
+    kernel: Vec<u64>,
+    user: Vec<u64>,
+}
+
+impl StackBuilder {
+    pub fn new() -> Self {
+        Self { walker: StackWalker::new(MAX_DEPTH), kernel: Vec::new(), user: Vec::new() }
+    }
+
+    /// With `deep_stacks`, the callers beyond the kernel's copy may be inferred. The second result
+    /// says whether they were.
+    pub fn build(
+        &mut self,
+        stamp: Stamp,
+        tid: Tid,
+        sample: &Sample<'_>,
+        process: &TrackedProcess,
+        deep_stacks: Option<&mut DeepStacks>,
+    ) -> (SampledStack<'_>, Option<Inference>) {
+        self.split_chain(sample.callchain);
+        let truncation = match sample.user {
+            UserState::None => self.validate_user_chain(process),
+            // Inside `exec` the registers are still the old program's, and the new one has no stack.
+            UserState::Copied(registers, [])
+                if !self.kernel.is_empty() && process.maps().find(registers.pc()).is_none() =>
+            {
+                self.user.clear();
+                None
+            }
+            UserState::Copied(registers, bytes) => {
+                let copy = StackCopy { start: registers.sp(), bytes };
+                let sample = DeepSample { stamp, tid, registers, copy };
+                return self.unwind(&sample, process, deep_stacks);
+            }
+            UserState::OtherAbi(pc) => {
+                self.user.clear();
+                self.user.push(pc);
+                Some(StackFlaw::OtherAbi)
+            }
+        };
+        let stack =
+            SampledStack { kernel: &self.kernel, user: &self.user, truncation, guessed_at: None };
+        (stack, None)
+    }
+
+    fn split_chain(&mut self, chain: &[[u8; 8]]) {
+        self.kernel.clear();
+        self.user.clear();
+        let mut context = Context::Kernel;
+        for word in chain.iter().copied().map(u64::from_ne_bytes) {
+            if let Some(next) = Context::from_marker(word) {
+                context = next;
+            } else if context == Context::Kernel
+                && self.kernel.len() < MAX_KERNEL_DEPTH
+                && word != 0
+            {
+                self.kernel.push(word);
+            } else if context == Context::User && self.user.len() < MAX_DEPTH {
+                self.user.push(word);
+            }
+        }
+    }
+
+    fn unwind(
+        &mut self,
+        sample: &DeepSample<'_>,
+        process: &TrackedProcess,
+        deep_stacks: Option<&mut DeepStacks>,
+    ) -> (SampledStack<'_>, Option<Inference>) {
+        let code = code_of(process);
+        let mut walk = self.walker.walk(sample.registers, &code, &sample.copy);
+        let mut inference = None;
+        if let Some(deep_stacks) = deep_stacks
+            && let Some((longer, inferred)) =
+                deep_stacks.infer_callers(sample, walk, &mut self.walker, &code)
+        {
+            walk = longer;
+            inference = Some(inferred);
+        }
+        let stack = SampledStack {
+            kernel: &self.kernel,
+            user: self.walker.addresses(&walk),
+            truncation: truncation_cause(&walk),
+            guessed_at: walk.guessed_at,
+        };
+        (stack, inference)
+    }
+
+    /// The kernel follows frame pointers blindly. This keeps the addresses before the first that is
+    /// not code, and returns a flaw unless the last is in a function in which threads start.
+    fn validate_user_chain(&mut self, process: &TrackedProcess) -> Option<StackFlaw> {
+        let is_mapped = |address| process.maps().find(address).is_some();
+        let callers = self.user.get(1..)?.iter();
+        let caller_count =
+            callers.take_while(|&&address| is_mapped(instruction_address(address, false))).count();
+        self.user.truncate(1 + caller_count);
+        let outermost = instruction_address(self.user[caller_count], caller_count == 0);
+        if caller_count == 0 && !self.kernel.is_empty() && !is_mapped(outermost) {
+            self.user.clear();
+            return None;
+        }
+        let is_complete = self.walker.is_root(&code_of(process), outermost);
+        (!is_complete).then_some(StackFlaw::NoFramePointer)
+    }
+}

@@ -1,0 +1,192 @@
+//! Turns the ring of one sampled thread into events.
+//!
+//! Besides samples, the ring reports what perf otherwise would: forks, execs, mappings and thread names.
+
+use anyhow::Result;
+use foldhash::HashMap;
+use syscap_base::clock::now;
+use syscap_base::text;
+use syscap_capture::metadata::StackFlaw;
+use syscap_capture::{Event, Frame, SampleOrigin, Stack, UNKNOWN};
+use syscap_format::{Nanos, Pid, Stamp, Tid};
+use syscap_rt::agent::{self, Addresses, Envelope, MAX_NATIVE_FRAMES, Message, ProcessStart};
+use syscap_rt::event;
+use syscap_symbols::maps::MapRecord;
+
+use crate::context::{MAX_DEPTH, SampledStack, SourceContext};
+
+const MAX_NAME_BYTES: usize = 255;
+
+fn to_name(bytes: &[u8]) -> String {
+    text::truncate_bytes(String::from_utf8_lossy(bytes).into_owned(), MAX_NAME_BYTES)
+}
+
+pub struct SampleStream {
+    pub pid: Pid,
+    pub tid: Tid,
+    /// Whether the samples are the signal sampler's, or those of the program's self-profiler.
+    pub origin: SampleOrigin,
+    /// Whether the ring reported its process's start. Such a ring lasts as long as the program does.
+    pub is_main: bool,
+    labels: HashMap<u64, Frame>,
+    /// The number of periods that the samples so far stood for.
+    periods: u64,
+    /// Reused buffers for the stack that is being emitted.
+    addresses: Vec<u64>,
+    frames: Vec<Frame>,
+}
+
+impl SampleStream {
+    pub fn new(pid: Pid, tid: Tid, origin: SampleOrigin) -> Self {
+        Self {
+            pid,
+            tid,
+            origin,
+            is_main: false,
+            labels: HashMap::default(),
+            periods: 0,
+            addresses: Vec::new(),
+            frames: Vec::new(),
+        }
+    }
+
+    /// Handles one capture frame. Returns false if it is not valid in this ring.
+    pub fn handle(&mut self, bytes: &[u8], context: &mut SourceContext) -> Result<bool> {
+        let Some(Envelope { time, message, .. }) = agent::decode(bytes) else { return Ok(false) };
+        let stamp = Stamp::new(Nanos(time).clamp(context.start_time(), now()), self.pid);
+        let is_self_profiler = self.origin == SampleOrigin::Program;
+        match message {
+            Message::Sample { stack, periods, is_at_tick } => {
+                let periods = self.count_periods(stamp.time, periods, context);
+                if is_self_profiler {
+                    self.emit_program_samples(stamp, stack, periods, context)?;
+                } else {
+                    if is_at_tick {
+                        context.count_tick_samples(periods);
+                    }
+                    self.emit_samples(stamp, stack, periods, context)?;
+                }
+            }
+            Message::LabelNames(names) if is_self_profiler => {
+                for (word, name) in names {
+                    self.labels.insert(word, Frame::from_name(&String::from_utf8_lossy(name)));
+                }
+            }
+            Message::LabelNames(_) => return Ok(false),
+            Message::Mapping { .. } => {
+                let Some(map) = MapRecord::from_message(message) else { return Ok(false) };
+                // What the recording's sampler reported is at least as good as the self-profiler's.
+                let process = context.processes().get(self.pid);
+                let is_redundant = is_self_profiler
+                    && process
+                        .is_some_and(|known| known.maps().find(map.addresses.start).is_some());
+                if !is_redundant {
+                    context.update_processes().map_out_of_order(stamp, &map)?;
+                }
+            }
+            Message::Fork(ProcessStart { parent, .. }) => {
+                self.is_main = true;
+                self.emit_fork(stamp.time, parent, context)?;
+            }
+            Message::Exec(ProcessStart { parent, name, arguments }) => {
+                self.is_main = true;
+                // The child of `vfork` or `posix_spawn` first reports at its `exec`.
+                if !context.processes().is_running(self.pid) {
+                    self.emit_fork(stamp.time, parent, context)?;
+                }
+                if !arguments.is_empty() {
+                    let arguments = arguments.map(<[u8]>::to_vec).collect();
+                    context.processes_mut().expect_arguments(self.pid, arguments);
+                }
+                context.update_processes().exec(stamp, to_name(name))?;
+                context.processes_mut().note_agent_loaded(self.pid);
+            }
+            Message::ThreadName(name) => {
+                context.update_processes().rename_thread(stamp, self.tid, to_name(name))?;
+            }
+        }
+        Ok(true)
+    }
+
+    /// The number of periods to credit to a sample. A thread cannot have run for longer than the
+    /// recording has, whatever weight it claims.
+    fn count_periods(&mut self, time: Nanos, weight: u16, context: &SourceContext) -> u64 {
+        let period = match self.origin {
+            SampleOrigin::Sampler => context.period(),
+            SampleOrigin::Program => agent::MIN_SELF_PROFILER_PERIOD,
+        };
+        let max_periods = (time.0 - context.start_time().0) as u64 / period.max(1) + 2;
+        let periods = u64::from(weight).min(max_periods.saturating_sub(self.periods));
+        self.periods += periods;
+        periods
+    }
+
+    /// Emits one sample for each period, so that all samples weigh the same, in Sysprof too.
+    fn emit_samples(
+        &mut self,
+        stamp: Stamp,
+        stack: Addresses<'_>,
+        periods: u64,
+        context: &mut SourceContext,
+    ) -> Result<()> {
+        context.processes_mut().refresh_jit_code(self.pid);
+        self.addresses.clear();
+        self.addresses
+            .extend(stack.iter().take_while(|&word| event::is_code(word)).take(MAX_DEPTH));
+        let flaw = if self.addresses.len() >= MAX_NATIVE_FRAMES {
+            StackFlaw::TooDeep
+        } else {
+            StackFlaw::NoTables
+        };
+        let truncation = (self.addresses.len() < stack.iter().len()).then_some(flaw);
+        let stack =
+            SampledStack { kernel: &[], user: &self.addresses, truncation, guessed_at: None };
+        for _ in 0..periods {
+            context.emit_sample(stamp, self.tid, stack)?;
+        }
+        Ok(())
+    }
+
+    /// Emits one sample of the self-profiler's for each period. Its stacks may contain labels.
+    fn emit_program_samples(
+        &mut self,
+        stamp: Stamp,
+        stack: Addresses<'_>,
+        periods: u64,
+        context: &mut SourceContext,
+    ) -> Result<()> {
+        self.frames.clear();
+        for word in stack.iter().take(MAX_DEPTH) {
+            self.frames.push(if event::is_code(word) {
+                Frame::user(word)
+            } else if let Some(label) = self.labels.get(&word) {
+                label.clone()
+            } else {
+                Frame::from_name(agent::marker_name(word).unwrap_or(UNKNOWN))
+            });
+        }
+        context.resolve_stack(stamp, self.tid, &mut self.frames)?;
+        let stack = Stack::Frames(&self.frames);
+        for _ in 0..periods {
+            context.emit(stamp, Event::Sample { tid: self.tid, origin: self.origin, stack })?;
+        }
+        Ok(())
+    }
+
+    /// Emits the fork that created the process, if its parent is tracked.
+    fn emit_fork(
+        &self,
+        time: Nanos,
+        parent: Option<i32>,
+        context: &mut SourceContext,
+    ) -> Result<()> {
+        if let Some(parent) = parent.map(Pid)
+            && parent != self.pid
+            && context.processes().get(parent).is_some()
+        {
+            let stamp = Stamp::new(time, parent);
+            context.update_processes().fork(stamp, parent.into(), self.pid, self.tid)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,89 @@
+//! Mappings of code, as the kernel or a preloaded library reports them.
+
+use std::ops::Range;
+
+use syscap_base::procfs;
+use syscap_format::{Pid, Tid};
+use syscap_rt::agent::Message;
+
+/// Code that a process has mapped, as the kernel reports it.
+pub struct MapRecord {
+    pub addresses: Range<u64>,
+    pub offset: u64,
+    pub file: FileId,
+    pub path: Vec<u8>,
+    /// When the process mapped the file, in nanoseconds since 1970, if that is known.
+    pub mapped_at: Option<i64>,
+}
+
+impl MapRecord {
+    /// Reads a mapping from a preloaded library. Returns `None` for any other message, and for a path
+    /// that is too long to be real.
+    pub fn from_message(message: Message<'_>) -> Option<Self> {
+        const MAX_BUILD_ID_DIGITS: usize = 128;
+        let Message::Mapping { addresses, offset, inode, path, build_id } = message else {
+            return None;
+        };
+        let file = match build_id {
+            Some(id) if id.len() <= MAX_BUILD_ID_DIGITS => FileId::BuildId(id.into()),
+            _ => FileId::Inode { device: (0, 0), inode },
+        };
+        let is_valid = path.len() <= libc::PATH_MAX as usize;
+        is_valid.then(|| Self { addresses, offset, file, path: path.to_vec(), mapped_at: None })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum FileId {
+    BuildId(String),
+    Inode {
+        device: (u32, u32),
+        inode: u64,
+    },
+    /// Old kernels give only the path.
+    Unknown,
+}
+
+/// Reads the executable mappings of a running process. `read_as_root` is tried for a file in `/proc`
+/// that this user may not read. The `procfs` crate is not used, because it fails on a path that is not
+/// UTF-8.
+pub fn code_maps(pid: Pid, read_as_root: impl Fn(&str) -> Option<Vec<u8>>) -> Vec<MapRecord> {
+    // The main thread's file is empty if that thread exited before the others.
+    let mut maps = std::iter::once(Tid::from(pid))
+        .chain(std::iter::once_with(|| procfs::threads(pid)).flatten().take(3))
+        .filter_map(|tid| {
+            let path = format!("/proc/{pid}/task/{tid}/maps");
+            std::fs::read(&path).ok().or_else(|| read_as_root(&path))
+        });
+    let maps = maps.find(|maps| !maps.is_empty()).unwrap_or_default();
+    maps.split(|&byte| byte == b'\n').filter_map(parse_line).collect()
+}
+
+fn parse_line(line: &[u8]) -> Option<MapRecord> {
+    let mut fields = line.splitn(6, |&byte| byte == b' ');
+    let mut next = || str::from_utf8(fields.next()?).ok();
+    let hex = |digits: &str| u64::from_str_radix(digits, 16).ok();
+    let pair = |field: &str, by| field.split_once(by).and_then(|(a, b)| hex(a).zip(hex(b)));
+    let (start, end) = pair(next()?, '-')?;
+    next().filter(|permissions| permissions.contains('x'))?;
+    let offset = hex(next()?)?;
+    let (major, minor) = pair(next()?, ':')?;
+    let file = FileId::Inode { device: (major as u32, minor as u32), inode: next()?.parse().ok()? };
+    let path = fields.next().unwrap_or_default().trim_ascii_start().to_vec();
+    Some(MapRecord { addresses: Range { start, end }, offset, file, path, mapped_at: None })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_code_maps_are_kept_and_paths_keep_their_spaces() {
+        let map =
+            parse_line(b"1000-3000 r-xp 00002000 fe:01 77     /opt/my app (deleted)").unwrap();
+        assert_eq!((map.addresses, map.offset), (0x1000..0x3000, 0x2000));
+        assert_eq!(map.file, FileId::Inode { device: (254, 1), inode: 77 });
+        assert_eq!(map.path, b"/opt/my app (deleted)");
+        assert!(parse_line(b"1000-3000 rw-p 00000000 00:00 0 ").is_none());
+    }
+}

@@ -1,0 +1,128 @@
+//! The two kinds of stack memory that the unwinder reads: the kernel's copy, and a live process.
+
+use std::cell::RefCell;
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+
+use syscap_format::{Pid, Tid};
+use syscap_rt::unwind::Memory;
+
+/// A copy of the top of a stack.
+#[derive(Clone, Copy)]
+pub struct StackCopy<'a> {
+    /// The address of the first byte.
+    pub start: u64,
+    pub bytes: &'a [u8],
+}
+
+impl Memory for StackCopy<'_> {
+    #[inline]
+    fn word(&self, address: u64) -> Option<u64> {
+        let at = usize::try_from(address.checked_sub(self.start)?).ok()?;
+        Some(u64::from_ne_bytes(*self.bytes.get(at..)?.first_chunk()?))
+    }
+}
+
+/// The memory of another process, which is read without stopping it.
+///
+/// A walk moves up the stack, so this keeps one window of memory, and extends it as the walk goes on.
+pub struct RemoteMemory {
+    pid: Pid,
+    /// Any live thread of the process. The main thread gives no access once it has exited.
+    tid: Tid,
+    read_ahead: usize,
+    window: RefCell<Window>,
+}
+
+#[derive(Default)]
+struct Window {
+    start: u64,
+    bytes: Vec<u8>,
+}
+
+impl Window {
+    fn word(&self, address: u64) -> Option<u64> {
+        StackCopy { start: self.start, bytes: &self.bytes }.word(address)
+    }
+}
+
+impl RemoteMemory {
+    const MAX_WINDOW_BYTES: usize = 8 << 20;
+    const ALIGNMENT: usize = 4096;
+
+    /// Each read fetches about `read_ahead` bytes.
+    pub fn new(pid: Pid, tid: Tid, read_ahead: usize) -> Self {
+        Self { pid, tid, read_ahead, window: RefCell::default() }
+    }
+
+    /// Reads a word from the process itself, and not from the window.
+    pub fn fresh_word(&self, address: u64) -> Option<u64> {
+        let mut word = [0; 8];
+        (self.read(address, &mut word) == word.len()).then(|| u64::from_ne_bytes(word))
+    }
+
+    fn extend(&self, Window { start, bytes }: &mut Window) {
+        let len = bytes.len();
+        bytes.resize(len + self.read_ahead + Self::ALIGNMENT, 0);
+        let count = self.read(*start + len as u64, &mut bytes[len..]);
+        bytes.truncate(len + count);
+    }
+
+    /// Returns how many bytes were read. The count is short where the memory ends or is protected.
+    fn read(&self, address: u64, buffer: &mut [u8]) -> usize {
+        let local = libc::iovec { iov_base: buffer.as_mut_ptr().cast(), iov_len: buffer.len() };
+        let remote = libc::iovec { iov_base: address as *mut _, iov_len: buffer.len() };
+        // SAFETY: `local` is exactly `buffer`, and `remote` is never dereferenced in this process.
+        let count = unsafe { libc::process_vm_readv(self.tid.0, &local, 1, &remote, 1, 0) };
+        if let Ok(count) = usize::try_from(count) {
+            return count;
+        }
+        // The seccomp filters of containers often deny that call, and leave the slower file open.
+        if !matches!(io::Error::last_os_error().raw_os_error(), Some(libc::EPERM | libc::ENOSYS)) {
+            return 0;
+        }
+        let file = File::open(format!("/proc/{}/task/{}/mem", self.pid, self.tid));
+        file.and_then(|file| file.read_at(buffer, address)).unwrap_or(0)
+    }
+}
+
+impl Memory for RemoteMemory {
+    fn word(&self, address: u64) -> Option<u64> {
+        let window = &mut *self.window.borrow_mut();
+        if let Some(word) = window.word(address) {
+            return Some(word);
+        }
+        let end = window.start + window.bytes.len() as u64;
+        if (window.start..end.saturating_add(self.read_ahead as u64)).contains(&address) {
+            if window.bytes.len() >= Self::MAX_WINDOW_BYTES {
+                return None;
+            }
+            self.extend(window);
+        }
+        window.word(address).or_else(|| {
+            // A frame may be huge, and a signal handler's caller may be on another stack.
+            window.start = address & !(Self::ALIGNMENT as u64 - 1);
+            window.bytes.clear();
+            self.extend(window);
+            window.word(address)
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn words_are_found_in_any_order_and_unmapped_ones_are_not() {
+        let words: Vec<u64> = (0..100_000).collect();
+        let pid = Pid(std::process::id() as i32);
+        let memory = RemoteMemory::new(pid, pid.into(), 8 << 10);
+        for index in [0, 1, 1500, 2500, 99_999, 7] {
+            assert_eq!(memory.word(&raw const words[index] as u64), Some(index as u64));
+        }
+        assert_eq!(memory.fresh_word(&raw const words[3] as u64), Some(3));
+        assert_eq!(memory.word(8), None);
+    }
+}

@@ -1,0 +1,87 @@
+//! Shows the unwinder the code that a process has mapped.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use syscap_rt::unwind::{AddressSpace, CodeInfo};
+
+use crate::address_map::AddressMap;
+use crate::binary::Binary;
+use crate::jit::JitCode;
+use crate::process_table::Process;
+use crate::store::Module;
+
+/// Something that a mapping refers to.
+pub trait MappedModule: Clone + PartialEq {
+    /// Returns `None` for JIT code, and for a file that could not be opened.
+    fn binary(&self) -> Option<&Binary>;
+}
+
+impl MappedModule for Option<Arc<Binary>> {
+    fn binary(&self) -> Option<&Binary> {
+        self.as_deref()
+    }
+}
+
+impl MappedModule for Arc<Module> {
+    fn binary(&self) -> Option<&Binary> {
+        self.binary.as_deref()
+    }
+}
+
+pub struct ProcessCode<'a, M> {
+    maps: &'a AddressMap<M>,
+    version: u32,
+    jit: Option<&'a JitCode>,
+}
+
+impl<'a, M: MappedModule> ProcessCode<'a, M> {
+    pub fn new<D>(process: &'a Process<M, D>, jit: Option<&'a JitCode>) -> Self {
+        Self { maps: process.maps(), version: process.version(), jit }
+    }
+
+    /// The binary at `address`, and the offset in its file.
+    fn binary_at(&self, address: u64) -> Option<(&Binary, u64)> {
+        let mapping = self.maps.find(address)?;
+        Some((mapping.module.binary()?, mapping.offset_of(address)))
+    }
+
+    /// A trampoline of Python's pushes one word in its first instruction, and pops it before its last.
+    fn trampoline_place(&self, address: u64) -> Option<CodeInfo<'_>> {
+        let function = self.jit?.functions.find(address)?;
+        let Range { start, end } = function.addresses;
+        let frame_size = if address == start || address + 1 == end { 0 } else { 8 };
+        function.module.is_trampoline.then_some(CodeInfo::FixedFrame(frame_size))
+    }
+}
+
+impl<M: MappedModule> AddressSpace for ProcessCode<'_, M> {
+    fn version(&self, _: u64) -> u32 {
+        self.version
+    }
+
+    fn place(&self, address: u64) -> CodeInfo<'_> {
+        let place = match self.binary_at(address) {
+            Some((binary, offset)) => binary
+                .address_of(offset)
+                .map_or(CodeInfo::NoUnwindInfo, |address| binary.place(address)),
+            None if self.maps.find(address).is_some() => CodeInfo::NoUnwindInfo,
+            None => CodeInfo::Unmapped,
+        };
+        match place {
+            CodeInfo::NoUnwindInfo => self.trampoline_place(address).unwrap_or(place),
+            _ => place,
+        }
+    }
+
+    fn code(&self, range: Range<u64>) -> Option<&[u8]> {
+        let (binary, offset) = self.binary_at(range.start)?;
+        binary.bytes_at(offset, range.end.checked_sub(range.start)?)
+    }
+
+    fn function_start(&self, address: u64) -> Option<u64> {
+        let (binary, offset) = self.binary_at(address)?;
+        let linked = binary.address_of(offset)?;
+        address.checked_sub(linked - binary.symbol_at(linked)?.0)
+    }
+}

@@ -1,0 +1,11 @@
+//! Writes profiles in the formats of other tools.
+
+pub(crate) mod chrome;
+pub mod diff_flame;
+pub(crate) mod firefox;
+pub(crate) mod folded;
+pub mod parquet;
+pub(crate) mod pprof;
+pub(crate) mod speedscope;
+mod stack;
+pub(crate) mod svg;

@@ -1,0 +1,15 @@
+//! The wording, layout and lookups that text reports, exports and the web viewer have in common.
+
+pub(crate) mod colour;
+pub mod details;
+pub(crate) mod flame;
+pub(crate) mod header;
+pub(crate) mod heap;
+pub(crate) mod shorten;
+pub(crate) mod sources;
+pub(crate) mod time;
+pub mod title;
+pub mod warnings;
+
+/// A set that numbers its values from 0, in the order in which they were first inserted.
+pub(crate) type IndexSet<T> = indexmap::IndexSet<T, foldhash::fast::RandomState>;

@@ -1,0 +1,123 @@
+//! Fits a long function name into a column, dropping its least informative parts first.
+//!
+//! Argument lists go first, from the most deeply nested outward. Namespaces go next. If the name is
+//! still too long, its start is truncated.
+
+use syscap_base::text::{escape_control, truncate_start};
+use unicode_width::UnicodeWidthStr;
+
+/// Argument lists that are nested deeper than this are all dropped in the first step.
+const MAX_NESTING: usize = 3;
+
+pub fn shorten(name: &str, columns: usize) -> String {
+    let name = escape_control(name);
+    if name.width() <= columns {
+        return name.into_owned();
+    }
+    let mut forms = (0..=MAX_NESTING).rev().map(|depth| elide_arguments(&name, depth));
+    forms.find(|form| form.width() <= columns).unwrap_or_else(|| {
+        let [unqualified, bare] = unqualified_forms(&name);
+        truncate_start(if unqualified.width() <= columns { &unqualified } else { &bare }, columns)
+    })
+}
+
+/// Returns ever shorter forms of a name, down to its last component, for the viewer to choose from.
+pub fn shorter_names(name: &str) -> Vec<String> {
+    let [_, bare] = unqualified_forms(name);
+    let last = bare
+        .rsplit("::")
+        .find(|part| !part.starts_with(['{', '<']) && !part.is_empty())
+        .map(str::to_owned);
+    let mut forms: Vec<String> = [elide_arguments(name, 0), bare].into_iter().chain(last).collect();
+    forms.dedup();
+    forms.retain(|form| form != name && !form.is_empty());
+    forms
+}
+
+/// Returns the name without namespaces, and the same without the `<…>` and `(…)` placeholders.
+fn unqualified_forms(name: &str) -> [String; 2] {
+    let unqualified = without_namespaces(&elide_arguments(name, 0));
+    let bare = unqualified.replace("::<…>", "").replace("<…>", "").replace("(…)", "");
+    [
+        unqualified,
+        bare.trim_end_matches(" const").trim_start_matches("(anonymous namespace)::").into(),
+    ]
+}
+
+/// Replaces lists of generic arguments and parameters that lie inside `depth` others with `…`.
+fn elide_arguments(name: &str, depth: usize) -> String {
+    // For each open bracket, whether it starts an argument list. Rust's `<T as Trait>` does not.
+    let mut open_brackets = Vec::new();
+    let mut open_lists = 0;
+    let mut out = String::new();
+    for (at, character) in name.char_indices() {
+        let (before, rest) = name.split_at(at);
+        // The brackets in a C++ name such as `operator<<` do not nest.
+        let is_operator = before.trim_end_matches(['<', '>', '=', '-']).ends_with("operator")
+            && (character != '(' || before.ends_with("operator"))
+            && character != ')';
+        let was_hidden = open_lists > depth;
+        match character {
+            _ if is_operator && character != '(' => {}
+            '<' | '(' => {
+                let follows_name = before
+                    .ends_with(|last: char| last.is_alphanumeric() || "_>)]=<+-*".contains(last));
+                let is_turbofish =
+                    before.ends_with("::") && character == '<' && !rest.starts_with("<impl ");
+                let is_list = (follows_name || is_turbofish) && !rest.starts_with("()");
+                open_brackets.push(is_list);
+                open_lists += usize::from(is_list);
+            }
+            '>' if before.ends_with('-') => {}
+            '>' | ')' => open_lists -= usize::from(open_brackets.pop().unwrap_or(false)),
+            _ => {}
+        }
+        if open_lists <= depth {
+            out.push(character);
+        } else if !was_hidden {
+            out.extend([character, '…']);
+        }
+    }
+    out
+}
+
+/// Keeps the last two components of each path: the type and its method.
+fn without_namespaces(name: &str) -> String {
+    let is_delimiter = |character: char| " <>(),&".contains(character);
+    let paths = name.split_inclusive(is_delimiter).map(|path| {
+        let keep = if path.ends_with([' ', '>']) { 0 } else { 1 };
+        match path.rmatch_indices("::").nth(keep) {
+            Some((at, _)) if at > 0 => &path[at + 2..],
+            _ => path,
+        }
+    });
+    paths.collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::shorten;
+
+    #[test]
+    fn the_function_itself_survives() {
+        let sort = "std::__introsort_loop<__gnu_cxx::__normal_iterator<int*, std::vector<int>>, long>(int*, long)";
+        let next =
+            "<core::iter::adapters::map::Map<I,F> as core::iter::traits::iterator::Iterator>::fold";
+        let cases = [
+            (sort, 200, sort),
+            (sort, 75, "std::__introsort_loop<__gnu_cxx::__normal_iterator<…>, long>(int*, long)"),
+            (sort, 40, "std::__introsort_loop<…>(…)"),
+            (sort, 20, "…d::__introsort_loop"),
+            (next, 40, "<map::Map<…> as Iterator>::fold"),
+            ("geo::operator<<(std::ostream&, geo::Shape const&)", 20, "geo::operator<<(…)"),
+            (
+                "(anonymous namespace)::Less::operator()(int, int) const",
+                50,
+                "(anonymous namespace)::Less::operator()(…) const",
+            ),
+        ];
+        for (name, columns, short) in cases {
+            assert_eq!(shorten(name, columns), short);
+        }
+    }
+}

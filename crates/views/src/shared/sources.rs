@@ -1,0 +1,74 @@
+//! Looks up the text of source lines, in files that exist on this machine.
+
+use std::io::Read;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use foldhash::HashMap;
+use syscap_base::text::decode;
+use syscap_profile::CaptureInfo;
+use syscap_symbols::open_regular;
+
+const MAX_SOURCE_BYTES: u64 = 64 << 20;
+
+/// Source files by path. A file that cannot be read is `None`.
+pub struct SourceFiles<'a>(HashMap<&'a str, Option<SourceFile>>);
+
+struct SourceFile {
+    lines: Vec<String>,
+    is_modified: bool,
+}
+
+#[derive(Clone, Copy)]
+pub struct SourceLine<'a> {
+    pub text: &'a str,
+    /// Whether the file was modified after the recording, so that this may be the wrong line.
+    pub is_modified: bool,
+}
+
+impl<'a> SourceFiles<'a> {
+    pub fn read(info: &CaptureInfo, paths: impl Iterator<Item = &'a str>) -> Self {
+        // The capture's header gives the start time in whole seconds, so the duration is rounded up.
+        let recording_end = info
+            .start_unix_seconds()
+            .map(|start| start + info.duration_micros().div_ceil(1_000_000) as i64);
+        let mut files = HashMap::default();
+        for path in paths {
+            files.entry(path).or_insert_with(|| SourceFile::read(Path::new(path), recording_end));
+        }
+        Self(files)
+    }
+
+    /// Line numbers start at 1.
+    pub fn line(&self, path: &str, number: u32) -> Option<SourceLine<'_>> {
+        let file = self.0.get(path)?.as_ref()?;
+        let text = file.lines.get((number as usize).checked_sub(1)?)?;
+        Some(SourceLine { text, is_modified: file.is_modified })
+    }
+}
+
+impl SourceFile {
+    /// `recording_end` is in seconds since the Unix epoch.
+    fn read(path: &Path, recording_end: Option<i64>) -> Option<Self> {
+        let file = open_regular(path)?;
+        let stat = file.metadata().ok()?;
+        // Reading no more than the stated size skips files in /proc and /sys that claim to be empty.
+        let mut bytes = Vec::new();
+        file.take(stat.len().min(MAX_SOURCE_BYTES)).read_to_end(&mut bytes).ok()?;
+        let lines = decode(&bytes).lines().map(|line| line.trim().replace('\t', " ")).collect();
+        Some(Self { lines, is_modified: recording_end.is_some_and(|end| stat.mtime() > end) })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::decode;
+
+    #[test]
+    fn source_is_utf8_unless_a_byte_order_mark_says_otherwise() {
+        let saved: [&[u8]; 4] =
+            [b"\xC3\xA9;", b"\xEF\xBB\xBF\xC3\xA9;", b"\xFF\xFE\xE9\0;\0", b"\xFE\xFF\0\xE9\0;"];
+        assert_eq!(saved.map(decode), ["é;"; 4]);
+        assert_eq!(decode(b"\xE9;"), "\u{FFFD};");
+    }
+}

@@ -1,0 +1,81 @@
+//! Warnings about stacks that are truncated, or whose callers are uncertain.
+
+use std::cmp::Reverse;
+
+use syscap_base::text::{count, percent, pluralize, share};
+use syscap_capture::metadata::StackFlaw;
+use syscap_profile::{CaptureInfo, Quality};
+use syscap_rt::agent::MAX_NATIVE_FRAMES;
+
+/// A flaw in a smaller share of the samples gets no warning. The header's figures still count it.
+const MIN_NOTABLE_SHARE: f64 = 0.005;
+const MAX_WARNINGS: usize = 3;
+
+/// Returns warnings for the most frequent pairs of a flaw and a library.
+pub fn flawed_stacks(info: &CaptureInfo, quality: &Quality) -> Vec<String> {
+    let mut flaws: Vec<_> = info.stack_flaws.iter().collect();
+    flaws.retain(|&((flaw, _), &samples)| {
+        *flaw != StackFlaw::Inferred && share(samples, quality.samples) >= MIN_NOTABLE_SHARE
+    });
+    flaws.sort_by_key(|&(_, samples)| Reverse(samples));
+    let warnings = flaws.into_iter().take(MAX_WARNINGS).map(|((flaw, library), &samples)| {
+        format!("{} of stacks {}", percent(samples, quality.samples), explain(info, flaw, library))
+    });
+    warnings.collect()
+}
+
+/// Completes a sentence that starts with "5% of stacks".
+fn explain(info: &CaptureInfo, flaw: &StackFlaw, library: &str) -> String {
+    let kernel_copied_stacks =
+        info.recordings().any(|recording| recording.sampler == "perf" && recording.is_cpu_time);
+    match flaw {
+        StackFlaw::TooDeep if kernel_copied_stacks => format!(
+            "stop in {library}, deeper than the kernel copies; recording a command with \
+             `--sampler signal` gives whole stacks of up to {} frames",
+            count(MAX_NATIVE_FRAMES as u64)
+        ),
+        StackFlaw::TooDeep => format!(
+            "stop in {library}, deeper than the sampler can follow; their innermost frames are \
+             correct, so rely on self time and --view callers"
+        ),
+        StackFlaw::NoTables => format!(
+            "stop in {library}, which has no unwind tables or frame pointers there; rebuild it \
+             with -fasynchronous-unwind-tables"
+        ),
+        StackFlaw::BadTables => format!(
+            "stop in {library}, whose unwind tables are invalid there; if it has hand-written \
+             assembly, check the CFI directives"
+        ),
+        StackFlaw::NoFramePointer => format!(
+            "stop in {library}, where the chain of frame pointers ends; rebuild it with \
+             -fno-omit-frame-pointer"
+        ),
+        StackFlaw::OtherAbi => format!(
+            "stop in {library}, because 32-bit programs are not unwound; profile a 64-bit build"
+        ),
+        StackFlaw::Guessed => format!(
+            "pass through {library} without unwind tables, so a caller may be missing; rebuild \
+             it with -fasynchronous-unwind-tables"
+        ),
+        StackFlaw::MoreLabels => "have more labels than a thread keeps, so the innermost labels \
+            are missing; nest fewer labels"
+            .into(),
+        StackFlaw::Inferred | StackFlaw::Other => format!(
+            "stop in {library} for a reason that this version of syscap does not know; open the \
+             capture with the version that recorded it"
+        ),
+    }
+}
+
+pub fn inferred_stacks(info: &CaptureInfo, quality: &Quality) -> Option<String> {
+    let inferred = info.stack_flaws.iter().filter(|((flaw, _), _)| *flaw == StackFlaw::Inferred);
+    let inferred = inferred.map(|(_, &samples)| samples).fold(0, u64::saturating_add);
+    (inferred > 0).then(|| {
+        format!(
+            "{} ({}) went deeper than the kernel copies, so their outer callers are inferred from \
+             the running program; `--sampler signal` needs no inference",
+            pluralize(inferred, "stack"),
+            percent(inferred, quality.samples)
+        )
+    })
+}

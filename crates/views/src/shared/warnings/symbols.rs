@@ -1,0 +1,61 @@
+//! Warnings about frames that have no symbol.
+
+use syscap_base::text::share;
+use syscap_capture::{ANONYMOUS, KERNEL, UNKNOWN};
+use syscap_profile::{Profile, Quality};
+use syscap_symbols::runtime::Runtime;
+
+/// A library is mentioned if its frames without symbols are at least this share of all frames.
+const MIN_NOTABLE_SHARE: f64 = 0.01;
+const MAX_LIBRARIES: usize = 3;
+/// A runtime that writes a perf map still omits a little of its JIT code. With fewer unnamed JIT
+/// frames per sample than this, the perf map is assumed to be enabled already.
+const MIN_UNNAMED_JIT_FRAMES_PER_SAMPLE: f64 = 0.2;
+
+/// Lists the libraries with the most frames without symbols, and explains the first of them.
+pub fn missing_symbols(quality: &Quality) -> Option<String> {
+    let libraries: Vec<&str> = quality
+        .unnamed
+        .iter()
+        .filter(|(_, frames)| share(*frames, quality.frames) >= MIN_NOTABLE_SHARE)
+        .take(MAX_LIBRARIES)
+        .map(|(library, _)| &**library)
+        .collect();
+    let explanation = match *libraries.first()? {
+        KERNEL => {
+            "the kernel's symbols were hidden or are not in the capture; record as a user who may \
+             read the addresses in /proc/kallsyms"
+        }
+        ANONYMOUS => {
+            "the program did not list its JIT code in a perf map or a jitdump; enable one of them \
+             in its runtime"
+        }
+        UNKNOWN => {
+            "the capture has no mapping at those addresses; if they are JIT code, enable a perf \
+             map or a jitdump in its runtime"
+        }
+        _ => {
+            "symbols are stripped or the file is gone; install its debug files, or pass their \
+             folder with --symbol-dir"
+        }
+    };
+    Some(format!("names are missing in {}: {explanation}", libraries.join(", ")))
+}
+
+/// Says how to get symbols for the JIT code of a runtime that syscap did not start directly, such
+/// as one that a shell script started.
+pub fn runtime_advice(profile: &Profile, quality: &Quality) -> impl Iterator<Item = String> {
+    let anonymous = quality.unnamed.iter().find(|(library, _)| &**library == ANONYMOUS);
+    let lacks_perf_map = anonymous.is_some_and(|&(_, frames)| {
+        share(frames, quality.samples) >= MIN_UNNAMED_JIT_FRAMES_PER_SAMPLE
+    });
+    let would_help =
+        lacks_perf_map && profile.info.recordings().any(|recording| recording.sampler == "perf");
+    let ran = |runtime| {
+        profile.processes.iter().any(|process| Runtime::named(&process.name) == Some(runtime))
+    };
+    [Runtime::Node, Runtime::Java]
+        .into_iter()
+        .filter(move |&runtime| would_help && ran(runtime))
+        .map(Runtime::advice)
+}

@@ -1,0 +1,80 @@
+//! The functions view, which is the default: functions by self and total time.
+
+use std::io::{self, Write};
+
+use serde_json::{Value, json};
+use syscap_base::text::{escape_control, pad, truncate};
+use syscap_profile::{FunctionId, Selection};
+use unicode_width::UnicodeWidthStr;
+
+use super::flat::{self, Entry};
+use super::options::Sort;
+use super::style::{bold, dim};
+use super::table::{Limits, Table, print_omitted};
+use crate::shared::shorten::shorten;
+
+pub struct Functions<'a> {
+    selection: &'a Selection<'a>,
+    entries: Vec<Entry<FunctionId>>,
+    omitted: usize,
+}
+
+impl<'a> Functions<'a> {
+    pub fn new(selection: &'a Selection<'a>, sort: Sort, limits: Limits) -> Self {
+        let function = |location| selection.profile.code.location(location).function;
+        let (entries, omitted) = flat::aggregate(selection, sort, limits, function);
+        Self { selection, entries, omitted }
+    }
+
+    /// Prints the table without the count of omitted rows.
+    pub fn print_rows(&self, out: &mut dyn Write, width: usize) -> io::Result<()> {
+        let code = &self.selection.profile.code;
+        let free_width = width.saturating_sub(flat::VALUE_TITLES.len() + 1);
+        let library = |entry: &Entry<_>| {
+            truncate(&escape_control(&code.function(entry.key).library), free_width / 4)
+        };
+        let libraries: Vec<String> = self.entries.iter().map(library).collect();
+        let library_width =
+            libraries.iter().map(|name| name.width()).fold("Library".len(), usize::max);
+
+        let max_name_width = free_width.saturating_sub(library_width + 2);
+        let inlined_suffix = if width < 100 { " (inl)" } else { " (inlined)" };
+        let name = |entry: &Entry<_>| {
+            let suffix = if entry.is_inlined { inlined_suffix } else { "" };
+            let name = &code.function(entry.key).name;
+            shorten(name, max_name_width.saturating_sub(suffix.len())) + suffix
+        };
+        let names: Vec<String> = self.entries.iter().map(name).collect();
+        let name_width = names.iter().map(|name| name.width()).fold("Function".len(), usize::max);
+
+        let titles = format!("{} {}  Library", flat::VALUE_TITLES, pad("Function", name_width));
+        writeln!(out, "{}", bold(&titles))?;
+        for ((entry, name), library) in self.entries.iter().zip(names).zip(libraries) {
+            let cells = flat::value_cells(self.selection, entry.self_value, entry.total);
+            let line = format!("{cells} {}  {}", pad(&name, name_width), dim(&library));
+            writeln!(out, "{}", line.trim_end())?;
+        }
+        Ok(())
+    }
+}
+
+impl Table for Functions<'_> {
+    fn print(&self, out: &mut dyn Write, width: usize) -> io::Result<()> {
+        self.print_rows(out, width)?;
+        print_omitted(out, self.omitted, "function")
+    }
+
+    fn to_json(&self) -> Value {
+        let rows = self.entries.iter().map(|entry| {
+            let function = self.selection.profile.code.function(entry.key);
+            json!({
+                "name": &*function.name,
+                "library": &*function.library,
+                "self": entry.self_value,
+                "total": entry.total,
+                "inlined": entry.is_inlined,
+            })
+        });
+        rows.collect()
+    }
+}

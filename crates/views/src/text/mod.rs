@@ -1,0 +1,26 @@
+//! Reports for the terminal, and the same reports as JSON.
+
+mod callers;
+mod columns;
+mod counters;
+pub mod diff;
+mod flat;
+mod functions;
+mod header;
+mod lines;
+mod logs;
+mod marks;
+mod options;
+mod outline;
+mod processes;
+mod report;
+mod style;
+mod table;
+mod terminal;
+mod tree;
+mod waits;
+
+pub use counters::counter_json;
+pub use options::{Options, Sort, View};
+pub use report::{print, print_summary, to_json};
+pub use terminal::TerminalSize;

@@ -1,0 +1,102 @@
+//! Assembles a report from the header and the table of the chosen view.
+
+use std::io::{self, Write};
+
+use serde_json::{Value, json};
+use syscap_profile::{Metric, Selection};
+
+use super::counters::Counters;
+use super::functions::Functions;
+use super::lines::Lines;
+use super::logs::Logs;
+use super::marks::Marks;
+use super::options::{Options, Sort, View};
+use super::processes::Processes;
+use super::table::{Limits, Table};
+use super::terminal::TerminalSize;
+use super::waits::Waits;
+use super::{callers, header, tree};
+use crate::shared::heap;
+
+/// The lines around a table's rows: a blank line, the column titles, the count of omitted rows, and
+/// the shell's next prompt.
+const RESERVED_LINES: usize = 4;
+const MIN_ROWS: usize = 5;
+
+pub fn print(
+    out: &mut dyn Write,
+    selection: &Selection<'_>,
+    options: &Options,
+    terminal: TerminalSize,
+) -> io::Result<()> {
+    let header_lines = header::print(out, selection, options.view, terminal.width)?;
+    if selection.rows.is_empty() && options.view.shows_stacks() {
+        return Ok(());
+    }
+    let free_rows = terminal.height.saturating_sub(header_lines + RESERVED_LINES).max(MIN_ROWS);
+    let (default_limit, default_min_percent) = match options.view {
+        View::Functions | View::Lines | View::Waits => (free_rows, 0.0),
+        View::Tree => (usize::MAX, 1.0),
+        View::Callers => (10, 1.0),
+        View::Processes | View::Marks | View::Logs | View::Counters => (usize::MAX, 0.0),
+    };
+    writeln!(out)?;
+    build_table(selection, options, default_limit, default_min_percent).print(out, terminal.width)
+}
+
+/// Prints the header and the few hottest functions or longest waits.
+pub fn print_summary(
+    out: &mut dyn Write,
+    selection: &Selection<'_>,
+    width: usize,
+) -> io::Result<()> {
+    header::print(out, selection, View::Functions, width)?;
+    writeln!(out)?;
+    if selection.metric == Metric::Wait {
+        Waits::new(selection, Limits { max_rows: 10, min_value: 0 }).print(out, width)?;
+        writeln!(out)?;
+    } else if !selection.rows.is_empty() {
+        let limits = Limits { max_rows: 5, min_value: 1 };
+        Functions::new(selection, Sort::SelfValue, limits).print_rows(out, width)?;
+        writeln!(out)?;
+    }
+    Ok(())
+}
+
+pub fn to_json(selection: &Selection<'_>, options: &Options) -> Value {
+    let view = options.view.to_string();
+    json!({
+        "view": view,
+        "metric": selection.metric.name(),
+        "unit": selection.metric.unit().name(),
+        "total": selection.total,
+        "samples": selection.samples,
+        "trust": header::trust_json(selection.profile, selection.metric),
+        "heap": heap::to_json(selection),
+        &view: build_table(selection, options, usize::MAX, 0.0).to_json(),
+    })
+}
+
+fn build_table<'a>(
+    selection: &'a Selection<'a>,
+    options: &Options,
+    default_limit: usize,
+    default_min_percent: f64,
+) -> Box<dyn Table + 'a> {
+    let min_percent = options.min_percent.unwrap_or(default_min_percent);
+    let limits = Limits {
+        max_rows: options.limit.unwrap_or(default_limit),
+        min_value: (min_percent / 100.0 * selection.total as f64).ceil() as u64,
+    };
+    match options.view {
+        View::Functions => Box::new(Functions::new(selection, options.sort, limits)),
+        View::Lines => Box::new(Lines::new(selection, options.sort, limits)),
+        View::Tree => Box::new(tree::outline(selection, limits)),
+        View::Callers => Box::new(callers::outline(selection, limits)),
+        View::Processes => Box::new(Processes::new(selection, limits)),
+        View::Waits => Box::new(Waits::new(selection, limits)),
+        View::Marks => Box::new(Marks::new(selection, limits)),
+        View::Logs => Box::new(Logs::new(selection, limits)),
+        View::Counters => Box::new(Counters::new(selection, limits)),
+    }
+}
