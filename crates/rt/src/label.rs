@@ -12,8 +12,8 @@ use crate::event::truncate_utf8;
 
 /// The number of labels that a thread can store. Deeper labels are only counted.
 pub const CAPACITY: usize = 1024;
-const MAX_FUNCTION_LEN: usize = 400;
-const MAX_FILE_LEN: usize = 600;
+pub(crate) const MAX_FUNCTION_LEN: usize = 400;
+pub(crate) const MAX_FILE_LEN: usize = 600;
 /// The maximum length of a label's formatted name.
 pub const MAX_NAME_LEN: usize = MAX_FUNCTION_LEN + MAX_FILE_LEN + 16;
 

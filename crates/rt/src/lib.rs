@@ -13,5 +13,7 @@ pub mod label;
 pub mod period;
 pub mod ring;
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+pub mod script;
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 pub mod unwind;
 pub mod weights;

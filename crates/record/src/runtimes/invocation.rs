@@ -89,6 +89,16 @@ impl<'a> Invocation<'a> {
     }
 }
 
+/// The file that `command` runs, without resolving symbolic links. For a script, this is the
+/// program that its `#!` line names.
+pub fn program_of(command: &[OsString], environment: Environment<'_>) -> Option<PathBuf> {
+    let file = environment.locate(command.first()?)?;
+    match interpreter_of(&file) {
+        Some(words) => environment.locate(words.first()?),
+        None => Some(file),
+    }
+}
+
 fn runtime_of(program: &Path) -> Option<Runtime> {
     Runtime::named(program.file_name()?.to_str()?)
 }

@@ -4,9 +4,13 @@
 //! [`perf_map`] removes those files afterwards. The `syscap-symbols` crate reads them.
 
 mod added_options;
+mod code_lists;
 mod invocation;
 mod java;
 pub mod launch;
 mod node;
 pub mod perf_map;
 mod python;
+
+pub use code_lists::CodeListRequester;
+pub use invocation::{Environment, program_of};

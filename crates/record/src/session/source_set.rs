@@ -9,6 +9,7 @@ use syscap_capture::metadata::RecordingInfo;
 
 use crate::context::SourceContext;
 use crate::options::{Options, Sampler};
+use crate::runtimes::CodeListRequester;
 use crate::source::Source;
 use crate::sources::perf::{PerfAccess, PerfSource};
 use crate::sources::{
@@ -79,6 +80,7 @@ impl SourceSet {
                 sources.push(Box::new(PolledWaitSource::new()));
             }
         }
+        sources.push(Box::new(CodeListRequester::new(options)));
         if options.counters {
             sources.push(Box::new(CounterSource::new(options.target != Target::System)));
         }

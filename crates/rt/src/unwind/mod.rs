@@ -24,6 +24,13 @@ use rule::Rule;
 use storage::Scratch;
 pub use tables::{FrameSection, SectionKind, UnwindEntry};
 
+impl Registers {
+    /// The values of the registers that calls preserve.
+    pub fn callee_saved(&self) -> impl DoubleEndedIterator<Item = u64> {
+        arch::CALLEE_SAVED.into_iter().filter_map(|register| self.get(register))
+    }
+}
+
 /// The maximum length of the code at a program's entry point that has neither unwind tables nor a
 /// caller.
 pub const MAX_ENTRY_STUB_LEN: u64 = 80;
@@ -44,6 +51,12 @@ pub trait AddressSpace {
     /// The start of the function that contains `address`. The unwinder asks this only for code
     /// without unwind tables.
     fn function_start(&self, address: u64) -> Option<u64>;
+
+    /// Whether an address at which no code is known to be mapped may hold JIT code. `is_certain` says
+    /// that the address was found without any guess.
+    fn may_be_jit_code(&self, _address: u64, _is_certain: bool) -> bool {
+        false
+    }
 }
 
 /// The memory of the stack that is walked.
@@ -178,6 +191,7 @@ impl<const SLOTS: usize> Unwinder<SLOTS> {
             let address = pc.wrapping_sub(u64::from(!interrupted));
             let rule = match self.rule(space, address) {
                 Some(rule) => rule,
+                None if space.may_be_jit_code(address, walk.guessed_at.is_none()) => Rule::Guess,
                 None if walk.len == 0 => Rule::Guess,
                 None => return Walk { end: End::BadTables, ..walk },
             };
