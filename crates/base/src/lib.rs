@@ -4,6 +4,7 @@
 
 pub mod clock;
 pub mod files;
+pub mod interpreters;
 pub mod out_of_memory;
 pub mod procfs;
 pub mod text;
