@@ -22,7 +22,8 @@ for (const name of ['out.speedscope.json', 'out.trace.json']) {
       for (const functionName of ['heavy', 'light']) {
         const { total } = sandbox.report().functions.find((entry) => entry.name === functionName);
         const row = await page.locator('tr', { hasText: functionName }).textContent();
-        assert.ok(row.startsWith(`${(total / 1000).toFixed(2)}ms`), row);
+        // speedscope rounds to 10 µs, and a total that lies just between two steps may go either way.
+        assert.ok(/^[\d.]+ms/.test(row) && Math.abs(parseFloat(row) * 1000 - total) < 5.5, row);
       }
     });
   });

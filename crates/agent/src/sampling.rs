@@ -5,7 +5,7 @@ use core::sync::atomic::Ordering::SeqCst;
 use core::sync::atomic::{AtomicI32, AtomicI64, AtomicU32, AtomicU64};
 
 use syscap_inproc::sampler::{PerfEvent, PerfEventConfig, Route, SamplerConfig, ThreadSlot};
-use syscap_inproc::{call, env, preload, sys};
+use syscap_inproc::{call, env, preload, script, sys};
 use syscap_rt::agent::{self, EVENT_SIGNAL, TIMER_SIGNAL, note};
 use syscap_rt::ring::Header;
 
@@ -51,6 +51,8 @@ pub fn start() -> bool {
     // SAFETY: the handlers do only what is allowed in the child of a `fork`, and no other thread
     // has started.
     unsafe { preload::register_fork_handlers(Some(before_fork), Some(in_parent), Some(in_child)) };
+    // SAFETY: the library starts only once, and no other thread has started.
+    unsafe { script::find_interpreter() };
     thread_exit::create_key();
     // SAFETY: the call takes no argument.
     let parent = unsafe { call!(SYS_getppid) }.unwrap_or(0) as i32;

@@ -102,7 +102,18 @@ impl ScriptFrame {
     /// Returns `None` unless the brackets hold something like a source position, since a name such
     /// as `draw (slow path)` has none.
     fn parse(name: &str) -> Option<Self> {
-        let (function, source) = name.strip_suffix(')')?.split_once(" (")?;
+        let name = name.strip_suffix(')')?;
+        // Both the function and the file may have brackets of their own, as in `<top (required)>`.
+        let splits = || name.match_indices(" (").map(|(at, _)| (&name[..at], &name[at + 2..]));
+        let closes_no_bracket = |(_, source): &(&str, &str)| {
+            let depth_after = |depth: u32, character| match character {
+                '(' => Some(depth + 1),
+                ')' => depth.checked_sub(1),
+                _ => Some(depth),
+            };
+            source.chars().try_fold(0, depth_after).is_some()
+        };
+        let (function, source) = splits().find(closes_no_bracket).or_else(|| splits().next())?;
         let frame = Self::new(function, source);
         let is_source = frame.line > Some(0) || frame.file.as_ref()?.contains(['.', '/']);
         (!function.is_empty() && is_source).then_some(frame)
@@ -246,6 +257,10 @@ mod tests {
         for (name, frame) in [
             ("draw (/a b.js:3:13)", script("draw", Some("/a b.js"), Some(3), Some(13))),
             ("draw (main:7)", script("draw", Some("main"), Some(7), None)),
+            (
+                "block (2 levels) in f (/a (1)/b.rb:3)",
+                script("block (2 levels) in f", Some("/a (1)/b.rb"), Some(3), None),
+            ),
             ("scan (/a.py)", script("scan", Some("/a.py"), None, None)),
             ("draw (slow path)", script("draw (slow path)", None, None, None)),
             ("[truncated]", Frame::truncated()),

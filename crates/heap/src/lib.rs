@@ -20,7 +20,7 @@ mod writer;
 
 use core::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
-use syscap_inproc::{env, link, preload, process};
+use syscap_inproc::{env, link, preload, process, script};
 use syscap_rt::heap;
 use syscap_rt::ring::Header;
 use thread::{ReentrancyGuard, ThreadState};
@@ -62,7 +62,11 @@ fn start() -> u64 {
     let interval =
         env::parse(heap::INTERVAL_VARIABLE).filter(|_| preload::start(heap::RECORDER_VARIABLE));
     match interval.map(|interval| (interval, preload::conflict())) {
-        Some((interval, None)) => INTERVAL.store(interval, Relaxed),
+        Some((interval, None)) => {
+            // SAFETY: this function gets here once, at the first allocation, before any thread starts.
+            unsafe { script::find_interpreter() };
+            INTERVAL.store(interval, Relaxed);
+        }
         Some((_, Some(reason))) => {
             warn("'s allocations were not recorded: ", reason.as_bytes());
             disable();

@@ -15,10 +15,12 @@ use core::sync::atomic::{AtomicBool, AtomicU32};
 use syscap_inproc::process::PROCESS;
 use syscap_inproc::ring::Ring;
 use syscap_inproc::stack::{Caller, LoadedCode, SentMappings};
-use syscap_inproc::sys;
+use syscap_inproc::{script, sys};
 use syscap_rt::agent::MAX_NATIVE_FRAMES;
 use syscap_rt::event;
 use syscap_rt::heap::{MMAP_MARKER, Record, tag};
+use syscap_rt::ring::Header;
+use syscap_rt::script::{NativeStack, ScriptStack, ScriptWalker, Thread};
 use syscap_rt::unwind::{End, IncrementalUnwinder, Memory, Unwinder};
 
 use crate::stack_table::StackTable;
@@ -27,12 +29,13 @@ use crate::writer::RecordWriter;
 /// A counter that changes whenever a library may have been unloaded.
 pub static UNLOADS: AtomicU32 = AtomicU32::new(0);
 
-/// The state for sending events through one ring. A new stream is all zeros, except for its ring
-/// and its unwinder.
+/// The state for sending events through one ring. A new stream is all zeros, except for its ring,
+/// its process id, its unwinder and its script walker.
 pub struct Stream {
     writer: RecordWriter,
     /// The thread to which the recorder attributes the next event.
     tid: i32,
+    pid: i32,
     /// The value of [`UNLOADS`] at the last reset.
     unloads: u32,
     /// The last reading of the clock.
@@ -41,7 +44,12 @@ pub struct Stream {
     last_cycles: u64,
     incremental: IncrementalUnwinder,
     unwinder: Unwinder<1024>,
-    addresses: [u64; MAX_NATIVE_FRAMES],
+    addresses: [u64; MAX_NATIVE_FRAMES + 1],
+    script_walker: Option<ScriptWalker>,
+    script_stack: ScriptStack,
+    stack_pointers: [u64; MAX_NATIVE_FRAMES],
+    /// The words of the native and the script frames together.
+    merged: [u64; MAX_NATIVE_FRAMES + 1 + ScriptStack::CAPACITY],
 }
 
 #[inline(always)]
@@ -60,10 +68,12 @@ impl Stream {
     ///
     /// `target` must be zeroed memory that is valid for writing a stream.
     pub unsafe fn init(target: *mut Self, ring: Ring) {
-        // SAFETY: the caller guarantees that `target` is valid for writes, and both fields lie
+        // SAFETY: the caller guarantees that `target` is valid for writes, and the fields lie
         // within it.
         unsafe {
             (&raw mut (*target).writer.ring).write(MaybeUninit::new(ring));
+            (&raw mut (*target).script_walker).write(script::new_walker());
+            (*target).pid = sys::pid();
             Unwinder::init(&raw mut (*target).unwinder);
         }
     }
@@ -144,13 +154,16 @@ impl Stream {
             self.reset();
         }
         let memory = stack_memory(caller.registers.sp());
-        let Self { writer, incremental, unwinder, .. } = self;
-        let step_at = |address| unwinder.step(&LoadedCode::default(), address);
-        let cached_id =
-            incremental.walk(&caller.registers, &memory, step_at, |caller_id, address| {
-                writer.intern_stack(caller_id, address)
-            });
-        let mut stack_id = cached_id.unwrap_or_else(|| self.walk_in_full(caller, &memory));
+        let mut stack_id = if script::has_interpreter() && self.walk_script(caller) {
+            self.walk_in_full(caller, &memory)
+        } else {
+            let Self { writer, incremental, unwinder, .. } = self;
+            let step_at = |address| unwinder.step(&LoadedCode::default(), address);
+            let intern = |caller_id, address| writer.intern_stack(caller_id, address);
+            incremental
+                .walk(&caller.registers, &memory, step_at, intern)
+                .unwrap_or_else(|| self.walk_in_full(caller, &memory))
+        };
         if tag != tag::ALLOCATED {
             stack_id = self.writer.intern_stack(stack_id, MMAP_MARKER);
         }
@@ -158,15 +171,46 @@ impl Stream {
         self.writer.send(Record { tag, id: stack_id, time, address, size });
     }
 
-    /// Unwinds with the full unwinder, and returns the id of the stack without the hook's frame.
+    /// Reads the thread's script frames, and returns whether it has any.
+    #[inline(never)]
+    fn walk_script(&mut self, caller: &Caller) -> bool {
+        let Self { writer, script_walker: Some(walker), script_stack, tid, pid, .. } = self else {
+            return false;
+        };
+        let thread =
+            Thread { tid: *tid, is_main: tid == pid, sp: caller.registers.sp(), registers: None };
+        script::walk(walker, &thread, Header::HEAP, script_stack, &mut |label| {
+            writer.intern_script_frame(label)
+        });
+        !script_stack.is_empty()
+    }
+
+    /// Unwinds with the full unwinder, and adds the script frames that have just been read. Returns the id
+    /// of the stack without the hook's frame.
     #[cold]
     fn walk_in_full(&mut self, caller: &Caller, memory: &impl Memory) -> u32 {
+        let Self { writer, unwinder, addresses, stack_pointers, script_stack, merged, .. } = self;
         let code = LoadedCode::default();
-        let walk = self.unwinder.walk(caller.registers, &code, memory, &mut self.addresses);
-        let truncated = (walk.end != End::Root).then_some(&event::TRUNCATED);
-        let outermost_first =
-            truncated.into_iter().chain(self.addresses[..walk.len].iter().skip(1).rev());
-        outermost_first.fold(0, |caller_id, &address| self.writer.intern_stack(caller_id, address))
+        let on_frame = |index: usize, sp| stack_pointers[index] = sp;
+        let walk = unwinder.walk_with(
+            caller.registers,
+            &code,
+            memory,
+            &mut addresses[..MAX_NATIVE_FRAMES],
+            on_frame,
+        );
+        let reaches_root = walk.end == End::Root;
+        addresses[walk.len] = event::TRUNCATED;
+        let native = NativeStack {
+            addresses: &addresses[..walk.len + usize::from(!reaches_root)],
+            stack_pointers: &stack_pointers[..walk.len],
+            reaches_root,
+        };
+        let words =
+            script_stack.merge(&native, &code, |address| Some(code.segment(address)?.addresses));
+        let len = merged.iter_mut().zip(words).map(|(slot, word)| *slot = word).count();
+        let outermost_first = merged[..len].iter().skip(1).rev();
+        outermost_first.fold(0, |caller_id, &word| writer.intern_stack(caller_id, word))
     }
 
     /// Forgets all stacks and mappings, and tells the recorder to do the same.
@@ -176,6 +220,7 @@ impl Stream {
         self.incremental.clear();
         self.writer.stacks = StackTable::EMPTY;
         self.writer.mappings = SentMappings::EMPTY;
+        self.writer.sent_names.fill(0);
         self.writer.send(Record { tag: tag::RESET, ..Record::default() });
     }
 }

@@ -12,6 +12,7 @@ use syscap_inproc::stack::{LoadedCode, SentMappings};
 use syscap_inproc::{link, sys};
 use syscap_rt::event::{self, Origin};
 use syscap_rt::heap::{Record, tag};
+use syscap_rt::label::{Label, MAX_NAME_FRAME_LEN};
 
 use crate::losses;
 use crate::stack_table::StackTable;
@@ -37,6 +38,8 @@ pub struct RecordWriter {
     dropped: u64,
     pub stacks: StackTable,
     pub mappings: SentMappings,
+    /// A cache of the words of script frames whose names have been sent.
+    pub sent_names: [u64; 4096],
 }
 
 impl RecordWriter {
@@ -58,7 +61,7 @@ impl RecordWriter {
         if event::is_code(address) {
             let mut mappings = core::mem::replace(&mut self.mappings, SentMappings::EMPTY);
             mappings.send_if_new(&LoadedCode::default(), address.wrapping_sub(1), |write| {
-                self.send_mapping(write);
+                self.send_capture_frame(SentMappings::MAX_FRAME_LEN, write);
                 true
             });
             self.mappings = mappings;
@@ -75,10 +78,22 @@ impl RecordWriter {
         });
     }
 
-    fn send_mapping(&mut self, write: &dyn Fn(&mut [u8], Origin) -> usize) {
-        self.write(Record::LEN + SentMappings::MAX_FRAME_LEN, |buffer| {
+    /// Returns the word that stands for a script frame. A new name is sent to the recorder first.
+    pub fn intern_script_frame(&mut self, label: &Label<'_>) -> u64 {
+        let word = label.address();
+        let slot = word as usize % self.sent_names.len();
+        if core::mem::replace(&mut self.sent_names[slot], word) != word {
+            self.send_capture_frame(MAX_NAME_FRAME_LEN, &|buffer, origin| {
+                label.encode_name(buffer, origin, word)
+            });
+        }
+        word
+    }
+
+    fn send_capture_frame(&mut self, max_len: usize, write: &dyn Fn(&mut [u8], Origin) -> usize) {
+        self.write(Record::LEN + max_len, |buffer| {
             let len = write(&mut buffer[Record::LEN..], NO_ORIGIN);
-            Record { tag: tag::MAP_FRAME, size: len as u64, ..Record::default() }.write(buffer);
+            Record { tag: tag::CAPTURE_FRAME, size: len as u64, ..Record::default() }.write(buffer);
             Record::LEN + len
         });
     }

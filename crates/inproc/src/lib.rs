@@ -40,6 +40,8 @@ pub mod profiler;
 pub mod ring;
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 pub mod sampler;
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+pub mod script;
 #[cfg_attr(not(any(target_arch = "x86_64", target_arch = "aarch64")), path = "no_stack.rs")]
 pub mod stack;
 pub mod sys;

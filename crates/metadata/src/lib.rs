@@ -140,11 +140,19 @@ pub enum StackFlaw {
     Inferred,
     /// The stack lacks its innermost labels, because the thread's label stack was full.
     MoreLabels,
+    /// The stack has no script frames, because the interpreter was changing them at that instant.
+    ScriptNotRead,
+    /// The stack has no script frames, because the thread had not been stopped for them lately.
+    ScriptNotStopped,
+    /// The stack has no script frames, because it is in the kernel, where a thread is never stopped.
+    ScriptInKernel,
+    /// The stack is that of the thread's latest stop, which an earlier sample has too.
+    ScriptRepeated,
     #[serde(other)]
     Other,
 }
 
-/// The number of stacks that had a flaw in a library.
+/// The number of stacks that had a flaw in a library. A flaw of script frames has its language instead.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct FlawedStacks {
     pub flaw: StackFlaw,

@@ -7,6 +7,7 @@ use std::process::Command;
 use std::{fmt, io};
 
 use rustix::io::{FdFlags, fcntl_dupfd_cloexec, fcntl_setfd};
+use rustix::process::{WaitId, WaitIdOptions, waitid};
 use syscap_format::Pid;
 
 use crate::inherited::InheritedState;
@@ -71,7 +72,7 @@ impl Child {
 
     /// Returns how the command ended, or `None` while it is running. This does not block.
     pub fn try_wait(&mut self) -> Option<Exit> {
-        if self.exit.is_none() {
+        if self.exit.is_none() && self.has_exited() {
             let mut status = 0;
             // SAFETY: `rusage` is plain integers, and both pointers are valid for the call.
             let (reaped, usage) = unsafe {
@@ -90,6 +91,14 @@ impl Child {
             });
         }
         self.exit
+    }
+
+    /// While the recorder traces the command, a wait also reports each stop, which is not to be consumed.
+    fn has_exited(&self) -> bool {
+        let flags = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+        let change =
+            rustix::process::Pid::from_raw(self.pid.0).map(|pid| waitid(WaitId::Pid(pid), flags));
+        matches!(change, Some(Ok(Some(change))) if change.exited() || change.killed() || change.dumped())
     }
 
     pub fn signal(&self, signal: c_int) {

@@ -21,6 +21,7 @@ mod poll;
 mod preload;
 mod processes;
 mod runtimes;
+mod script_snapshot;
 mod session;
 mod signals;
 mod source;

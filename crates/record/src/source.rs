@@ -51,6 +51,9 @@ pub trait Source {
         Ok(())
     }
 
+    /// Lets go of anything that would hold up a program, because the recorder is about to be suspended.
+    fn suspend(&mut self) {}
+
     /// Stops the source, and emits its remaining events.
     fn finish(&mut self, _context: &mut SourceContext) -> Result<()> {
         Ok(())

@@ -24,8 +24,8 @@ pub mod tag {
     pub const STACK: u32 = 2;
     /// All earlier stack ids and mappings are invalid from here on.
     pub const RESET: u32 = 3;
-    /// A capture frame of `size` bytes follows, which describes a mapping.
-    pub const MAP_FRAME: u32 = 4;
+    /// A capture frame of `size` bytes follows, which describes a mapping or names a script frame.
+    pub const CAPTURE_FRAME: u32 = 4;
     /// Stack `id` allocated a block.
     pub const ALLOCATED: u32 = 5;
     /// A block is about to be freed.

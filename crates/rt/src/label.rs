@@ -8,7 +8,8 @@ use core::ffi::{CStr, c_char};
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicPtr, AtomicU32, AtomicUsize, compiler_fence};
 
-use crate::event::truncate_utf8;
+use crate::agent::{LABEL_NAME_OFFSET, finish_label_name};
+use crate::event::{Origin, truncate_utf8};
 
 /// The number of labels that a thread can store. Deeper labels are only counted.
 pub const CAPACITY: usize = 1024;
@@ -16,6 +17,9 @@ pub(crate) const MAX_FUNCTION_LEN: usize = 400;
 pub(crate) const MAX_FILE_LEN: usize = 600;
 /// The maximum length of a label's formatted name.
 pub const MAX_NAME_LEN: usize = MAX_FUNCTION_LEN + MAX_FILE_LEN + 16;
+
+/// The maximum length of the capture frame that names a label.
+pub const MAX_NAME_FRAME_LEN: usize = LABEL_NAME_OFFSET + MAX_NAME_LEN + 8;
 
 /// The function and source location that a label stands for.
 #[derive(Clone, Copy, Debug)]
@@ -211,6 +215,13 @@ impl Label<'_> {
                 words.iter().map(|&word| u64::from_ne_bytes(word)).chain([last]).fold(hash, mix)
             });
         0xE1 << 56 | hash >> 8
+    }
+
+    /// Encodes the capture frame that names this label's `address`, and returns its length.
+    pub fn encode_name(&self, buffer: &mut [u8], origin: Origin, address: u64) -> usize {
+        let room = buffer.get_mut(LABEL_NAME_OFFSET..LABEL_NAME_OFFSET + MAX_NAME_LEN);
+        let len = self.write_name(room.unwrap_or_default());
+        finish_label_name(buffer, origin, address, len)
     }
 
     /// Writes the name as `function (file:line)`, and returns its length.

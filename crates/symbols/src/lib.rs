@@ -34,7 +34,7 @@ pub use binary::{Binary, Segment};
 pub use image::file_contains;
 pub use kernel::KernelSymbols;
 pub use mapped::open_regular;
-pub use memory::{RemoteMemory, StackCopy};
+pub use memory::{PagedMemory, RemoteMemory, StackCopy};
 pub use process_table::{Process, ProcessTable};
 pub use space::{MappedModule, ProcessCode};
 pub use store::{BinaryStore, Discovery, Identity, Module, SymbolDirs};

@@ -1,11 +1,13 @@
-//! The two kinds of stack memory that the unwinder reads: the kernel's copy, and a live process.
+//! The memory of other processes, as the unwinder and the script walkers read it.
 
 use std::cell::RefCell;
 use std::fs::File;
-use std::io;
+use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
 
+use foldhash::HashMap;
 use syscap_format::{Pid, Tid};
+use syscap_rt::script::ProcessMemory;
 use syscap_rt::unwind::Memory;
 
 /// A copy of the top of a stack.
@@ -107,6 +109,62 @@ impl Memory for RemoteMemory {
             self.extend(window);
             window.word(address)
         })
+    }
+}
+
+/// The memory of another process, for one walk that jumps between objects. Each block is read once.
+pub struct PagedMemory {
+    memory: RemoteMemory,
+    stack: Window,
+    /// The blocks by their numbers. An unreadable block is empty.
+    blocks: RefCell<HashMap<u64, Vec<u8>>>,
+}
+
+impl PagedMemory {
+    const BLOCK_BYTES: u64 = 2048;
+
+    pub fn new(pid: Pid, tid: Tid) -> Self {
+        Self {
+            memory: RemoteMemory::new(pid, tid, 0),
+            stack: Window::default(),
+            blocks: RefCell::default(),
+        }
+    }
+
+    /// Also copies up to `max_len` bytes of the stack at `sp`, in one read.
+    pub fn with_stack(pid: Pid, tid: Tid, sp: u64, max_len: usize) -> Self {
+        let memory = RemoteMemory::new(pid, tid, max_len);
+        let mut stack = Window { start: sp, bytes: Vec::new() };
+        memory.extend(&mut stack);
+        Self { memory, stack, blocks: RefCell::default() }
+    }
+
+    pub fn into_stack(self) -> Vec<u8> {
+        self.stack.bytes
+    }
+}
+
+impl ProcessMemory for PagedMemory {
+    fn read(&self, mut address: u64, mut buffer: &mut [u8]) -> Option<()> {
+        let on_stack = self.stack.bytes.get(address.wrapping_sub(self.stack.start) as usize..);
+        if let Some(bytes) = on_stack.and_then(|bytes| bytes.get(..buffer.len())) {
+            buffer.copy_from_slice(bytes);
+            return Some(());
+        }
+        let blocks = &mut *self.blocks.borrow_mut();
+        while !buffer.is_empty() {
+            let block = blocks.entry(address / Self::BLOCK_BYTES).or_insert_with_key(|number| {
+                let mut block = vec![0; Self::BLOCK_BYTES as usize];
+                let count = self.memory.read(number * Self::BLOCK_BYTES, &mut block);
+                block.truncate(count);
+                block
+            });
+            let mut bytes = block.get((address % Self::BLOCK_BYTES) as usize..)?;
+            let count = bytes.read(buffer).ok().filter(|&count| count > 0)?;
+            address += count as u64;
+            buffer = &mut buffer[count..];
+        }
+        Some(())
     }
 }
 

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use foldhash::HashMap;
 use syscap_format::{Body, Pid, Stamp, Tid, Writer};
-use syscap_rt::event::{self, TRUNCATED};
+use syscap_rt::event::TRUNCATED;
 use syscap_rt::heap::MMAP_MARKER;
 
 use super::{Definition, EventReader, FILE, HeapAction, HeapChunk, HeapEvent, unpack, weight};
@@ -14,7 +14,8 @@ const MAX_DEPTH: usize = 8000;
 
 #[derive(Default)]
 struct ProcessHeap {
-    stacks: Vec<(u32, u64)>,
+    /// The number of each stack's caller, and the word of its leaf. The marker of a mapping has no word.
+    stacks: Vec<(u32, Option<u64>)>,
     sites: Vec<(u32, Tid)>,
     /// The made-up address of each live block, by site and size.
     live: HashMap<(u32, u64), Vec<u64>>,
@@ -59,7 +60,16 @@ pub fn expand(input: &Input, writer: &mut Writer, keeps_arguments: bool) -> Resu
                 }
                 Definition::Stack { outer, address, .. } => {
                     ensure!(outer as usize <= heap.stacks.len(), damaged());
-                    heap.stacks.push((outer, address));
+                    let word = if address == TRUNCATED {
+                        expander.writer.intern_name(crate::TRUNCATED)?
+                    } else {
+                        address
+                    };
+                    heap.stacks.push((outer, (address != MMAP_MARKER).then_some(word)));
+                }
+                Definition::NamedStack { outer, name } => {
+                    ensure!(outer as usize <= heap.stacks.len(), damaged());
+                    heap.stacks.push((outer, Some(expander.writer.intern_name(name)?)));
                 }
                 Definition::Site { stack, tid, .. } => heap.sites.push((stack, tid)),
             }
@@ -91,13 +101,8 @@ impl Expander<'_> {
                 let addresses =
                     std::iter::successors(entry(stack), |&(outer, _)| entry(outer)).take(MAX_DEPTH);
                 self.stack.clear();
-                for (_, address) in addresses {
-                    self.stack.extend(match address {
-                        TRUNCATED => Some(self.writer.intern_name(crate::TRUNCATED)?),
-                        _ => Some(address).filter(|&it| event::is_code(it)),
-                    });
-                }
-                let is_mapping = entry(stack).is_some_and(|(_, address)| address == MMAP_MARKER);
+                self.stack.extend(addresses.filter_map(|(_, word)| word));
+                let is_mapping = entry(stack).is_some_and(|(_, word)| word.is_none());
                 let bytes = size as f64 * if is_mapping { 1.0 } else { weight(size, interval) };
                 self.last_address += 16;
                 heap.live.entry((site, size)).or_default().push(self.last_address);

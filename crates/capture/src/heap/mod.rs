@@ -92,6 +92,11 @@ pub enum Definition<'a> {
         map: u32,
         address: u64,
     },
+    /// The stack number `outer` with one more script frame or marker, which has this name.
+    NamedStack {
+        outer: u32,
+        name: &'a [u8],
+    },
     /// An allocation site, which is a thread together with a stack.
     Site {
         stack: u32,
@@ -114,6 +119,10 @@ impl<'a> Definition<'a> {
                 put_bytes(bytes, build_id);
             }
             Self::Stack { outer, map, address } => numbers(&[1, outer.into(), map.into(), address]),
+            Self::NamedStack { outer, name } => {
+                numbers(&[3, outer.into()]);
+                put_bytes(bytes, name);
+            }
             Self::Site { stack, tid, time } => {
                 numbers(&[2, stack.into(), (tid.0 as u32).into(), time.0 as u64])
             }
@@ -137,6 +146,7 @@ impl<'a> Definition<'a> {
                 tid: Tid(short(bytes)? as i32),
                 time: Nanos(take(bytes)? as i64),
             },
+            3 => Self::NamedStack { outer: short(bytes)?, name: take_bytes(bytes)? },
             _ => return None,
         })
     }

@@ -68,6 +68,7 @@ fn check_complete_stacks() -> Result<String, Refusal> {
         period: event.period_for_rate(1000),
         unwind: Unwind::Auto,
         infers_callers: true,
+        stop_period: None,
     });
     let reason = match config {
         Ok(config) if config.notes.is_empty() => {

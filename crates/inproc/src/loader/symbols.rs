@@ -40,6 +40,11 @@ impl Entry {
         Some(resolve(crate::sys::auxv(libc::AT_HWCAP)))
     }
 
+    /// The address of the symbol `name`, if this object defines it.
+    pub fn address(&self, name: &CStr) -> Option<u64> {
+        Some(self.bias.wrapping_add(self.symbol(name)?.st_value))
+    }
+
     pub fn defines(&self, name: &CStr) -> bool {
         self.symbol(name).is_some()
     }

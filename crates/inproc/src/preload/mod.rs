@@ -62,6 +62,11 @@ pub fn next_function(name: &CStr) -> Option<usize> {
         .find_map(|object| object.function(name))
 }
 
+/// The address that the loader gives the symbol `name`. Call this only before the first thread starts.
+pub fn exported_address(name: &CStr) -> Option<u64> {
+    objects().find_map(|object| object.address(name))
+}
+
 /// The file name of the object from which the program gets `function`, unless that is this library.
 /// The executable's name may be empty. Call this only before the first thread starts.
 pub fn other_provider(function: &CStr) -> Option<&'static [u8]> {

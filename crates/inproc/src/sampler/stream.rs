@@ -7,13 +7,14 @@ use syscap_rt::agent::{self, MAX_NATIVE_FRAMES, note};
 use syscap_rt::event::{self, Origin};
 use syscap_rt::label::{self, Label};
 use syscap_rt::ring::Header;
+use syscap_rt::script::{NativeStack, ScriptStack, ScriptWalker, Thread};
 use syscap_rt::unwind::Registers;
 
 use super::{Route, SamplerConfig};
 use crate::ring::Ring;
 use crate::stack::{Caller, LoadedCode, SentMappings, Walker};
 use crate::sys::{self, now, thread_name, until_nul};
-use crate::{link, local};
+use crate::{link, local, script};
 
 /// The size of a ring, which holds several seconds of typical stacks. Each thread uses twice this
 /// much address space.
@@ -43,6 +44,7 @@ pub struct SampleStream {
     /// The value of `unsent_periods` at which the thread next tries to create a ring.
     retry_at_periods: u64,
     walker: Walker,
+    script_walker: Option<ScriptWalker>,
     /// The thread name that was last sent.
     name: [u8; 16],
     mappings: SentMappings,
@@ -59,6 +61,7 @@ impl SampleStream {
             unsent_periods: 0,
             retry_at_periods: 0,
             walker: Walker::new(),
+            script_walker: None,
             name: [0; 16],
             mappings: SentMappings::EMPTY,
         }
@@ -103,6 +106,7 @@ impl SampleStream {
                 .filter(|labels| self.config.has_labels && labels.depth.load(Relaxed) > 0)
             {
                 Some(labels) => self.sample_labels(&caller, labels, info),
+                None if script::has_interpreter() => self.sample_script(&caller, info),
                 None if self.config.has_native => self.sample_native(&caller, info),
                 None => self.send_stack([agent::NO_LABEL].into_iter(), 1, info),
             };
@@ -122,6 +126,43 @@ impl SampleStream {
         let depth = self.walker.walk_into(caller, &code, &mut stack, true, |_, _| {});
         self.send_mappings(&code, &stack[..depth], info.time)
             && self.send_stack(stack.iter().copied(), depth, info)
+    }
+
+    #[inline(never)]
+    fn sample_script(&mut self, caller: &Caller, info: SampleInfo) -> bool {
+        let walker = self.script_walker.or_else(script::new_walker);
+        let Some((mut walker, Origin { pid, tid, .. })) =
+            walker.zip(self.ring.as_ref().map(|ring| ring.1))
+        else {
+            return self.sample_native(caller, info);
+        };
+        let registers = &caller.registers;
+        let thread =
+            Thread { tid, is_main: tid == pid, sp: registers.sp(), registers: Some(registers) };
+        let mut script_stack = ScriptStack::new();
+        let mut are_names_sent = true;
+        script::walk(&mut walker, &thread, Header::SAMPLER, &mut script_stack, &mut |label| {
+            let address = self.send_label_name(label, info.time);
+            are_names_sent &= address.is_some();
+            address.unwrap_or(0)
+        });
+        self.script_walker = Some(walker);
+
+        let code = LoadedCode::default();
+        let mut addresses = [0; MAX_NATIVE_FRAMES + 1];
+        let mut sps = [0; MAX_NATIVE_FRAMES];
+        let depth =
+            self.walker.walk_into(caller, &code, &mut addresses, true, |index, sp| sps[index] = sp);
+        let addresses = &addresses[..depth];
+        let reaches_root = addresses.last() != Some(&event::TRUNCATED);
+        let stack_pointers = &sps[..depth - usize::from(!reaches_root)];
+        let native = NativeStack { addresses, stack_pointers, reaches_root };
+        let depth = depth + script_stack.len();
+        let merged =
+            script_stack.merge(&native, &code, |address| Some(code.segment(address)?.addresses));
+        are_names_sent
+            && self.send_mappings(&code, addresses, info.time)
+            && self.send_stack(merged, depth, info)
     }
 
     #[inline(never)]
@@ -177,17 +218,9 @@ impl SampleStream {
         let address = label.address();
         let slot = address as usize % self.sent_labels.len();
         if self.sent_labels[slot] != address {
-            let is_sent = self.send(
-                agent::LABEL_NAME_OFFSET + label::MAX_NAME_LEN + 8,
-                time,
-                |buffer, origin| {
-                    let len = label.write_name(
-                        &mut buffer[agent::LABEL_NAME_OFFSET
-                            ..agent::LABEL_NAME_OFFSET + label::MAX_NAME_LEN],
-                    );
-                    Some(agent::finish_label_name(buffer, origin, address, len))
-                },
-            );
+            let is_sent = self.send(label::MAX_NAME_FRAME_LEN, time, |buffer, origin| {
+                Some(label.encode_name(buffer, origin, address))
+            });
             if !is_sent {
                 return None;
             }
@@ -268,8 +301,12 @@ impl SampleStream {
             self.retry_at_periods = lost + RETRY_PERIODS;
             let pid = sys::pid();
             let tid = sys::tid();
-            // Labels make samples larger, and their names must be sent too.
-            let size = if self.config.has_labels { 4 * RING_SIZE } else { RING_SIZE };
+            // Labels and script frames make samples larger, and their names must be sent too.
+            let size = if self.config.has_labels || script::has_interpreter() {
+                4 * RING_SIZE
+            } else {
+                RING_SIZE
+            };
             let ring = match self.config.route {
                 Route::Agent => link::offer_ring(tid, size, Header::SAMPLER),
                 Route::Recorder => link::offer_ring(tid, size, Header::SELF_PROFILER),

@@ -3,10 +3,14 @@
 use core::cell::Cell;
 use core::ffi::CStr;
 use core::ops::Range;
+use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use syscap_rt::unwind::{AddressSpace, CodeInfo, FrameSection, MAX_ENTRY_STUB_LEN, SectionKind};
+use syscap_rt::unwind::{
+    AddressSpace, CodeInfo, FrameSection, MAX_ENTRY_STUB_LEN, SectionKind, follows_call,
+};
 
 use crate::loader::{self, Object};
+use crate::sys;
 
 /// The loaded code, with a cache of the last few objects. A value is valid for only one walk,
 /// during which no object that has a frame on the stack can be unloaded.
@@ -89,7 +93,7 @@ impl AddressSpace for LoadedCode {
     }
 
     fn code(&self, range: Range<u64>) -> Option<&[u8]> {
-        let (object, _) = self.object(range.start)?;
+        let Some((object, _)) = self.object(range.start) else { return jit_code(range) };
         object.segment(range.start, libc::PF_X)?;
         object.bytes_from(range.start)?.get(..range.end.checked_sub(range.start)? as usize)
     }
@@ -97,4 +101,28 @@ impl AddressSpace for LoadedCode {
     fn function_start(&self, _: u64) -> Option<u64> {
         None
     }
+
+    fn may_be_jit_code(&self, address: u64, is_certain: bool) -> bool {
+        // Some runtimes push return addresses that follow no call. Those are accepted only in a process
+        // that is known to run JIT code, since a wrong guess in any other could point to plain data.
+        static HAS_JIT_CODE: AtomicBool = AtomicBool::new(false);
+        if !(1 << 16..1 << 48).contains(&address) {
+            return false;
+        }
+        if is_certain {
+            HAS_JIT_CODE.store(true, Relaxed);
+        }
+        HAS_JIT_CODE.load(Relaxed) || follows_call(self, address + 1)
+    }
+}
+
+/// The few bytes in `range`, which is in no loaded object, if they are readable.
+fn jit_code(range: Range<u64>) -> Option<&'static [u8]> {
+    const PAGE: u64 = 4096;
+    let len = range.end.checked_sub(range.start).filter(|len| (1..=PAGE).contains(len))?;
+    let is_readable =
+        [range.start, range.end - 1].iter().all(|at| sys::is_readable(at & !(PAGE - 1)));
+    // SAFETY: both pages have just been probed, and a runtime does not unmap code that is on a stack.
+    is_readable
+        .then(|| unsafe { core::slice::from_raw_parts(range.start as *const u8, len as usize) })
 }

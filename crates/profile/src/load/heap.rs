@@ -9,7 +9,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use syscap_capture::heap::{Definition, HeapChunk, LiveAllocations, unpack};
-use syscap_capture::{NodeId, instruction_address};
+use syscap_capture::{Frame, NodeId, instruction_address};
 use syscap_format::{Nanos, Pid, Stamp, Tid};
 use syscap_rt::event::TRUNCATED;
 use syscap_rt::heap::MMAP_MARKER;
@@ -60,9 +60,16 @@ struct RawHeap {
 struct StackDefinition {
     /// The number of the caller's stack, or 0 for none.
     caller: u32,
-    /// The number of the mapping that holds `address`, or 0 for none.
-    mapping: u32,
-    address: u64,
+    leaf: Leaf,
+}
+
+enum Leaf {
+    /// A word, and the number of the mapping that holds it, or 0 for none.
+    Word {
+        word: u64,
+        mapping: u32,
+    },
+    Named(Frame),
 }
 
 struct RawSite {
@@ -173,7 +180,11 @@ impl HeapCollector {
                 sites.push(AllocationSite {
                     thread: lookup.resolved.thread,
                     stack: strip_operator_new(stack, stacks, &resolver.code),
-                    is_mapping: number > 0 && heap.stacks[number - 1].address == MMAP_MARKER,
+                    is_mapping: number > 0
+                        && matches!(
+                            heap.stacks[number - 1].leaf,
+                            Leaf::Word { word: MMAP_MARKER, .. }
+                        ),
                 });
             }
             let first_time = heap.sites.iter().map(|site| site.first_time).min();
@@ -210,7 +221,17 @@ impl RawHeap {
                     if outer as usize > self.stacks.len() || map as usize > self.mappings.len() {
                         return None;
                     }
-                    self.stacks.push(StackDefinition { caller: outer, mapping: map, address });
+                    self.stacks.push(StackDefinition {
+                        caller: outer,
+                        leaf: Leaf::Word { word: address, mapping: map },
+                    });
+                }
+                Definition::NamedStack { outer, name } => {
+                    if outer as usize > self.stacks.len() {
+                        return None;
+                    }
+                    let leaf = Leaf::Named(Frame::from_name(&String::from_utf8_lossy(name)));
+                    self.stacks.push(StackDefinition { caller: outer, leaf });
                 }
                 Definition::Site { stack, tid, time } => {
                     if stack as usize > self.stacks.len() {
@@ -244,12 +265,15 @@ impl RawHeap {
         resolver: &mut Resolver<'_>,
     ) -> Vec<NodeId> {
         let mut nodes = vec![NodeId::ROOT];
-        for &StackDefinition { caller, mapping, address: word } in &self.stacks {
-            let caller = nodes[caller as usize];
-            nodes.push(match word {
-                TRUNCATED => stacks.child(caller, CodeTable::TRUNCATED),
-                MMAP_MARKER => stacks.child(caller, resolver.code.add_marker("[mmap]")),
-                _ => {
+        for StackDefinition { caller, leaf } in &self.stacks {
+            let caller = nodes[*caller as usize];
+            nodes.push(match *leaf {
+                Leaf::Named(ref frame) => stacks.child(caller, resolver.named_frame(frame)[0]),
+                Leaf::Word { word: TRUNCATED, .. } => stacks.child(caller, CodeTable::TRUNCATED),
+                Leaf::Word { word: MMAP_MARKER, .. } => {
+                    stacks.child(caller, resolver.code.add_marker("[mmap]"))
+                }
+                Leaf::Word { word, mapping } => {
                     let instruction = instruction_address(word, false);
                     let mapping = (mapping as usize)
                         .checked_sub(1)

@@ -202,7 +202,7 @@ impl<'a> Resolver<'a> {
     }
 
     /// Adds the location of a script frame or a marker.
-    fn named_frame(&mut self, frame: &Frame) -> Locations {
+    pub fn named_frame(&mut self, frame: &Frame) -> Locations {
         match frame {
             Frame::Script(script) => self.add_script(script),
             Frame::Marker(name) => self.add_without_source(Function {

@@ -1,6 +1,7 @@
 //! The context through which sources emit events, and the state that they share.
 
 mod pending_counts;
+mod script_names;
 mod stacks;
 mod summary;
 
@@ -8,7 +9,8 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 use pending_counts::PendingCounts;
-pub use stacks::{InferredSample, MAX_DEPTH, SampledStack};
+use script_names::ScriptNames;
+pub use stacks::{InferredSample, MAX_DEPTH, SampledStack, mixed_frames};
 pub use summary::Summary;
 use syscap_base::clock::now;
 use syscap_capture::metadata::{Extension, Loss, Warning};
@@ -18,12 +20,14 @@ use syscap_format::{CounterId, Nanos, Pid, Stamp, Tid};
 use crate::processes::{ProcessTracker, ProcessUpdater};
 use crate::symbolizer::{SymbolReceiver, SymbolizerThread};
 
-/// The owner of a context knows the type of its sink. Sources see the sink as `dyn Sink`.
+/// What a source uses to emit events, and to reach the state of the recording. The session knows the type
+/// `S` of the sink, and sources see it as `dyn Sink`.
 pub struct SourceContext<S: ?Sized = dyn Sink> {
     start_time: Nanos,
     period: u64,
     processes: ProcessTracker,
     symbolizer: SymbolizerThread,
+    script_names: ScriptNames,
     counts: PendingCounts,
     summary: Summary,
     segment: SegmentState,
@@ -51,6 +55,7 @@ impl<S: Sink + 'static> SourceContext<S> {
             period,
             processes: ProcessTracker::new(),
             symbolizer: SymbolizerThread::start()?,
+            script_names: ScriptNames::default(),
             counts: PendingCounts::default(),
             summary: Summary::default(),
             segment: SegmentState::default(),
@@ -90,7 +95,7 @@ impl SourceContext {
         &mut self.processes
     }
 
-    /// Gives access to the changes of processes that emit events, such as `fork` and `exec`.
+    /// Returns an updater, which applies a `fork`, `exec` or exit to the processes and emits its event.
     pub fn update_processes(&mut self) -> ProcessUpdater<'_, '_> {
         self.processes.updater(&mut self.sink)
     }

@@ -4,12 +4,16 @@
 //! at the same address. All other frames keep their addresses, and the symbolizer thread resolves
 //! each address once.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use anyhow::Result;
+use foldhash::HashMap;
 use syscap_capture::metadata::StackFlaw;
 use syscap_capture::{Event, Frame, SampleOrigin, Stack, UNKNOWN, instruction_address};
 use syscap_format::{Context, Pid, Stamp, Tid};
+use syscap_rt::event::is_code;
+use syscap_rt::label::Label;
+use syscap_rt::script::NOT_READ;
 use syscap_symbols::Module;
 use syscap_symbols::address_map::Mapping;
 
@@ -28,6 +32,8 @@ const MAX_UNRESOLVED_JIT_ADDRESSES: usize = 1 << 20;
 pub struct SampledStack<'a> {
     pub kernel: &'a [u64],
     pub user: &'a [u64],
+    /// The script frames and markers for which `user` has words in place of addresses.
+    pub script_frames: Option<&'a HashMap<u64, Frame>>,
     /// The reason why the stack does not reach the root of its thread.
     pub truncation: Option<StackFlaw>,
     /// An address whose caller was found without unwind tables.
@@ -51,6 +57,9 @@ impl SourceContext {
     /// Emits a sample that the recording's sampler took.
     pub fn emit_sample(&mut self, stamp: Stamp, tid: Tid, stack: SampledStack<'_>) -> Result<()> {
         let stamp = self.build_frames(stamp, tid, stack)?;
+        if stack.script_frames.is_some() && is_script_unread(stack.user) {
+            self.count_script_flaw(StackFlaw::ScriptNotRead, stamp.pid);
+        }
         if let Some(flaw) = stack.truncation {
             let library = self.outermost_library(stamp.pid, stack.user);
             self.counts.add_flaw(flaw, library);
@@ -100,6 +109,19 @@ impl SourceContext {
         Ok(())
     }
 
+    /// Types and completes the name that a script walker gave to a frame of `pid`.
+    pub fn script_frame(&mut self, pid: Pid, name: &[u8]) -> Frame {
+        self.script_names.frame(pid, name)
+    }
+
+    /// Counts a sample of `pid` whose script frames have a flaw.
+    pub fn count_script_flaw(&mut self, flaw: StackFlaw, pid: Pid) {
+        let language =
+            self.processes.get(pid).and_then(|process| process.data.interpreter.language);
+        self.counts
+            .add_flaw(flaw, language.map_or("script".into(), |language| language.to_string()));
+    }
+
     /// Requests the symbol of a return address in `mapping`, which the process may have unmapped.
     pub fn resolve_call(&mut self, pid: Pid, address: u64, mapping: &Mapping<Arc<Module>>) {
         self.symbolizer.request_user(pid, StackAddress { address, is_leaf: false }, mapping);
@@ -141,7 +163,12 @@ impl SourceContext {
 
         self.frames.clear();
         self.frames.extend(stack.kernel.iter().copied().map(Frame::kernel));
-        self.frames.extend(stack.user.iter().copied().map(Frame::user));
+        match stack.script_frames {
+            None => self.frames.extend(stack.user.iter().copied().map(Frame::user)),
+            Some(script_frames) => {
+                self.frames.extend(mixed_frames(stack.user, script_frames, process))
+            }
+        }
         let (kernel, user) = self.frames.split_at_mut(stack.kernel.len());
         resolve_frames(&mut self.symbolizer, stamp.pid, process, kernel);
         resolve_frames(&mut self.symbolizer, stamp.pid, process, user);
@@ -157,10 +184,43 @@ impl SourceContext {
     }
 
     fn outermost_library(&self, pid: Pid, stack: &[u64]) -> String {
-        let outermost = stack.last().map_or(0, |&last| instruction_address(last, stack.len() == 1));
+        let outermost = stack.iter().rfind(|&&word| is_code(word));
+        let outermost = outermost.map_or(0, |&last| instruction_address(last, stack.len() == 1));
         let process = self.processes.get(pid);
         process.map_or(UNKNOWN, |process| library_at(process, outermost)).to_owned()
     }
+}
+
+/// Whether the script walker failed for the stack that has these words.
+fn is_script_unread(words: &[u64]) -> bool {
+    static WORD: LazyLock<u64> =
+        LazyLock::new(|| Label { function: NOT_READ.as_bytes(), file: b"", line: 0 }.address());
+    words.contains(&WORD)
+}
+
+/// Types the words of a stack that may have script frames. Python's trampolines, which a user can turn on,
+/// would repeat those frames, and are left out.
+pub fn mixed_frames<'a>(
+    words: &'a [u64],
+    script_frames: &'a HashMap<u64, Frame>,
+    process: &'a TrackedProcess,
+) -> impl Iterator<Item = Frame> + 'a {
+    let may_repeat = process.data.has_jit_code && !script_frames.is_empty();
+    let is_repeat = move |word: u64| {
+        may_repeat
+            && process
+                .data
+                .jit
+                .functions
+                .find(word)
+                .is_some_and(|function| function.module.is_trampoline)
+    };
+    words.iter().filter(move |&&word| !is_repeat(word)).map(|&word| {
+        if is_code(word) {
+            return Frame::user(word);
+        }
+        script_frames.get(&word).cloned().unwrap_or_else(|| Frame::from_name(UNKNOWN))
+    })
 }
 
 fn sample_event(tid: Tid, frames: &[Frame]) -> Event<'_> {

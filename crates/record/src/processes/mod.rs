@@ -3,6 +3,7 @@
 //! The [`ProcessTracker`] holds the state and answers questions. The changes that emit events go
 //! through a [`ProcessUpdater`], which pairs the tracker with a sink.
 
+mod interpreter;
 mod pending_execs;
 mod process;
 mod release;

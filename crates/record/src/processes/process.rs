@@ -11,6 +11,8 @@ use syscap_format::{Nanos, Pid, Stamp, Tid};
 use syscap_symbols::jit::JitCode;
 use syscap_symbols::{Module, Process, ProcessCode};
 
+use super::interpreter::InterpreterState;
+
 const MAX_EXITED_THREADS: usize = 256;
 
 pub type TrackedProcess = Process<Arc<Module>, ProcessState>;
@@ -38,6 +40,7 @@ pub struct ProcessState {
     /// Whether the process has ever mapped JIT code.
     pub has_jit_code: bool,
     pub jit: JitCode,
+    pub interpreter: InterpreterState,
     /// Addresses in JIT code that the runtime had not listed when they were sampled.
     pub unresolved_jit: HashSet<StackAddress>,
     /// The addresses whose symbols have been requested since mapped code was last replaced.

@@ -8,7 +8,7 @@ use syscap_capture::metadata::{Program, Warning};
 use syscap_capture::{ANONYMOUS, Event, Sink, emit_metadata};
 use syscap_format::{Nanos, Pid, Stamp, Tid};
 use syscap_symbols::address_map::{Change, Mapping};
-use syscap_symbols::maps::{MapRecord, code_maps};
+use syscap_symbols::maps::{FileId, MapRecord, code_maps};
 use syscap_symbols::{Discovery, Module};
 
 use super::pending_execs::Exec;
@@ -94,6 +94,7 @@ impl<'a, 's> ProcessUpdater<'a, 's> {
             threads: [(tid, thread)].into_iter().collect(),
             has_jit_code: parent.has_jit_code,
             jit: parent.jit.inherit(),
+            interpreter: parent.interpreter,
             ..ProcessState::default()
         };
         self.tracker.table.fork(stamp.pid, pid, child);
@@ -170,6 +171,25 @@ impl<'a, 's> ProcessUpdater<'a, 's> {
         self.add_mapping(stamp, map, &module, true)
     }
 
+    /// Maps the page of `address` as JIT code, unless it is mapped. This is for an address that an
+    /// unwinder inside the process found, since that reports only the mappings of files.
+    pub fn map_jit_code(&mut self, stamp: Stamp, address: u64) -> Result<()> {
+        const PAGE: u64 = 4096;
+        if self.process(stamp)?.maps().find(address).is_some() {
+            return Ok(());
+        }
+        let start = address & !(PAGE - 1);
+        let addresses = start..start.saturating_add(PAGE);
+        let map = MapRecord {
+            addresses,
+            offset: 0,
+            file: FileId::Unknown,
+            path: Vec::new(),
+            mapped_at: None,
+        };
+        self.map(stamp, &map)
+    }
+
     fn add_mapping(
         &mut self,
         stamp: Stamp,
@@ -180,6 +200,7 @@ impl<'a, 's> ProcessUpdater<'a, 's> {
         self.tracker.mapped_pids.insert(stamp.pid);
         let state = &mut self.process(stamp)?.data;
         state.jit.notice_map(&map.path);
+        state.interpreter.note_mapping(module);
         state.has_jit_code |= module.is_generated();
 
         // An offset means nothing without a file. Using the address makes adjacent mappings agree.
@@ -211,6 +232,13 @@ impl<'a, 's> ProcessUpdater<'a, 's> {
             return self.poll_exec(stamp.pid, true);
         }
         self.exit_if_no_threads(stamp)
+    }
+
+    /// Notes the exit of a thread, for a caller that leaves the exit of its process to another source.
+    pub fn retire_thread(&mut self, pid: Pid, tid: Tid) {
+        if let Some(process) = self.tracker.table.get_mut(pid) {
+            process.data.exit_thread(tid);
+        }
     }
 
     /// Notes the exit of a process, for a caller that does not know when each thread exited.

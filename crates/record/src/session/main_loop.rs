@@ -43,7 +43,7 @@ impl MainLoop<'_> {
             self.sources.drain(self.segments.context())?;
             self.segments.context().end_round()?;
 
-            let was_signalled = self.supervisor.handle_signals();
+            let was_signalled = self.supervisor.handle_signals_with(|| self.sources.suspend());
             let now = Instant::now();
             if self.supervisor.policy().is_interrupted()
                 || deadline.is_some_and(|deadline| now >= deadline)

@@ -1,17 +1,22 @@
 //! Chooses the best sources that the machine allows, and calls them as a group.
 
 use std::os::fd::BorrowedFd;
+use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
+use syscap_base::interpreters::Language;
+use syscap_base::text;
 use syscap_capture::metadata::RecordingInfo;
+use syscap_symbols::{Binary, open_regular};
 
 use crate::context::SourceContext;
 use crate::options::{Options, Sampler};
-use crate::runtimes::CodeListRequester;
+use crate::preload;
+use crate::runtimes::{CodeListRequester, Environment, program_of};
 use crate::source::Source;
-use crate::sources::perf::{PerfAccess, PerfSource};
+use crate::sources::perf::{PerfAccess, PerfSource, Sampling, Unwind};
 use crate::sources::{
     self, AgentPreloader, ChildCaptureSource, CounterSource, PolledWaitSource, SwitchWaitSource,
 };
@@ -35,21 +40,19 @@ impl SourceSet {
             && (options.sampling.is_none()
                 || (options.sampler == Sampler::Auto && signal_period.is_some()));
         let perf_refusal = if is_perf_optional { PerfAccess::probe().err() } else { None };
-        let has_perf = perf_refusal.is_none() && options.sampler != Sampler::Signal;
+        // Script frames are read best from inside, so an interpreter gets the signal sampler if it can.
+        let interpreter_agent =
+            (perf_refusal.is_none() && is_perf_optional && runs_interpreter(options))
+                .then(|| preload::install(&preload::AGENT));
+        let has_perf = perf_refusal.is_none()
+            && options.sampler != Sampler::Signal
+            && !matches!(interpreter_agent, Some(Ok(_)));
 
         let mut sources: Vec<Box<dyn Source>> = Vec::new();
         if has_perf {
-            let mut perf =
-                PerfSource::open(&options.target, options.sampling, options.waits, info)?;
-            if options.waits {
-                let waits = SwitchWaitSource::new(if info.is_cpu_time { info.period } else { 0 });
-                perf.set_scheduler_observer(waits.observer());
-                // The waits come after perf, so that they inspect threads only once perf has caught up.
-                sources.push(Box::new(perf));
-                sources.push(Box::new(waits));
-            } else {
-                sources.push(Box::new(perf));
-            }
+            let perf = PerfSource::open(&options.target, options.sampling, options.waits, info)?;
+            let period = if info.is_cpu_time { info.period } else { 0 };
+            sources.extend(with_waits(perf, options.waits.then(|| SwitchWaitSource::new(period))));
         }
         let mut listener_address = String::new();
         if !options.command.is_empty() {
@@ -72,10 +75,13 @@ impl SourceSet {
                     "--sampler signal samples the CPU time of a command; -p, -a and --event need perf"
                 );
             }
-            if options.waits {
+            if options.waits && is_command && PerfAccess::probe().is_ok() {
+                let perf = PerfSource::open_beside_agent(info)?;
+                sources.extend(with_waits(perf, Some(SwitchWaitSource::beside_agent())));
+            } else if options.waits {
                 ensure!(
                     options.segmentation.is_none(),
-                    "--waits can be combined with --rotate or --last only when perf events are used"
+                    "--waits can be combined with --rotate or --last only where perf events are allowed"
                 );
                 sources.push(Box::new(PolledWaitSource::new()));
             }
@@ -87,7 +93,7 @@ impl SourceSet {
         Ok(Self { sources, has_perf })
     }
 
-    /// Whether perf events are open, in which case the kernel reports each `exec` and `exit`.
+    /// Whether perf events report each `exec` and `exit`.
     pub fn has_perf(&self) -> bool {
         self.has_perf
     }
@@ -99,6 +105,34 @@ impl SourceSet {
         }
         Ok(())
     }
+}
+
+/// The waits come after perf, so that they inspect threads only once perf has caught up.
+fn with_waits(mut perf: PerfSource, waits: Option<SwitchWaitSource>) -> Vec<Box<dyn Source>> {
+    let Some(waits) = waits else { return vec![Box::new(perf)] };
+    perf.set_scheduler_observer(waits.observer());
+    vec![Box::new(perf), Box::new(waits)]
+}
+
+/// Whether the command is an interpreter that can load the signal sampler, and its frames are wanted.
+fn runs_interpreter(options: &Options) -> bool {
+    let wants_frames =
+        |sampling: Sampling| sampling.stop_period.is_some() && sampling.unwind != Unwind::Fp;
+    let program = program_of(&options.command, Environment(&options.environment));
+    let Some(program) = program.filter(|_| options.sampling.is_some_and(wants_frames)) else {
+        return false;
+    };
+    // A version manager's shim has the interpreter's name, but is a script that starts it.
+    let files = [
+        Some(options.command[0].clone().into()),
+        program.canonicalize().ok(),
+        Some(program.clone()),
+    ];
+    let is_interpreter = |file: &PathBuf| {
+        Language::of_executable(text::file_name(&file.to_string_lossy())).is_some()
+    };
+    let binary = || Binary::open(open_regular(&program)?, &program, None);
+    files.iter().flatten().any(is_interpreter) && binary().is_none_or(|binary| binary.has_loader())
 }
 
 impl Source for SourceSet {
@@ -132,6 +166,12 @@ impl Source for SourceSet {
 
     fn begin_segment(&mut self, context: &mut SourceContext) -> Result<()> {
         self.for_each(|source| source.begin_segment(context))
+    }
+
+    fn suspend(&mut self) {
+        for source in &mut self.sources {
+            source.suspend();
+        }
     }
 
     /// Drops each source as soon as it has finished.

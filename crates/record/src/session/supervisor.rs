@@ -84,6 +84,11 @@ impl Supervisor {
     /// Forwards the pending signals to the command, and acts on those that concern the recorder.
     /// Returns whether there were any.
     pub fn handle_signals(&mut self) -> bool {
+        self.handle_signals_with(|| {})
+    }
+
+    /// Like [`handle_signals`](Self::handle_signals), and calls `before_suspend` at each SIGTSTP.
+    pub fn handle_signals_with(&mut self, mut before_suspend: impl FnMut()) -> bool {
         let mut has_handled_any = false;
         while let Some(signal) = self.signals.try_read() {
             has_handled_any = true;
@@ -94,6 +99,7 @@ impl Supervisor {
             self.forward(signal);
             if signal.number == libc::SIGTSTP {
                 self.display.clear();
+                before_suspend();
                 self.signals.suspend();
             } else if signal.requests_stop() {
                 let stop = StopSignal {

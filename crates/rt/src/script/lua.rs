@@ -86,7 +86,11 @@ impl Symbols {
     }
 }
 
-pub(super) fn walk(memory: &impl ProcessMemory, thread: &Thread<'_>, sink: &mut FrameSink<'_>) -> Option<()> {
+pub(super) fn walk(
+    memory: &impl ProcessMemory,
+    thread: &Thread<'_>,
+    sink: &mut FrameSink<'_>,
+) -> Option<()> {
     sink.set_anchors(Anchors::Callers);
     let mut states = [(0, 0); MAX_NESTED_COROUTINES];
     let mut steps = 0..FrameSink::MAX_STEPS;
@@ -150,7 +154,9 @@ fn add_frame(
     match memory.u8(slot, TYPE)? {
         types::C_FUNCTION => sink.end_group(value),
         types::C_CLOSURE => sink.end_group(code_of_closure()?),
-        types::LUA_CLOSURE => add_lua_frame(memory, frame, code_of_closure()?, running_thread, sink)?,
+        types::LUA_CLOSURE => {
+            add_lua_frame(memory, frame, code_of_closure()?, running_thread, sink)?
+        }
         _ => return None,
     }
     Some(())
@@ -169,7 +175,8 @@ fn add_lua_frame(
     let end = start.checked_add(count * INSTRUCTION_SIZE + 1)?;
     let stored = memory.u64(frame, frame::SAVED_PC).filter(|pc| (start..end).contains(pc))?;
     let after_first = start + INSTRUCTION_SIZE..end;
-    let live = running_thread.and_then(|thread| thread.live_instruction_pointer(memory, after_first, INSTRUCTION_SIZE));
+    let live = running_thread
+        .and_then(|thread| thread.live_instruction_pointer(memory, after_first, INSTRUCTION_SIZE));
     // Both pointers are past the current instruction.
     let position = ((live.unwrap_or(stored) - start) / INSTRUCTION_SIZE).saturating_sub(1);
 
@@ -199,7 +206,12 @@ fn file_of(memory: &impl ProcessMemory, prototype: u64) -> Option<(u64, u64)> {
 }
 
 /// Each instruction has its change of line, and at least every 128th has its absolute line in a second table.
-fn line_at(memory: &impl ProcessMemory, prototype: u64, position: u64, definition_line: u32) -> Option<u32> {
+fn line_at(
+    memory: &impl ProcessMemory,
+    prototype: u64,
+    position: u64,
+    definition_line: u32,
+) -> Option<u32> {
     let absolute_lines = memory.u64(prototype, prototype::ABSOLUTE_LINES)?;
     let count = u64::from(memory.u32(prototype, prototype::ABSOLUTE_LINE_COUNT)?);
     let mut line = definition_line;

@@ -65,7 +65,11 @@ impl Symbols {
 
     pub(super) fn layout(&self, memory: &impl ProcessMemory) -> Result<Layout, LayoutError> {
         let unsupported = |name, number| {
-            LayoutError::Unsupported(UnsupportedVersion { name, numbers: [number, None], supported: SUPPORTED })
+            LayoutError::Unsupported(UnsupportedVersion {
+                name,
+                numbers: [number, None],
+                supported: SUPPORTED,
+            })
         };
         let globals = self.globals.ok_or(unsupported("thread-safe PHP", None))?;
         let [current_frame, instruction_count, instructions, file] =
@@ -79,7 +83,13 @@ impl Symbols {
                 api => return Err(unsupported("the PHP with API version", Some(api))),
             };
         let current_frame = globals + current_frame;
-        Ok(Layout { evaluator: self.evaluator, current_frame, instruction_count, instructions, file })
+        Ok(Layout {
+            evaluator: self.evaluator,
+            current_frame,
+            instruction_count,
+            instructions,
+            file,
+        })
     }
 
     /// PHP exports no version number, but each module that it has registered holds that of its API.
@@ -109,7 +119,11 @@ impl Layout {
                 return Some(());
             }
             let function = memory.u64(frame, frame::FUNCTION)?;
-            let kind = if function == 0 { function::INTERNAL } else { memory.u8(function, function::KIND)? };
+            let kind = if function == 0 {
+                function::INTERNAL
+            } else {
+                memory.u8(function, function::KIND)?
+            };
             if kind != function::INTERNAL {
                 matches!(kind, function::USER | function::EVAL).then_some(())?;
                 self.add_frame(memory, frame, function, (depth == 0).then_some(thread), sink)?;
@@ -147,8 +161,9 @@ impl Layout {
         let start = memory.u64(function, self.instructions)?;
         let count = u64::from(memory.u32(function, self.instruction_count)?);
         let code = start..start.checked_add(count * INSTRUCTION_SIZE)?;
-        let live = running_thread
-            .and_then(|thread| thread.live_instruction_pointer(memory, code.clone(), INSTRUCTION_SIZE));
+        let live = running_thread.and_then(|thread| {
+            thread.live_instruction_pointer(memory, code.clone(), INSTRUCTION_SIZE)
+        });
         let stored = memory.u64(frame, frame::INSTRUCTION).filter(|stored| code.contains(stored));
         sink.add_frame(match live.or(stored) {
             Some(instruction) => memory.u32(instruction, INSTRUCTION_LINE)?,
@@ -159,7 +174,11 @@ impl Layout {
 }
 
 /// Appends a `zend_string`.
-fn push_string<const N: usize>(memory: &impl ProcessMemory, string: u64, text: &mut Text<N>) -> Option<()> {
+fn push_string<const N: usize>(
+    memory: &impl ProcessMemory,
+    string: u64,
+    text: &mut Text<N>,
+) -> Option<()> {
     const STRING_TYPE: u32 = 6;
     (memory.u32(string, 4)? & 0xF == STRING_TYPE).then_some(())?;
     text.push_from(memory, string + 24, memory.u64(string, 16)?)

@@ -84,7 +84,10 @@ enum ClassNames {
     FirstTableEntry,
     /// In the first element of its array of instance variables.
     FirstVariable,
-    Fields { name: u64, attached: u64 },
+    Fields {
+        name: u64,
+        attached: u64,
+    },
 }
 
 const V3_1: Layout = Layout {
@@ -94,19 +97,27 @@ const V3_1: Layout = Layout {
     singleton_flag: 0x1000,
     class_names: ClassNames::FirstTableEntry,
 };
-const V3_2: Layout =
-    Layout { line_table: 112, has_length_in_flags: false, class_names: ClassNames::FirstVariable, ..V3_1 };
+const V3_2: Layout = Layout {
+    line_table: 112,
+    has_length_in_flags: false,
+    class_names: ClassNames::FirstVariable,
+    ..V3_1
+};
 const V3_3: Layout =
     Layout { frame_size: 56, class_names: ClassNames::Fields { name: 152, attached: 128 }, ..V3_2 };
 const V3_4: Layout = Layout { singleton_flag: 0x2000, ..V3_3 };
-const V4_0: Layout = Layout { class_names: ClassNames::Fields { name: 152, attached: 136 }, ..V3_4 };
+const V4_0: Layout =
+    Layout { class_names: ClassNames::Fields { name: 152, attached: 136 }, ..V3_4 };
 
 impl Symbols {
     pub fn find(export: &dyn Fn(&CStr) -> Option<u64>) -> Option<Self> {
         Some(Self { api_version: export(c"ruby_api_version")? })
     }
 
-    pub(super) fn layout(&self, memory: &impl ProcessMemory) -> Result<&'static Layout, LayoutError> {
+    pub(super) fn layout(
+        &self,
+        memory: &impl ProcessMemory,
+    ) -> Result<&'static Layout, LayoutError> {
         match [0, 4].map(|offset| memory.u32(self.api_version, offset)) {
             [Some(3), Some(1)] => Ok(&V3_1),
             [Some(3), Some(2)] => Ok(&V3_2),
@@ -131,11 +142,14 @@ impl Layout {
         last_context: &mut u64,
         sink: &mut FrameSink<'_>,
     ) -> Option<()> {
-        let frames_of = |(slot, context)| Some((context, self.control_frames(memory, thread, slot, context)?));
+        let frames_of =
+            |(slot, context)| Some((context, self.control_frames(memory, thread, slot, context)?));
         // Looking for the last context first spares reading what every other word points to.
         let known = thread.stack_pointers(memory).take(MAX_POINTERS_BEFORE_TAG);
         let known = known.filter(|&(_, word)| word == *last_context);
-        let Some((context, frames)) = known.chain(thread.stack_pointers(memory)).find_map(frames_of) else {
+        let Some((context, frames)) =
+            known.chain(thread.stack_pointers(memory)).find_map(frames_of)
+        else {
             return Some(());
         };
         *last_context = context;
@@ -165,7 +179,9 @@ impl Layout {
         let tag = memory.u64(context, context::TAG)?;
         (tag >= thread.sp && tag.abs_diff(slot) < MAX_TAG_DISTANCE).then_some(())?;
         let start = memory.u64(context, context::STACK)?;
-        let words = memory.u64(context, context::STACK_WORDS).filter(|words| (256..1 << 32).contains(words))?;
+        let words = memory
+            .u64(context, context::STACK_WORDS)
+            .filter(|words| (256..1 << 32).contains(words))?;
         let end = start.checked_add(8 * words)?;
         let innermost = memory.u64(context, context::INNERMOST_FRAME)?;
         ((start..end).contains(&innermost) && (end - innermost).is_multiple_of(self.frame_size))
@@ -236,26 +252,37 @@ impl Layout {
         }
         let path = self.class_field(memory, class, false)?;
         let (text, len) = self.string(memory, path)?;
-        let is_name = memory.u64(path, 0)? & flags::IS_FROZEN != 0 && memory.u8(text, 0)?.is_ascii_uppercase();
+        let is_name = memory.u64(path, 0)? & flags::IS_FROZEN != 0
+            && memory.u8(text, 0)?.is_ascii_uppercase();
         is_name.then_some(())?;
         let start = name.as_bytes().len();
         name.push_from(memory, text, len)?;
-        let is_in_constant = |byte: &u8| byte.is_ascii_alphanumeric() || b":_".contains(byte) || !byte.is_ascii();
+        let is_in_constant =
+            |byte: &u8| byte.is_ascii_alphanumeric() || b":_".contains(byte) || !byte.is_ascii();
         name.as_bytes().iter().skip(start).all(is_in_constant).then_some(())?;
         name.push(if is_singleton { b"." } else { b"#" });
         Some(())
     }
 
     /// The name of a class, or the object that a singleton class is attached to.
-    fn class_field(&self, memory: &impl ProcessMemory, class: u64, is_singleton: bool) -> Option<u64> {
+    fn class_field(
+        &self,
+        memory: &impl ProcessMemory,
+        class: u64,
+        is_singleton: bool,
+    ) -> Option<u64> {
         match self.class_names {
-            ClassNames::Fields { name, attached } => memory.u64(class, if is_singleton { attached } else { name }),
+            ClassNames::Fields { name, attached } => {
+                memory.u64(class, if is_singleton { attached } else { name })
+            }
             ClassNames::FirstVariable => memory.u64(memory.u64(class, 32)?, 0),
             ClassNames::FirstTableEntry => {
                 const ENTRY_SIZE: u64 = 24;
                 const ID_SCOPE: u64 = 0xE;
                 let table = memory.u64(memory.u64(class, 24)?, 8)?;
-                let entry = memory.u64(table, 48)?.wrapping_add(memory.u64(table, 32)?.wrapping_mul(ENTRY_SIZE));
+                let entry = memory
+                    .u64(table, 48)?
+                    .wrapping_add(memory.u64(table, 32)?.wrapping_mul(ENTRY_SIZE));
                 // The interpreter's own variables have keys without a scope, unlike the script's.
                 (memory.u64(entry, 8)? & ID_SCOPE == 0).then_some(())?;
                 memory.u64(entry, 16)
@@ -288,7 +315,11 @@ impl Layout {
         const ENTRY_SIZE: u64 = 12;
         let entries = memory.u64(body, self.line_table)?;
         let count = u64::from(memory.u32(body, self.line_table + 16)?);
-        let rank = if count > 1 { rank(memory, memory.u64(body, self.line_table + 24)?, position)? } else { 1 };
+        let rank = if count > 1 {
+            rank(memory, memory.u64(body, self.line_table + 24)?, position)?
+        } else {
+            1
+        };
         let index = rank.checked_sub(1).filter(|&index| index < count)?;
         memory.u32(entries, index * ENTRY_SIZE).filter(|&line| line as i32 > 0)
     }

@@ -19,6 +19,7 @@ const OUTERMOST: u64 = u64::MAX - 1;
 
 /// What the anchors of a stack are.
 #[derive(Clone, Copy)]
+#[repr(u8)]
 pub(super) enum Anchors {
     /// Each anchor is an address on the native stack, inside the group's native frame.
     StackAddresses,
@@ -29,7 +30,7 @@ pub(super) enum Anchors {
     Callers,
 }
 
-/// The script frames of one thread, innermost first.
+/// The script frames of one thread, innermost first. Zeroed memory is a valid, empty stack.
 pub struct ScriptStack {
     /// The word of each frame, and its anchor. [`merge`](Self::merge) turns anchors into stack addresses.
     frames: [(u64, u64); MAX_FRAMES],
@@ -45,6 +46,8 @@ pub struct NativeStack<'a> {
     pub addresses: &'a [u64],
     /// The stack pointer of each frame. The marker of truncation has none.
     pub stack_pointers: &'a [u64],
+    /// Whether the outermost frame is the one in which the thread started.
+    pub reaches_root: bool,
 }
 
 impl NativeStack<'_> {
@@ -62,6 +65,9 @@ impl Default for ScriptStack {
 }
 
 impl ScriptStack {
+    /// The most frames that a stack has.
+    pub const CAPACITY: usize = MAX_FRAMES;
+
     /// Creates an empty stack.
     pub const fn new() -> Self {
         Self {
@@ -105,10 +111,15 @@ impl ScriptStack {
 
     /// Pairs the groups with the native frames of `evaluator`. The innermost call may lack its group for
     /// a moment, or the reverse. So they are paired from the root, if both stacks reach it.
-    fn place_in_calls(&mut self, native: &NativeStack<'_>, evaluator: Range<u64>, interpreter: Range<u64>) {
+    fn place_in_calls(
+        &mut self,
+        native: &NativeStack<'_>,
+        evaluator: Range<u64>,
+        interpreter: Range<u64>,
+    ) {
         let mut calls = native.frames().filter(|(address, _)| evaluator.contains(address));
         let call_count = calls.clone().count();
-        let reaches_root = self.is_whole && native.addresses.len() == native.stack_pointers.len();
+        let reaches_root = self.is_whole && native.reaches_root;
         let paired = if reaches_root && call_count > 0 { call_count } else { self.groups };
         let mut calls = calls.by_ref().skip(paired.saturating_sub(self.groups));
         let groups_without_call = self.groups.saturating_sub(paired) as u64;
@@ -171,7 +182,8 @@ impl<'a> FrameSink<'a> {
     pub const MAX_STEPS: usize = 4 * MAX_FRAMES;
 
     pub fn new(stack: &'a mut ScriptStack, intern: &'a mut dyn FnMut(&Label<'_>) -> u64) -> Self {
-        let mut sink = Self { function: Text::new(), file: Text::new(), stack, intern, group_start: 0 };
+        let mut sink =
+            Self { function: Text::new(), file: Text::new(), stack, intern, group_start: 0 };
         sink.clear();
         sink
     }
@@ -218,7 +230,8 @@ impl<'a> FrameSink<'a> {
 
     /// Gives `anchor` to the frames since the last group, if there are any.
     pub fn end_group(&mut self, anchor: u64) {
-        let frames = self.stack.frames.get_mut(self.group_start..self.stack.len).unwrap_or_default();
+        let frames =
+            self.stack.frames.get_mut(self.group_start..self.stack.len).unwrap_or_default();
         self.stack.groups += usize::from(!frames.is_empty());
         for frame in frames {
             frame.1 = anchor.min(OUTERMOST);
@@ -270,7 +283,11 @@ mod tests {
         sink.finish(true);
         let frames = addresses.iter().filter(|&&address| address != TRUNCATED);
         let stack_pointers: Vec<u64> = (1..).zip(frames).map(|(depth, _)| depth * 64).collect();
-        let native = NativeStack { addresses, stack_pointers: &stack_pointers };
+        let native = NativeStack {
+            addresses,
+            stack_pointers: &stack_pointers,
+            reaches_root: !addresses.contains(&TRUNCATED),
+        };
         stack.place_in_calls(&native, EVALUATOR, INTERPRETER);
         let frames = stack.frames.get(..stack.len).unwrap_or_default();
         label::interleave(addresses, &stack_pointers, frames).collect()

@@ -43,7 +43,8 @@ impl<const N: usize> Text<N> {
         let len = len.min((N - self.len) as u64) as usize;
         let added = self.bytes.get_mut(self.len..self.len + len)?;
         memory.read(address, added)?;
-        self.len += core::ffi::CStr::from_bytes_until_nul(added).map_or(len, |text| text.count_bytes());
+        self.len +=
+            core::ffi::CStr::from_bytes_until_nul(added).map_or(len, |text| text.count_bytes());
         Some(())
     }
 

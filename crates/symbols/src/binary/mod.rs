@@ -9,7 +9,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
-use object::{Object, ObjectSegment};
+use object::{Object, ObjectSegment, ObjectSymbol};
 use syscap_rt::unwind::{CodeInfo, MAX_ENTRY_STUB_LEN, UnwindEntry};
 
 use crate::image::Image;
@@ -229,6 +229,18 @@ impl Binary {
     pub fn symbol_at(&self, address: u64) -> Option<(u64, &[u8])> {
         let listed = self.symbols.get_or_init(|| SymbolTable::new(self)).find(self, address);
         listed.or_else(|| self.go_table()?.symbol(address))
+    }
+
+    /// The address of the symbol `name`, if this is a 64-bit file that exports it.
+    pub fn export(&self, name: &[u8]) -> Option<u64> {
+        let elf = self.image.elf().filter(Object::is_64)?;
+        let mut symbols = elf.dynamic_symbols().filter(|symbol| !symbol.is_undefined());
+        Some(symbols.find(|symbol| symbol.name_bytes() == Ok(name))?.address())
+    }
+
+    /// Whether this is an executable that the dynamic loader starts, so that it can preload libraries.
+    pub fn has_loader(&self) -> bool {
+        self.image.elf().is_some_and(|elf| elf.is_64()) && self.image.has_section(".interp")
     }
 
     pub(super) fn go_table(&self) -> Option<go::Table<'_>> {

@@ -13,6 +13,10 @@ use syscap_record::{Options, Sampler, Segmentation, Target};
 use crate::commands::{DEFAULT_CAPTURE, values};
 
 const MAX_LABELS: usize = 32;
+const DEFAULT_RATE: u64 = 1000;
+/// A stop costs an interpreter several times as much as a sample.
+const DEFAULT_STOP_RATE: u64 = 100;
+const MAX_STOP_RATE: u64 = 1000;
 
 const CONTINUOUS_HEADING: &str = "Continuous recording";
 const SYSPROF_HEADING: &str = "Compatibility with sysprof-cli";
@@ -40,10 +44,11 @@ pub struct RecordArgs {
     cgroup: Option<PathBuf>,
 
     /// The number of samples per second of CPU time. The rate is shifted by up to 3%, so that
-    /// sampling does not run in lockstep with periodic work
-    #[arg(short = 'F', long, value_name = "HZ", default_value_t = 1000)]
+    /// sampling does not run in lockstep with periodic work [default: 1000, and 100 for the stops of an
+    /// interpreter that is attached or started by another program]
+    #[arg(short = 'F', long, value_name = "HZ")]
     #[arg(value_parser = clap::value_parser!(u64).range(1..))]
-    rate: u64,
+    rate: Option<u64>,
 
     /// Stop recording after this long, such as 10s. A launched command keeps running, and syscap
     /// waits for it to exit
@@ -91,8 +96,13 @@ pub struct RecordArgs {
     #[arg(long, visible_alias = "no-watchpoints")]
     no_inferred_callers: bool,
 
-    /// Launch node, java and python unchanged. By default, syscap adds the options that make them
-    /// report their function names
+    /// Sample Python, Ruby, PHP and Lua like any other program. By default, syscap preloads a library
+    /// into such an interpreter, or stops it briefly, to read its script frames
+    #[arg(long)]
+    no_script_sampling: bool,
+
+    /// Launch JIT runtimes such as node and java unchanged. By default, syscap adds the options that make
+    /// them report their function names
     #[arg(long)]
     no_runtime_options: bool,
 
@@ -262,8 +272,10 @@ impl RecordArgs {
             !(self.event.is_cpu_time() && self.period.is_some()),
             "--period does not apply to CPU time; set the sampling rate with -F"
         );
-        let rate = self.rate.min(PerfAccess::max_rate());
-        if rate < self.rate {
+        let requested = self.rate.unwrap_or(DEFAULT_RATE);
+        let rate = requested.min(PerfAccess::max_rate());
+        let stop_rate = self.rate.map_or(DEFAULT_STOP_RATE, |_| rate.min(MAX_STOP_RATE));
+        if rate < requested {
             log::info!("sampling at {rate} Hz, the most that the kernel allows");
         }
         let is_enabled = self.sampler != Sampler::None && !self.no_perf;
@@ -272,6 +284,8 @@ impl RecordArgs {
             period: self.period.unwrap_or(self.event.period_for_rate(rate)),
             unwind: self.unwind,
             infers_callers: !self.no_inferred_callers,
+            stop_period: (!self.no_script_sampling)
+                .then(|| SampledEvent::CpuClock.period_for_rate(stop_rate)),
         }))
     }
 

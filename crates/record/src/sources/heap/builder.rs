@@ -8,8 +8,9 @@ use foldhash::{HashMap, HashSet};
 use syscap_base::clock::now;
 use syscap_base::procfs;
 use syscap_capture::heap::{Definition, HeapAction, LiveAllocations};
-use syscap_capture::{Event, NodeId, Tree};
+use syscap_capture::{Event, Frame, NodeId, Tree, instruction_address};
 use syscap_format::{Nanos, Pid, Stamp, Tid};
+use syscap_rt::event;
 use syscap_symbols::Module;
 use syscap_symbols::address_map::Mapping;
 use syscap_symbols::maps::MapRecord;
@@ -31,6 +32,8 @@ pub struct HeapBuilder {
     stacks: Tree<CallAddress>,
     /// The number of each site, which is a stack in a thread.
     sites: HashMap<(NodeId, Tid), u32>,
+    /// The name of the script frame that each word stands for.
+    script_names: HashMap<u64, String>,
     /// The addresses whose symbols have been requested.
     requested: HashSet<CallAddress>,
     /// The recorder's id for each thread, by the id in the thread's own PID namespace.
@@ -47,6 +50,7 @@ impl HeapBuilder {
             maps: Vec::new(),
             stacks: Tree::default(),
             sites: HashMap::default(),
+            script_names: HashMap::default(),
             requested: HashSet::default(),
             outer_tids: HashMap::default(),
             unmapped_sites: HashMap::default(),
@@ -68,25 +72,38 @@ impl HeapBuilder {
 
     /// Returns the mapping with its number in place of its module.
     pub fn intern_map(&mut self, map: &MapRecord, context: &mut SourceContext) -> Mapping<u32> {
-        let addresses = map.addresses.clone();
-        let offset = map.offset;
         let module = context.processes_mut().module_for(self.pid, map);
+        let number = self.map_number(&Mapping {
+            addresses: map.addresses.clone(),
+            offset: map.offset,
+            module,
+        });
+        Mapping { addresses: map.addresses.clone(), offset: map.offset, module: number }
+    }
+
+    fn map_number(&mut self, mapping: &Mapping<Arc<Module>>) -> u32 {
+        let Mapping { addresses, offset, module } = mapping;
         let known = self.maps.iter().rposition(|known| {
-            known.addresses == addresses && known.offset == offset && known.module == module
+            known.addresses == *addresses && known.offset == *offset && known.module == *module
         });
         let index = known.unwrap_or(self.maps.len());
         if known.is_none() {
             self.allocations.define(&Definition::Map {
                 start: addresses.start,
                 end: addresses.end,
-                offset,
+                offset: *offset,
                 inode: module.inode,
                 path: module.path.as_bytes(),
                 build_id: module.build_id.as_deref().unwrap_or_default().as_bytes(),
             });
-            self.maps.push(Mapping { addresses: addresses.clone(), offset, module });
+            self.maps.push(mapping.clone());
         }
-        Mapping { addresses, offset, module: index as u32 + 1 }
+        index as u32 + 1
+    }
+
+    pub fn name_script_frame(&mut self, word: u64, name: &[u8], context: &mut SourceContext) {
+        let complete = || context.script_frame(self.pid, name).name().unwrap_or_default();
+        self.script_names.entry(word).or_insert_with(complete);
     }
 
     /// Returns the stack that consists of `outer` and one more frame.
@@ -95,21 +112,51 @@ impl HeapBuilder {
         outer: NodeId,
         call: CallAddress,
         context: &mut SourceContext,
-    ) -> NodeId {
+    ) -> Result<NodeId> {
         let next_slot = self.stacks.slots();
         let stack = self.stacks.child(outer, call);
-        if stack.slot() == next_slot {
-            let CallAddress { map, address } = call;
-            self.allocations.define(&Definition::Stack {
-                outer: outer.slot() as u32,
-                map,
-                address,
-            });
+        if stack.slot() != next_slot {
+            return Ok(stack);
+        }
+        let CallAddress { map, address } = call;
+        let outer = outer.slot() as u32;
+        if let Some(name) = self.script_names.get(&address) {
+            self.allocations.define(&Definition::NamedStack { outer, name: name.as_bytes() });
+        } else if map == 0 && event::is_code(address) {
+            self.define_jit_call(outer, address, context)?;
+        } else {
+            self.allocations.define(&Definition::Stack { outer, map, address });
             if map > 0 && self.requested.insert(call) {
                 context.resolve_call(self.pid, address, &self.maps[map as usize - 1]);
             }
         }
-        stack
+        Ok(stack)
+    }
+
+    /// Defines a stack whose leaf is a return address in JIT code. If the runtime has not listed that code
+    /// yet, the address stays, and gets its symbol later.
+    fn define_jit_call(
+        &mut self,
+        outer: u32,
+        address: u64,
+        context: &mut SourceContext,
+    ) -> Result<()> {
+        let stamp = Stamp::new(now(), self.pid);
+        let instruction = instruction_address(address, false);
+        context.update_processes().map_jit_code(stamp, instruction)?;
+        context.processes_mut().refresh_jit_code(self.pid);
+        // The first frame of a stack would be taken for a leaf, and not for a return address.
+        let mut frames = [Frame::truncated(), Frame::user(address)];
+        context.resolve_stack(stamp, self.pid.into(), &mut frames)?;
+        if let Some(name) = frames[1].name() {
+            self.allocations.define(&Definition::NamedStack { outer, name: name.as_bytes() });
+            return Ok(());
+        }
+        let mapping =
+            context.processes().get(self.pid).and_then(|process| process.maps().find(instruction));
+        let map = mapping.map_or(0, |mapping| self.map_number(mapping));
+        self.allocations.define(&Definition::Stack { outer, map, address });
+        Ok(())
     }
 
     #[cold]

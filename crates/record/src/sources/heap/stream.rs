@@ -11,6 +11,7 @@ use syscap_base::clock::now;
 use syscap_capture::NodeId;
 use syscap_capture::heap::HeapAction;
 use syscap_format::{Nanos, Tid};
+use syscap_rt::agent::Message;
 use syscap_rt::event;
 use syscap_rt::heap::{Record, tag};
 use syscap_symbols::address_map::AddressMap;
@@ -148,21 +149,26 @@ impl RecordStream {
                 let mapping =
                     self.maps.find(address.wrapping_sub(1)).filter(|_| event::is_code(address));
                 let call = CallAddress { map: mapping.map_or(0, |found| found.module), address };
-                let node = builder.intern_stack(outer.node, call, context);
+                let node = builder.intern_stack(outer.node, call, context)?;
                 self.stacks.push(RingStack { node, last_site: None });
             }
             tag::RESET => {
                 self.stacks = vec![RingStack::EMPTY];
                 self.maps = AddressMap::default();
             }
-            tag::MAP_FRAME => {
+            tag::CAPTURE_FRAME => {
                 let frame = self.bytes[self.position..].get(..size as usize);
                 let Some(frame) = frame.and_then(syscap_rt::agent::decode) else {
                     return Ok(false);
                 };
-                let map = MapRecord::from_message(frame.message);
                 self.position += size as usize;
-                let Some(map) = map else { return Ok(false) };
+                if let Message::LabelNames(names) = frame.message {
+                    for (word, name) in names {
+                        builder.name_script_frame(word, name, context);
+                    }
+                    return Ok(true);
+                }
+                let Some(map) = MapRecord::from_message(frame.message) else { return Ok(false) };
                 self.maps.insert(builder.intern_map(&map, context));
             }
             _ => return Ok(false),

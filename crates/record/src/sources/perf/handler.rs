@@ -10,13 +10,14 @@ use syscap_capture::metadata::Loss;
 use syscap_format::{Nanos, Pid, Stamp, Tid};
 use syscap_symbols::maps::MapRecord;
 
-use super::PerfConfig;
 use super::deep_stacks::DeepStacks;
 use super::order::RecordOrigin;
 use super::records::{self, Body, Record, Sample};
 use super::ring_kind::RingKind;
 use super::short_lived::ShortLivedThreads;
 use super::stack::StackBuilder;
+use super::stops::StopSampler;
+use super::{PerfConfig, Sampling};
 use crate::context::SourceContext;
 use crate::sources::scheduler::{SchedulerEvent, SharedObserver};
 use crate::target::Target;
@@ -25,6 +26,9 @@ pub struct RecordHandler {
     config: PerfConfig,
     stacks: StackBuilder,
     deep_stacks: DeepStacks,
+    pub stops: StopSampler,
+    /// Whether the signal sampler reports the processes, so that only threads are tracked here.
+    pub leaves_processes_to_agent: bool,
     short_lived: Option<ShortLivedThreads>,
     scheduler_observer: Option<SharedObserver>,
     /// The filter for a recording that attaches to running processes.
@@ -44,6 +48,12 @@ impl RecordHandler {
     /// thread that exits.
     pub fn new(target: &Target, config: PerfConfig, counts_per_thread: usize) -> Self {
         Self {
+            stops: StopSampler::new(
+                stop_period(target, config.sampling),
+                config.cpu_time_period().unwrap_or(0),
+                *target == Target::Command,
+            ),
+            leaves_processes_to_agent: false,
             config,
             stacks: StackBuilder::new(),
             deep_stacks: DeepStacks::default(),
@@ -144,12 +154,19 @@ impl RecordHandler {
             }
             Body::Sample(sample) => self.handle_sample(stamp, tid, &sample, context)?,
             _ if record.pid.0 <= 0 => {}
+            Body::Mapping(_) | Body::Comm { is_exec: true, .. }
+                if self.leaves_processes_to_agent => {}
+            Body::Fork { pid, .. } if self.leaves_processes_to_agent && pid != record.pid => {}
+            Body::Exit if self.leaves_processes_to_agent => {
+                context.update_processes().retire_thread(stamp.pid, tid);
+            }
             Body::Mapping(map) => {
                 let mapped_at = Some(time.0 + clock::unix_offset());
                 context.update_processes().map(stamp, &MapRecord { mapped_at, ..map })?;
             }
             Body::Comm { name, is_exec: true } => {
                 self.deep_stacks.forget_thread(tid);
+                self.stops.forget_thread(tid);
                 context.update_processes().exec(stamp, name)?;
             }
             Body::Comm { name, .. } => {
@@ -162,6 +179,7 @@ impl RecordHandler {
             Body::Exit => {
                 self.thread_count = self.thread_count.saturating_sub(1);
                 self.deep_stacks.forget_thread(tid);
+                self.stops.forget_thread(tid);
                 if let Some(filter) = &mut self.duplicates {
                     filter.chosen_events.remove(&tid);
                 }
@@ -184,9 +202,17 @@ impl RecordHandler {
         // Inference depends on the age of a sample, so it needs the kernel's clock to be ours.
         let may_infer = self.config.sampling.is_some_and(|sampling| sampling.infers_callers)
             && self.clock.offset == Some(0);
-        let deep_stacks = may_infer.then_some(&mut self.deep_stacks);
         let process = context.update_processes().into_process(stamp)?;
+        let has_interpreter = process.data.interpreter.language.is_some();
+        let deep_stacks =
+            (may_infer && !self.stops.is_tracing(tid)).then_some(&mut self.deep_stacks);
         let (stack, inference) = self.stacks.build(stamp, tid, sample, process, deep_stacks);
+        if has_interpreter && inference.is_none() {
+            return self.stops.emit_sample(stamp, tid, stack, context);
+        }
+        if has_interpreter {
+            self.stops.trace(stamp.pid, tid, context)?;
+        }
         let Some(inference) = inference else { return context.emit_sample(stamp, tid, stack) };
         let sample = context.prepare_inferred(stamp, tid, stack, inference.proven_len)?;
         self.deep_stacks.hold(sample, inference);
@@ -247,6 +273,18 @@ impl RecordHandler {
         };
         observer.borrow_mut().observe(stamp, tid, event, context)
     }
+}
+
+/// The CPU time between an interpreter's stops, or why it has none, as a clause with a remedy.
+fn stop_period(target: &Target, sampling: Option<Sampling>) -> Result<u64, &'static str> {
+    if matches!(target, Target::System | Target::Cgroup(_)) {
+        return Err(
+            "syscap does not stop the programs of a whole system or control group; record it with -p",
+        );
+    }
+    let sampling = sampling.filter(|sampling| sampling.event.is_cpu_time());
+    let sampling = sampling.ok_or("only samples of CPU time have them; record without --event")?;
+    sampling.stop_period.ok_or("--no-script-sampling was given")
 }
 
 /// Drops the second copy of each record. A thread that starts while the recorder attaches may both

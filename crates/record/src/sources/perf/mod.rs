@@ -20,6 +20,7 @@ mod short_lived;
 mod source;
 mod spill;
 mod stack;
+mod stops;
 mod sys;
 mod waking;
 
@@ -38,6 +39,9 @@ pub struct Sampling {
     pub unwind: Unwind,
     /// Whether the callers beyond the kernel's copy of a stack may be inferred.
     pub infers_callers: bool,
+    /// The nanoseconds of CPU time between the stops at which an interpreter's script frames are read. With
+    /// `None`, interpreters are sampled like any other program.
+    pub stop_period: Option<u64>,
 }
 
 #[derive(

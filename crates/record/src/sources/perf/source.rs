@@ -50,6 +50,13 @@ impl PerfSource {
         })
     }
 
+    /// Opens only the events for context switches, in a command that the signal sampler samples.
+    pub fn open_beside_agent(info: &mut RecordingInfo) -> Result<Self> {
+        let mut source = Self::open(&Target::Command, None, true, info)?;
+        source.handler.leaves_processes_to_agent = true;
+        Ok(source)
+    }
+
     pub fn set_scheduler_observer(&mut self, observer: SharedObserver) {
         self.handler.set_scheduler_observer(observer);
     }
@@ -119,6 +126,7 @@ impl Source for PerfSource {
 
     fn drain(&mut self, context: &mut SourceContext) -> Result<()> {
         self.start_drain_pool_if_needed();
+        self.handler.stops.receive(context)?;
         let horizon = now();
         order::drain(&mut self.events.rings, |position, bytes| {
             self.handler.handle(position, bytes, context)
@@ -136,7 +144,12 @@ impl Source for PerfSource {
         Ok(())
     }
 
+    fn suspend(&mut self) {
+        self.handler.stops.release_all();
+    }
+
     fn finish(&mut self, context: &mut SourceContext) -> Result<()> {
+        self.handler.stops.finish(context)?;
         let totals = self.events.stop()?;
         self.drain(context)?;
         self.handler.emit_held_samples(true, context)?;

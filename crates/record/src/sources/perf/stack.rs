@@ -56,8 +56,13 @@ impl StackBuilder {
                 Some(StackFlaw::OtherAbi)
             }
         };
-        let stack =
-            SampledStack { kernel: &self.kernel, user: &self.user, truncation, guessed_at: None };
+        let stack = SampledStack {
+            kernel: &self.kernel,
+            user: &self.user,
+            script_frames: None,
+            truncation,
+            guessed_at: None,
+        };
         (stack, None)
     }
 
@@ -98,6 +103,7 @@ impl StackBuilder {
         let stack = SampledStack {
             kernel: &self.kernel,
             user: self.walker.addresses(&walk),
+            script_frames: None,
             truncation: truncation_cause(&walk),
             guessed_at: walk.guessed_at,
         };

@@ -34,6 +34,11 @@ pub struct EventCounts {
 pub struct PerfEvent(File);
 
 impl PerfEvent {
+    /// Opens an event that follows its thread from CPU to CPU.
+    pub fn open_on_any_cpu(attr: perf_event_attr, scope: Scope) -> io::Result<Self> {
+        Self::open(attr, scope, -1i32 as u32)
+    }
+
     pub fn open(mut attr: perf_event_attr, scope: Scope, cpu: u32) -> io::Result<Self> {
         let pid = match scope {
             Scope::Recorder => 0,
@@ -66,6 +71,27 @@ impl PerfEvent {
         check(unsafe { request(self.0.as_raw_fd(), 0) })
     }
 
+    pub fn set_period(&self, mut period: u64) -> io::Result<()> {
+        let request = perf_event_open_sys::bindings::PERIOD;
+        // SAFETY: the request takes a pointer to a 64-bit period.
+        check(unsafe { libc::ioctl(self.0.as_raw_fd(), request as _, &raw mut period) })
+    }
+
+    /// Makes the event send `signal` to the thread `tid` at the end of each period.
+    pub fn signal_thread(&self, tid: Tid, signal: i32) -> io::Result<()> {
+        const F_SETSIG: i32 = 10;
+        const F_SETOWN_EX: i32 = 15;
+        const F_OWNER_TID: i32 = 0;
+        let owner = [F_OWNER_TID, tid.0];
+        let fd = self.0.as_raw_fd();
+        // SAFETY: `owner` is a `struct f_owner_ex`, and the other requests take integers.
+        unsafe {
+            check(libc::fcntl(fd, F_SETOWN_EX, &raw const owner))?;
+            check(libc::fcntl(fd, F_SETSIG, signal))?;
+            check(libc::fcntl(fd, libc::F_SETFL, libc::O_ASYNC))
+        }
+    }
+
     /// Sends the event's records to the ring that is mapped from `ring`.
     pub fn set_output(&self, ring: BorrowedFd<'_>) -> io::Result<()> {
         // SAFETY: the request takes a descriptor, not a pointer.
@@ -95,7 +121,7 @@ fn check(result: i32) -> io::Result<()> {
 
 /// Runs `start` with a short time slice, which the threads that it spawns inherit. From Linux 6.12
 /// on, such a thread runs sooner after it wakes, but gets no more CPU time in total.
-pub fn with_short_time_slice(start: impl FnOnce()) {
+pub fn with_short_time_slice<T>(start: impl FnOnce() -> T) -> T {
     const SIZE: usize = size_of::<libc::sched_attr>();
     // SAFETY: the structure holds only integers, and `SIZE` is its size.
     let (original, has_original) = unsafe {
@@ -110,8 +136,9 @@ pub fn with_short_time_slice(start: impl FnOnce()) {
         }
     };
     set(libc::sched_attr { sched_runtime: 100_000, ..original });
-    start();
+    let result = start();
     set(original);
+    result
 }
 
 pub fn online_cpus() -> Vec<u32> {

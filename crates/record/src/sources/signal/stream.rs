@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use syscap_base::clock::now;
 use syscap_base::text;
 use syscap_capture::metadata::StackFlaw;
-use syscap_capture::{Event, Frame, SampleOrigin, Stack, UNKNOWN};
+use syscap_capture::{Event, Frame, SampleOrigin, Stack, UNKNOWN, instruction_address};
 use syscap_format::{Nanos, Pid, Stamp, Tid};
 use syscap_rt::agent::{self, Addresses, Envelope, MAX_NATIVE_FRAMES, Message, ProcessStart};
 use syscap_rt::event;
@@ -28,6 +28,7 @@ pub struct SampleStream {
     pub origin: SampleOrigin,
     /// Whether the ring reported its process's start. Such a ring lasts as long as the program does.
     pub is_main: bool,
+    /// The labels or script frames that words stand for.
     labels: HashMap<u64, Frame>,
     /// The number of periods that the samples so far stood for.
     periods: u64,
@@ -67,12 +68,17 @@ impl SampleStream {
                     self.emit_samples(stamp, stack, periods, context)?;
                 }
             }
-            Message::LabelNames(names) if is_self_profiler => {
+            Message::LabelNames(names) => {
                 for (word, name) in names {
-                    self.labels.insert(word, Frame::from_name(&String::from_utf8_lossy(name)));
+                    self.labels.entry(word).or_insert_with(|| {
+                        if is_self_profiler {
+                            Frame::from_name(&String::from_utf8_lossy(name))
+                        } else {
+                            context.script_frame(self.pid, name)
+                        }
+                    });
                 }
             }
-            Message::LabelNames(_) => return Ok(false),
             Message::Mapping { .. } => {
                 let Some(map) = MapRecord::from_message(message) else { return Ok(false) };
                 // What the recording's sampler reported is at least as good as the self-profiler's.
@@ -129,18 +135,31 @@ impl SampleStream {
         periods: u64,
         context: &mut SourceContext,
     ) -> Result<()> {
-        context.processes_mut().refresh_jit_code(self.pid);
         self.addresses.clear();
         self.addresses
-            .extend(stack.iter().take_while(|&word| event::is_code(word)).take(MAX_DEPTH));
-        let flaw = if self.addresses.len() >= MAX_NATIVE_FRAMES {
+            .extend(stack.iter().take_while(|&word| word != event::TRUNCATED).take(MAX_DEPTH));
+        let mut native_depth = 0;
+        for (depth, &word) in
+            self.addresses.iter().enumerate().filter(|(_, word)| event::is_code(**word))
+        {
+            context
+                .update_processes()
+                .map_jit_code(stamp, instruction_address(word, depth == 0))?;
+            native_depth += 1;
+        }
+        context.processes_mut().refresh_jit_code(self.pid);
+        let flaw = if native_depth >= MAX_NATIVE_FRAMES {
             StackFlaw::TooDeep
         } else {
             StackFlaw::NoTables
         };
-        let truncation = (self.addresses.len() < stack.iter().len()).then_some(flaw);
-        let stack =
-            SampledStack { kernel: &[], user: &self.addresses, truncation, guessed_at: None };
+        let stack = SampledStack {
+            kernel: &[],
+            user: &self.addresses,
+            script_frames: (native_depth < self.addresses.len()).then_some(&self.labels),
+            truncation: (self.addresses.len() < stack.iter().len()).then_some(flaw),
+            guessed_at: None,
+        };
         for _ in 0..periods {
             context.emit_sample(stamp, self.tid, stack)?;
         }

@@ -8,18 +8,20 @@ use std::cell::Cell;
 
 use anyhow::Result;
 use foldhash::HashMap;
-use syscap_base::procfs::BlockedSyscall;
+use syscap_base::procfs::{self, BlockedSyscall};
 use syscap_capture::Frame;
 use syscap_format::{Nanos, Pid, Stamp, Tid};
+use syscap_rt::script::{NativeStack, ScriptWalker, Thread};
 use syscap_rt::unwind::{
-    AddressSpace, CodeInfo, End, Memory, Registers, direct_call_target, fixed_frame_size,
+    AddressSpace, CodeInfo, End, Memory, Registers, Walk, direct_call_target, fixed_frame_size,
     follows_call,
 };
 use syscap_symbols::maps::code_maps;
-use syscap_symbols::{RemoteMemory, StackWalker};
+use syscap_symbols::{PagedMemory, RemoteMemory, StackWalker};
 
-use crate::context::{MAX_DEPTH, SourceContext};
+use crate::context::{MAX_DEPTH, SourceContext, mixed_frames};
 use crate::processes::{TrackedProcess, code_of};
+use crate::script_snapshot::ScriptSnapshot;
 use crate::sysprofd;
 
 /// The placeholder for the frame pointer. It is not a valid address.
@@ -34,19 +36,20 @@ pub const MAPS_REFRESH_INTERVAL: i64 = 100_000_000;
 
 pub struct BlockedStackWalker {
     walker: StackWalker,
-    /// When the mappings of each process were last read, or `None` if they are never read here.
-    maps_read_times: Option<HashMap<Pid, Nanos>>,
+    /// When the mappings of each process were last read, and for which stack's last mapped address. This is
+    /// `None` if they are never read here.
+    maps_reads: Option<HashMap<Pid, (Nanos, Option<u64>)>>,
 }
 
 impl BlockedStackWalker {
     /// A walker for recordings in which perf reports every mapping.
     pub fn new() -> Self {
-        Self { walker: StackWalker::new(MAX_DEPTH), maps_read_times: None }
+        Self { walker: StackWalker::new(MAX_DEPTH), maps_reads: None }
     }
 
     /// A walker that reads a process's mappings from `/proc` when a stack comes out truncated.
     pub fn refreshing_maps() -> Self {
-        Self { maps_read_times: Some(HashMap::default()), ..Self::new() }
+        Self { maps_reads: Some(HashMap::default()), ..Self::new() }
     }
 
     /// Returns the thread's user stack, leaf first.
@@ -64,24 +67,46 @@ impl BlockedStackWalker {
         };
         context.processes_mut().refresh_jit_code(stamp.pid);
         let process = context.update_processes().into_process(stamp)?;
-        let frames = self.walk_process(process, syscall, &memory);
-        if !frames.last().is_some_and(Frame::is_truncated) || !self.take_maps_refresh(stamp) {
-            return Ok(frames);
+        let mut walk = self.walk_process(process, syscall, &memory);
+        let outermost = self.walker.addresses(&walk).last().copied().unwrap_or(0);
+        let is_unmapped = walk.end == End::BadTables || process.maps().find(outermost).is_none();
+        if walk.end != End::Root && self.take_maps_refresh(stamp, is_unmapped.then_some(outermost))
+        {
+            for map in code_maps(stamp.pid, sysprofd::read_proc_file) {
+                context.update_processes().map(stamp, &map)?;
+            }
+            walk = self.walk_process(
+                context.update_processes().into_process(stamp)?,
+                syscall,
+                &memory,
+            );
         }
-        for map in code_maps(stamp.pid, sysprofd::read_proc_file) {
-            context.update_processes().map(stamp, &map)?;
+        let native = NativeStack {
+            addresses: self.walker.addresses(&walk),
+            stack_pointers: self.walker.stack_pointers(),
+            reaches_root: walk.end == End::Root,
+        };
+        let mut frames = with_script_frames(stamp, tid, syscall.sp, &native, context)?;
+        if !native.reaches_root {
+            frames.push(Frame::truncated());
         }
-        let process = context.update_processes().into_process(stamp)?;
-        Ok(self.walk_process(process, syscall, &memory))
+        Ok(frames)
     }
 
     /// Returns whether the mappings of the stamp's process may be read now, and notes it if so.
-    fn take_maps_refresh(&mut self, Stamp { pid, time, .. }: Stamp) -> bool {
-        let Some(read_times) = &mut self.maps_read_times else { return false };
-        let is_due =
-            read_times.get(&pid).is_none_or(|last| time.0 - last.0 > MAPS_REFRESH_INTERVAL);
+    /// `last_mapped` is the end of a stack that led to unmapped code, which may be a new library.
+    fn take_maps_refresh(
+        &mut self,
+        Stamp { pid, time, .. }: Stamp,
+        last_mapped: Option<u64>,
+    ) -> bool {
+        let Some(reads) = &mut self.maps_reads else { return false };
+        let is_due = reads.get(&pid).is_none_or(|&(last_time, last_cause)| {
+            time.0 - last_time.0 > MAPS_REFRESH_INTERVAL
+                || (last_mapped.is_some() && last_mapped != last_cause)
+        });
         if is_due {
-            read_times.insert(pid, time);
+            reads.insert(pid, (time, last_mapped));
         }
         is_due
     }
@@ -91,7 +116,7 @@ impl BlockedStackWalker {
         process: &TrackedProcess,
         syscall: &BlockedSyscall,
         memory: &LiveStack,
-    ) -> Vec<Frame> {
+    ) -> Walk {
         let code = code_of(process);
         let registers = |frame_pointer| {
             Registers::from_blocked_syscall(
@@ -101,27 +126,53 @@ impl BlockedStackWalker {
                 syscall.arguments,
             )
         };
-        let to_frames = |addresses: &[u64]| addresses.iter().copied().map(Frame::user).collect();
-
-        let first_walk = self.walker.walk(registers(UNKNOWN_FRAME_POINTER), &code, memory);
-        let addresses = self.walker.addresses(&first_walk);
-        let mut frames: Vec<Frame> = to_frames(addresses);
-        if let Some(&outermost) = addresses.last()
-            && memory.needed_frame_pointer.take()
-        {
-            let sp = self.walker.stack_pointers().last().copied().unwrap_or(0);
-            for frame_pointer in guess_frame_pointers(&code, memory, outermost - 1, sp) {
-                let walk = self.walker.walk(registers(frame_pointer), &code, memory);
-                if walk.end == End::Root {
-                    return to_frames(self.walker.addresses(&walk));
-                }
+        let walk = self.walker.walk(registers(UNKNOWN_FRAME_POINTER), &code, memory);
+        let outermost = self.walker.addresses(&walk).last();
+        let Some(&outermost) = outermost.filter(|_| memory.needed_frame_pointer.take()) else {
+            return walk;
+        };
+        let sp = self.walker.stack_pointers().last().copied().unwrap_or(0);
+        for frame_pointer in guess_frame_pointers(&code, memory, outermost - 1, sp) {
+            let walk = self.walker.walk(registers(frame_pointer), &code, memory);
+            if walk.end == End::Root {
+                return walk;
             }
         }
-        if first_walk.end != End::Root {
-            frames.push(Frame::truncated());
-        }
-        frames
+        self.walker.walk(registers(UNKNOWN_FRAME_POINTER), &code, memory)
     }
+}
+
+/// Returns the frames of `native`, and among them the thread's script frames if it has any.
+fn with_script_frames(
+    stamp: Stamp,
+    tid: Tid,
+    sp: u64,
+    native: &NativeStack<'_>,
+    context: &mut SourceContext,
+) -> Result<Vec<Frame>> {
+    let pid = stamp.pid;
+    let native_frames = || native.addresses.iter().copied().map(Frame::user).collect();
+    let process = context.update_processes().into_process(stamp)?;
+    let (maps, state) = process.maps_and_data();
+    let Some(interpreter) = state.interpreter.symbols(maps) else { return Ok(native_frames()) };
+    let inner_tid = procfs::inner_pid(Pid(tid.0)).map_or(tid.0, |inner| inner.0);
+    let thread = Thread { tid: inner_tid, is_main: tid == pid.into(), sp, registers: None };
+    let mut snapshot = match ScriptSnapshot::take(
+        &mut ScriptWalker::new(interpreter),
+        &PagedMemory::new(pid, tid),
+        &thread,
+    ) {
+        Ok(snapshot) => snapshot,
+        Err(version) => {
+            let warning = format!("{}: {version}", state.program);
+            context.warn(warning)?;
+            return Ok(native_frames());
+        }
+    };
+    let words = snapshot.merge(native, process);
+    let script_frames = snapshot.frames(pid, context);
+    Ok(mixed_frames(&words, &script_frames, context.update_processes().into_process(stamp)?)
+        .collect())
 }
 
 /// The possible frame pointers of the function at `address`, most likely first. One is where the

@@ -43,6 +43,16 @@ impl SwitchWaitSource {
         }
     }
 
+    /// A source for threads that the signal sampler samples. Their samples are not observed, and their
+    /// mappings are not all reported.
+    pub fn beside_agent() -> Self {
+        let tracker = SwitchTracker { ignores_cpu_time: true, ..SwitchTracker::default() };
+        Self {
+            tracker: Rc::new(RefCell::new(tracker)),
+            inspector: ThreadInspector::new(BlockedStackWalker::refreshing_maps()),
+        }
+    }
+
     pub fn observer(&self) -> SharedObserver {
         self.tracker.clone()
     }
@@ -74,6 +84,8 @@ impl Source for SwitchWaitSource {
 #[derive(Default)]
 struct SwitchTracker {
     period: i64,
+    /// Whether CPU time that no observed sample stands for is left out.
+    ignores_cpu_time: bool,
     threads: HashMap<Tid, ThreadTimeline>,
     /// The threads that may have blocked since they were last inspected.
     uninspected: BTreeSet<Tid>,
@@ -155,11 +167,23 @@ impl SwitchTracker {
     }
 
     fn exit(&mut self, stamp: Stamp, tid: Tid, context: &mut SourceContext) -> Result<()> {
+        let min_unsampled = self.min_unsampled(true);
         let thread = running_timeline(&mut self.threads, stamp, tid);
-        thread.flush(stamp.time, 1, &mut self.batcher);
+        thread.flush(stamp.time, min_unsampled, &mut self.batcher);
         announce(thread, tid, stamp.time, context)?;
         self.threads.remove(&tid);
         Ok(())
+    }
+
+    /// The nanoseconds of unsampled CPU time from which a thread's are emitted.
+    fn min_unsampled(&self, is_last: bool) -> i64 {
+        if self.ignores_cpu_time {
+            i64::MAX
+        } else if is_last {
+            1
+        } else {
+            MIN_UNSAMPLED_PERIODS * self.period + 1
+        }
     }
 
     /// Inspects blocked threads in round-robin order, until the budget is used up.
@@ -210,7 +234,7 @@ impl SwitchTracker {
     /// `is_last`, a thread is left out while its snapshot is missing or not yet known to be valid.
     fn flush(&mut self, is_last: bool, context: &mut SourceContext) -> Result<()> {
         self.waker_names.clear();
-        let min_unsampled = if is_last { 1 } else { MIN_UNSAMPLED_PERIODS * self.period + 1 };
+        let min_unsampled = self.min_unsampled(is_last);
         for (&tid, thread) in &mut self.threads {
             let is_uninspected = self.uninspected.contains(&tid);
             // An adopted thread that was not found blocked, and has had no event, ran all along.

@@ -32,7 +32,11 @@ pub enum Evaluator {
     OneCallPerFrame(u64),
     /// The thread state points to a `_PyCFrame` with these fields. `is_entry` is a field of a frame, in
     /// the version that has no entry frames.
-    CFrames { current_frame: u64, previous: u64, is_entry: Option<u64> },
+    CFrames {
+        current_frame: u64,
+        previous: u64,
+        is_entry: Option<u64>,
+    },
     EntryFrames,
 }
 
@@ -92,7 +96,11 @@ struct DebugSections {
 }
 
 fn unsupported(name: &'static str, numbers: [Option<u32>; 2]) -> LayoutError {
-    LayoutError::Unsupported(UnsupportedVersion { name, numbers, supported: "a release of Python 3.8 to 3.15" })
+    LayoutError::Unsupported(UnsupportedVersion {
+        name,
+        numbers,
+        supported: "a release of Python 3.8 to 3.15",
+    })
 }
 
 impl Symbols {
@@ -112,7 +120,10 @@ impl Symbols {
         })
     }
 
-    pub(in crate::script) fn layout(&self, memory: &impl ProcessMemory) -> Result<Layout, LayoutError> {
+    pub(in crate::script) fn layout(
+        &self,
+        memory: &impl ProcessMemory,
+    ) -> Result<Layout, LayoutError> {
         const FINAL_RELEASE: u8 = 0xF;
         let [level, _, minor, major] = match self.version {
             Version::At(address) => memory.bytes(address, 0).ok_or(LayoutError::NotReady)?,
@@ -125,9 +136,30 @@ impl Symbols {
         }
         let sections = match (major, minor) {
             (3, 8..=12) => return Ok(self.fixed_layout(minor)),
-            (3, 13) => DebugSections { thread: 19, thread_id: 5, frame: 28, code: 34, object: 44, bytes: 64 },
-            (3, 14) => DebugSections { thread: 22, thread_id: 5, frame: 31, code: 39, object: 50, bytes: 74 },
-            (3, 15) => DebugSections { thread: 22, thread_id: 8, frame: 39, code: 47, object: 58, bytes: 86 },
+            (3, 13) => DebugSections {
+                thread: 19,
+                thread_id: 5,
+                frame: 28,
+                code: 34,
+                object: 44,
+                bytes: 64,
+            },
+            (3, 14) => DebugSections {
+                thread: 22,
+                thread_id: 5,
+                frame: 31,
+                code: 39,
+                object: 50,
+                bytes: 74,
+            },
+            (3, 15) => DebugSections {
+                thread: 22,
+                thread_id: 8,
+                frame: 39,
+                code: 47,
+                object: 58,
+                bytes: 86,
+            },
             _ => return Err(unsupported("Python", numbers)),
         };
         self.described_layout(memory, minor, &sections).ok_or(LayoutError::NotReady)
@@ -243,7 +275,10 @@ impl Symbols {
             has_qualified_names: true,
             evaluator: Evaluator::EntryFrames,
             position: if has_thread_local_code {
-                Position::ThreadLocalPointer { frame_index: entry(frame + 7)?, code_copies: entry(code + 10)? }
+                Position::ThreadLocalPointer {
+                    frame_index: entry(frame + 7)?,
+                    code_copies: entry(code + 10)?,
+                }
             } else {
                 Position::Pointer { code_start: entry(code + 9)? }
             },

@@ -6,8 +6,8 @@
 mod layout;
 mod lines;
 
-pub(super) use layout::{Layout, Symbols};
 use layout::{Evaluator, Position};
+pub(super) use layout::{Layout, Symbols};
 
 use super::memory::{ByteStream, ProcessMemory};
 use super::stack::{Anchors, FrameSink};
@@ -35,14 +35,18 @@ impl Layout {
             memory.u64(*state, self.thread_id).is_some_and(|id| thread.is_pthread(memory, id))
                 && self.innermost_frame(memory, *state) != Some(0)
         };
-        let state = Some(*last_state).filter(runs_code).or_else(|| self.thread_states(memory).find(runs_code));
+        let state = Some(*last_state)
+            .filter(runs_code)
+            .or_else(|| self.thread_states(memory).find(runs_code));
         let Some(state) = state else { return Some(()) };
         *last_state = state;
         let current = memory.u64(state, self.current_frame)?;
         match self.evaluator {
             Evaluator::OneCallPerFrame(address) => {
                 sink.set_anchors(Anchors::CallsOf(address));
-                for frame in linked_list(memory, current, self.frame_previous).take(FrameSink::MAX_STEPS) {
+                for frame in
+                    linked_list(memory, current, self.frame_previous).take(FrameSink::MAX_STEPS)
+                {
                     self.add_frame(memory, frame, sink)?;
                     sink.end_numbered_group();
                     if memory.u64(frame, self.frame_previous)? == 0 {
@@ -68,7 +72,8 @@ impl Layout {
 
     fn thread_states(&self, memory: &impl ProcessMemory) -> impl Iterator<Item = u64> {
         let first = memory.u64(self.first_interpreter, 0).unwrap_or(0);
-        let interpreters = linked_list(memory, first, self.interpreter_next).take(MAX_THREAD_STATES);
+        let interpreters =
+            linked_list(memory, first, self.interpreter_next).take(MAX_THREAD_STATES);
         let states = interpreters.flat_map(|interpreter| {
             let first = memory.u64(interpreter, self.first_thread).unwrap_or(0);
             linked_list(memory, first, self.thread_next)
@@ -131,7 +136,8 @@ impl Layout {
             let caller = memory.u64(frame, self.frame_previous)?;
             if memory.u8(frame, self.frame_owner)? < OWNED_BY_INTERPRETER {
                 self.add_frame(memory, frame, sink)?;
-            } else if cframe.take().is_some_and(|it| it.abs_diff(frame) > MAX_EVALUATOR_FRAME_BYTES) {
+            } else if cframe.take().is_some_and(|it| it.abs_diff(frame) > MAX_EVALUATOR_FRAME_BYTES)
+            {
                 return None;
             } else {
                 sink.end_group(frame);
@@ -144,7 +150,12 @@ impl Layout {
         None
     }
 
-    fn add_frame(&self, memory: &impl ProcessMemory, frame: u64, sink: &mut FrameSink<'_>) -> Option<()> {
+    fn add_frame(
+        &self,
+        memory: &impl ProcessMemory,
+        frame: u64,
+        sink: &mut FrameSink<'_>,
+    ) -> Option<()> {
         let code = memory.u64(frame, self.frame_code)? & !REFERENCE_TAG_BITS;
         (memory.u64(code, self.object_type)? == self.code_type).then_some(())?;
         let first_line = memory.u32(code, self.code_first_line)?;
@@ -166,7 +177,12 @@ impl Layout {
     }
 
     /// The byte offset of the frame's current instruction, which is negative before the first one.
-    fn instruction_offset(&self, memory: &impl ProcessMemory, frame: u64, code: u64) -> Option<i64> {
+    fn instruction_offset(
+        &self,
+        memory: &impl ProcessMemory,
+        frame: u64,
+        code: u64,
+    ) -> Option<i64> {
         let start = match self.position {
             Position::Index { scale } => {
                 return Some(i64::from(memory.u32(frame, self.frame_position)? as i32) * scale);
@@ -205,7 +221,9 @@ impl Layout {
             let mut bytes = [0; 4];
             memory.read(data.wrapping_add(index * width), bytes.get_mut(..width as usize)?)?;
             let character = char::from_u32(u32::from_le_bytes(bytes)).filter(|&it| it != '\0');
-            text.push(character.unwrap_or(char::REPLACEMENT_CHARACTER).encode_utf8(&mut bytes).as_bytes());
+            text.push(
+                character.unwrap_or(char::REPLACEMENT_CHARACTER).encode_utf8(&mut bytes).as_bytes(),
+            );
         }
         Some(())
     }
@@ -213,5 +231,6 @@ impl Layout {
 
 /// The nodes from `first` on, each of which has the address of the following one at the offset `next`.
 fn linked_list(memory: &impl ProcessMemory, first: u64, next: u64) -> impl Iterator<Item = u64> {
-    core::iter::successors(Some(first), move |&node| memory.u64(node, next)).take_while(|&node| node != 0)
+    core::iter::successors(Some(first), move |&node| memory.u64(node, next))
+        .take_while(|&node| node != 0)
 }

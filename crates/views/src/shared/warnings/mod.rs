@@ -43,6 +43,7 @@ pub(crate) fn collect(
             minor.extend(sampling::tick_samples(info, quality));
             minor.extend(stacks::flawed_stacks(info, quality));
             minor.extend(stacks::inferred_stacks(info, quality));
+            minor.extend(stacks::repeated_stacks(info, quality));
         }
         if metric.source() == MetricSource::Heap {
             serious.extend(loss::uncounted_heap_losses(info));

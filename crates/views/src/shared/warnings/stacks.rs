@@ -9,13 +9,16 @@ use syscap_rt::agent::MAX_NATIVE_FRAMES;
 
 /// A flaw in a smaller share of the samples gets no warning. The header's figures still count it.
 const MIN_NOTABLE_SHARE: f64 = 0.005;
+/// Stops and samples at the same rate drift against each other, so some stops stand for two samples.
+const MIN_REPEATED_SHARE: f64 = 0.25;
 const MAX_WARNINGS: usize = 3;
 
 /// Returns warnings for the most frequent pairs of a flaw and a library.
 pub fn flawed_stacks(info: &CaptureInfo, quality: &Quality) -> Vec<String> {
     let mut flaws: Vec<_> = info.stack_flaws.iter().collect();
     flaws.retain(|&((flaw, _), &samples)| {
-        *flaw != StackFlaw::Inferred && share(samples, quality.samples) >= MIN_NOTABLE_SHARE
+        !matches!(flaw, StackFlaw::Inferred | StackFlaw::ScriptRepeated)
+            && share(samples, quality.samples) >= MIN_NOTABLE_SHARE
     });
     flaws.sort_by_key(|&(_, samples)| Reverse(samples));
     let warnings = flaws.into_iter().take(MAX_WARNINGS).map(|((flaw, library), &samples)| {
@@ -60,16 +63,43 @@ fn explain(info: &CaptureInfo, flaw: &StackFlaw, library: &str) -> String {
         StackFlaw::MoreLabels => "have more labels than a thread keeps, so the innermost labels \
             are missing; nest fewer labels"
             .into(),
-        StackFlaw::Inferred | StackFlaw::Other => format!(
+        StackFlaw::ScriptNotRead => format!(
+            "have no {library} frames, because the interpreter was changing them at that instant; \
+             they read [script not read]"
+        ),
+        StackFlaw::ScriptNotStopped => format!(
+            "have no {library} frames, because they came before syscap first stopped their thread; \
+             launch the command with `--sampler signal`"
+        ),
+        StackFlaw::ScriptInKernel => format!(
+            "have no {library} frames, because they are in the kernel, where syscap never stops a \
+             thread; launch the command with `--sampler signal`"
+        ),
+        StackFlaw::Inferred | StackFlaw::ScriptRepeated | StackFlaw::Other => format!(
             "stop in {library} for a reason that this version of syscap does not know; open the \
              capture with the version that recorded it"
         ),
     }
 }
 
+fn samples_with(info: &CaptureInfo, wanted: StackFlaw) -> u64 {
+    let flawed = info.stack_flaws.iter().filter(|((flaw, _), _)| *flaw == wanted);
+    flawed.map(|(_, &samples)| samples).fold(0, u64::saturating_add)
+}
+
+pub fn repeated_stacks(info: &CaptureInfo, quality: &Quality) -> Option<String> {
+    let repeated = samples_with(info, StackFlaw::ScriptRepeated);
+    (share(repeated, quality.samples) >= MIN_REPEATED_SHARE).then(|| {
+        format!(
+            "script frames were read at brief stops, each of which stands for several samples, so the \
+             shares rest on {}; `-F 1000` stops more often",
+            pluralize(quality.samples.saturating_sub(repeated), "stack")
+        )
+    })
+}
+
 pub fn inferred_stacks(info: &CaptureInfo, quality: &Quality) -> Option<String> {
-    let inferred = info.stack_flaws.iter().filter(|((flaw, _), _)| *flaw == StackFlaw::Inferred);
-    let inferred = inferred.map(|(_, &samples)| samples).fold(0, u64::saturating_add);
+    let inferred = samples_with(info, StackFlaw::Inferred);
     (inferred > 0).then(|| {
         format!(
             "{} ({}) went deeper than the kernel copies, so their outer callers are inferred from \
