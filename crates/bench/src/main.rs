@@ -8,6 +8,7 @@ mod marks;
 mod paired;
 mod sampling;
 mod scale;
+mod scripts;
 mod self_profiler;
 mod viewer;
 mod waits;
@@ -29,6 +30,7 @@ const SECTIONS: &[(&str, Section)] = &[
     ("samples", scale::samples),
     ("edges", sampling::edges),
     ("signals", sampling::signals),
+    ("scripts", scripts::cost),
     ("inside", self_profiler::cost),
     ("waits", waits::cost),
     ("heap", heap::cost),

@@ -128,6 +128,44 @@ END"#,
     );
 }
 
+/// A wrapper makes the recorder stop the interpreter for its frames, and a direct launch preloads it.
+#[test]
+fn interpreters() {
+    let sandbox = Sandbox::new();
+    sandbox.run(
+        r#"cat >signals.py <<'END'
+import os, select, signal, subprocess, sys, threading, time
+def burn(seconds):
+    end = time.thread_time() + seconds
+    while time.thread_time() < end: select.select([], [], [], 0)
+seen = []
+signal.signal(signal.SIGUSR1, lambda *_: seen.append("usr1"))
+threading.Thread(target=burn, args=[9], daemon=True).start()
+for _ in range(3): burn(0.04); os.kill(os.getpid(), signal.SIGUSR1); subprocess.run(["true"])
+signal.signal(signal.SIGURG, lambda *_: seen.append("urg"))
+burn(0.03); signal.raise_signal(signal.SIGURG); print(seen, flush=True)
+if sys.argv[1] == "exec": os.execlp("sh", "sh", "-c", "grep TracerPid /proc/$$/status; exit 3")
+if sys.argv[1] == "kill": os.kill(os.getpid(), signal.SIGKILL)
+END"#,
+    );
+    let ruby = "ruby -e 'e = Enumerator.new { |y| 300000.times { y << _1.to_s } }; 99999.times { e.next }; \
+                Process.wait(fork { 2000000.times {} }); raise e.next'";
+    let php = "php -r 'function f($n) { yield $n; } for ($i = 0; $i < 2e6; $i++) foreach (f($i) as $x); \
+               usleep(1000); echo $x; exit(5);'";
+    let lua = "lua5.4 -e 'for i = 1, 200000 do pcall(coroutine.wrap(error), {}) end print(\"done\")'";
+    assert_unharmed(
+        &sandbox,
+        &[
+            ("/usr/bin/python3 signals.py return", 0, "'usr1', 'urg'"),
+            ("env /usr/bin/python3 signals.py exec", 3, "TracerPid:\t0"),
+            ("sh -c 'exec 2>&-; /usr/bin/python3 signals.py kill; echo $?'", 0, "137"),
+            (&format!("env {ruby}"), 1, "99999"),
+            (&format!("env {php}"), 5, "1999999"),
+            (&format!("env {lua}"), 0, "done"),
+        ],
+    );
+}
+
 /// This much address space holds three 8 MiB stacks and the C library, with about 2 MB to spare.
 const TIGHT_ADDRESS_SPACE: u64 = 30_720_000;
 

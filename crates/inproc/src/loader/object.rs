@@ -184,8 +184,12 @@ impl Object {
         address_of(self.headers, libc::PT_GNU_EH_FRAME).map(|linked| self.bias.wrapping_add(linked))
     }
 
-    /// The entry point of the process, if this object is the dynamic loader.
-    pub fn loader_entry_point(&self) -> Option<u64> {
+    /// The entry point of this object, if it is the executable or the dynamic loader.
+    pub fn entry_point(&self) -> Option<u64> {
+        let program_entry = sys::auxv(libc::AT_ENTRY) as u64;
+        if self.contains(program_entry) {
+            return Some(program_entry);
+        }
         if self.start != sys::auxv(libc::AT_BASE) as u64 {
             return None;
         }

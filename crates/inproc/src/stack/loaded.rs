@@ -77,9 +77,8 @@ impl AddressSpace for LoadedCode {
             let section = FrameSection { kind: SectionKind::EhFrame, data, address: frames };
             section.search(header, header_address, address)
         });
-        // Only the loader's entry point lacks unwind tables, and only some linkers omit them for
-        // stubs.
-        let entry_point = object.loader_entry_point();
+        // Some entry points lack unwind tables, and some linkers omit them for stubs.
+        let entry_point = object.entry_point();
         match entry {
             Some(entry) => CodeInfo::HasEntry(entry, address),
             None if entry_point
