@@ -61,7 +61,6 @@ fn extra_percent(dir: &WorkDir, profiler: &str) -> Result<[f64; 2]> {
 }
 
 fn successful_walks(dir: &WorkDir) -> Result<f64> {
-
     let failed = dir.report_figure("failed_script_walks")?;
     Ok(1.0 - failed / dir.report_figure("samples")?)
 }
@@ -74,7 +73,8 @@ struct Workload {
 impl Workload {
     fn start(dir: &WorkDir, profiler: &str) -> Result<Self> {
         let mut command = dir.shell(&format!("exec {profiler} {PYTHON}"));
-        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
+        let mut child =
+            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
         let output = BufReader::new(child.stdout.take().context("the workload has no output")?);
         let mut workload = Self { child, output };
         workload.line_after("ready")?;
@@ -84,7 +84,9 @@ impl Workload {
     /// Skips the profiler's own output, and returns the rest of the line that starts with `prefix`.
     fn line_after(&mut self, prefix: &str) -> Result<String> {
         let mut lines = self.output.by_ref().lines().map_while(Result::ok);
-        lines.find_map(|line| line.strip_prefix(prefix).map(str::to_owned)).context("the workload failed")
+        lines
+            .find_map(|line| line.strip_prefix(prefix).map(str::to_owned))
+            .context("the workload failed")
     }
 
     /// Returns the seconds of CPU time and of blocked time.

@@ -36,7 +36,7 @@ impl WorkDir {
 
     /// Prepares a shell for `script`, with the release binaries on `PATH` and the sources in
     /// `$CRATES`.
-    fn shell(&self, script: &str) -> Result<Command> {
+    pub fn shell(&self, script: &str) -> Result<Command> {
         let built = std::env::current_exe()?.parent().context("no folder")?.display().to_string();
         let mut shell = Command::new("sh");
         shell.args(["-ec", script]).current_dir(self.0.path()).stdin(Stdio::null());

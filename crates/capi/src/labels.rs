@@ -1,4 +1,5 @@
-//! The C functions for labels and pauses. The header inlines push and pop for C and C++, so the
+//! The C functions for an interpreter's labels, and for pausing a thread's sampling.
+//! The header inlines push and pop for C and C++, so the
 //! exported versions serve other languages.
 
 use std::ffi::c_void;
@@ -6,6 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use syscap::__private::{adjust_pause_depth, with_label_stack};
 
+/// Returns this thread's label stack, for the inline functions of `syscap.h`.
 #[unsafe(no_mangle)]
 pub extern "C" fn syscap_labels_() -> *const c_void {
     with_label_stack(|stack| std::ptr::from_ref(stack).cast())

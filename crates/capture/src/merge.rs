@@ -15,7 +15,7 @@ const FIRST_SPARE_PID: i32 = (1 << 22) + 1;
 
 /// The facts about a capture that must be known before its capture frames are copied.
 #[derive(Default)]
-struct Survey {
+struct InputSummary {
     system: Option<SystemId>,
     pids: BTreeSet<Pid>,
     sampled: SampleExtent,
@@ -28,47 +28,51 @@ pub fn merge(
     writer: &mut Writer,
 ) -> Result<Vec<String>> {
     let mut notes = Vec::new();
-    let mut owners = BTreeMap::<Pid, Option<SystemId>>::new();
-    let (mut symbols, mut merged) = (Vec::new(), BTreeSet::new());
+    let mut system_of_pid = BTreeMap::<Pid, Option<SystemId>>::new();
+    let mut symbols = Vec::new();
+    let mut seen_inputs = BTreeSet::new();
     let mut overlaps = Overlaps::default();
     for input in inputs {
         let input = input?;
         let (mut reader, damage) = input.rewindable_reader()?;
-        let survey = survey(&mut reader).with_context(|| input.cannot_read())?;
+        let summary = summarize(&mut reader).with_context(|| input.cannot_read())?;
         let found = damage.into_iter().chain(damage_warnings(&reader));
         let warnings: Vec<String> = found.map(|text| format!("{}: {text}", input.name)).collect();
         notes.extend(warnings.clone());
-        if !merged.insert((survey.system.clone(), survey.pids.clone(), reader.time_range())) {
+        if !seen_inputs.insert((summary.system.clone(), summary.pids.clone(), reader.time_range()))
+        {
             notes.push(format!(
                 "{} repeats an earlier capture, so its figures count twice",
                 input.name
             ));
-        } else if let Some(system) = survey.system.clone() {
-            notes.extend(overlaps.add(&input.name, system, survey.sampled));
+        } else if let Some(system) = summary.system.clone() {
+            notes.extend(overlaps.add(&input.name, system, summary.sampled));
         }
 
         // A capture that does not identify its system is assumed to come from the same one as the
         // others.
         let is_elsewhere = |owner: &Option<SystemId>| {
-            owner.as_ref().zip(survey.system.as_ref()).is_some_and(|(theirs, ours)| theirs != ours)
+            owner.as_ref().zip(summary.system.as_ref()).is_some_and(|(theirs, ours)| theirs != ours)
         };
-        let taken = survey.pids.iter().filter(|pid| owners.get(pid).is_some_and(is_elsewhere));
-        let highest = owners.keys().chain(&survey.pids).map(|pid| pid.0.saturating_add(1)).max();
+        let conflicting_pids =
+            summary.pids.iter().filter(|pid| system_of_pid.get(pid).is_some_and(is_elsewhere));
+        let highest =
+            system_of_pid.keys().chain(&summary.pids).map(|pid| pid.0.saturating_add(1)).max();
         let spare = (highest.unwrap_or(0).max(FIRST_SPARE_PID)..i32::MAX).map(Pid);
-        let new_ids: BTreeMap<Pid, Pid> = taken.copied().zip(spare).collect();
+        let new_ids: BTreeMap<Pid, Pid> = conflicting_pids.copied().zip(spare).collect();
         let renumber = |pid: &mut Pid| *pid = new_ids.get(pid).copied().unwrap_or(*pid);
         if let Some((old, new)) = new_ids.first_key_value() {
             let (name, count) = (&input.name, new_ids.len());
             notes.push(format!(
-                "{name} comes from another system, so {count} of its process ids were changed, \
-                 from {old} to {new} on"
+                "{name} comes from another system, so {count} of its process ids were renumbered; \
+                 the first, {old}, is now {new}"
             ));
         }
-        for mut pid in survey.pids {
+        for mut pid in summary.pids {
             renumber(&mut pid);
-            owners.entry(pid).or_insert_with(|| survey.system.clone());
+            system_of_pid.entry(pid).or_insert_with(|| summary.system.clone());
         }
-        symbols.extend(survey.symbols.into_iter().map(|mut range| {
+        symbols.extend(summary.symbols.into_iter().map(|mut range| {
             renumber(&mut range.pid);
             range
         }));
@@ -80,6 +84,7 @@ pub fn merge(
             if let Body::Fork { child, .. } = &mut frame.body {
                 renumber(child);
             }
+            // Each input's symbol file is dropped, since a merged one is written below.
             !matches!(frame.body, Body::FileChunk { path, .. } if sysprof_symbols::is_file(&path.to_string_lossy()))
         })?;
     }
@@ -92,19 +97,19 @@ pub fn merge(
     Ok(notes)
 }
 
-fn survey(reader: &mut Reader<File>) -> Result<Survey> {
-    let (mut survey, mut files) = (Survey::default(), EmbeddedFiles::default());
+fn summarize(reader: &mut Reader<File>) -> Result<InputSummary> {
+    let (mut summary, mut files) = (InputSummary::default(), EmbeddedFiles::default());
     let big_endian = reader.header().big_endian;
     while let Some(frame) = reader.next_frame()? {
-        survey.pids.insert(frame.stamp.pid);
+        summary.pids.insert(frame.stamp.pid);
         match frame.body {
-            Body::Sample { .. } => survey.sampled.add(frame.stamp.pid, frame.stamp.time),
-            Body::Fork { child, .. } => drop(survey.pids.insert(child)),
+            Body::Sample { .. } => summary.sampled.add(frame.stamp.pid, frame.stamp.time),
+            Body::Fork { child, .. } => drop(summary.pids.insert(child)),
             Body::Metadata { id, value, .. } => {
                 if let Some(Ok(Extension::RecordingInfo(it))) =
                     Extension::parse(id.as_bytes(), value.as_bytes())
                 {
-                    survey.system.get_or_insert((it.boot_id, it.pid_namespace));
+                    summary.system.get_or_insert((it.boot_id, it.pid_namespace));
                 }
             }
             Body::FileChunk { path, is_last, data, .. }
@@ -112,12 +117,12 @@ fn survey(reader: &mut Reader<File>) -> Result<Survey> {
             {
                 if let Some(bytes) = files.add(&path.to_string_lossy(), is_last, data) {
                     let bytes = bytes.map_err(anyhow::Error::msg)?;
-                    survey.symbols.extend(sysprof_symbols::decode(&bytes, big_endian));
+                    summary.symbols.extend(sysprof_symbols::decode(&bytes, big_endian));
                 }
             }
             _ => {}
         }
     }
-    survey.pids.retain(|pid| pid.0 > 0);
-    Ok(survey)
+    summary.pids.retain(|pid| pid.0 > 0);
+    Ok(summary)
 }

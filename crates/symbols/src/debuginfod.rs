@@ -25,6 +25,7 @@ pub struct Client {
 impl Default for Client {
     fn default() -> Self {
         let urls = std::env::var("DEBUGINFOD_URLS").unwrap_or_default();
+        // elfutils allows signature policies, such as `ima:enforcing`, among the URLs.
         let urls = urls.split_whitespace().filter(|word| !word.starts_with("ima:"));
         let with_scheme = |url: &str| {
             format!(
@@ -50,20 +51,24 @@ impl Client {
         if fs::metadata(&path).is_ok_and(|stat| stat.len() == 0 && is_fresh(&stat)) {
             return None;
         }
-        let (mut found, asked) = (open(&path, id), self.servers.len());
-        self.servers.retain(|server| {
+        let mut found = open(&path, id);
+        let mut failed_servers = Vec::new();
+        for server in &self.servers {
             if found.is_some() {
-                return true;
+                break;
             }
-            let fetched =
-                fetch(&format!("{server}/buildid/{id}/debuginfo"), &path, id, &binary.path);
-            let host = server.rsplit(['@']).next().unwrap_or(server);
-            fetched
-                .map(|it| found = it)
-                .inspect_err(|error| log::warn!("no more debug files from {host}: {error:#}"))
-                .is_ok()
-        });
-        if found.is_none() && self.servers.len() == asked {
+            match fetch(&format!("{server}/buildid/{id}/debuginfo"), &path, id, &binary.path) {
+                Ok(fetched) => found = fetched,
+                Err(error) => {
+                    // Credentials in the URL stay out of the message.
+                    let host = server.rsplit('@').next().unwrap_or(server);
+                    log::warn!("no more debug files from {host}: {error:#}");
+                    failed_servers.push(server.clone());
+                }
+            }
+        }
+        self.servers.retain(|server| !failed_servers.contains(server));
+        if found.is_none() && failed_servers.is_empty() {
             // If the miss cannot be recorded, the only cost is that the servers are asked again.
             let _ = path
                 .parent()
@@ -75,11 +80,13 @@ impl Client {
 
 fn cache() -> Option<PathBuf> {
     let variable = |name| std::env::var_os(name).filter(|it| !it.is_empty()).map(PathBuf::from);
-    let old = || Some(variable("HOME")?.join(".debuginfod_client_cache")).filter(|it| it.is_dir());
-    let usual = || variable("XDG_CACHE_HOME").or(variable("HOME").map(|home| home.join(".cache")));
+    let legacy_cache =
+        || Some(variable("HOME")?.join(".debuginfod_client_cache")).filter(|it| it.is_dir());
+    let cache_home =
+        || variable("XDG_CACHE_HOME").or(variable("HOME").map(|home| home.join(".cache")));
     variable("DEBUGINFOD_CACHE_PATH")
-        .or_else(old)
-        .or_else(|| Some(usual()?.join("debuginfod_client")))
+        .or_else(legacy_cache)
+        .or_else(|| Some(cache_home()?.join("debuginfod_client")))
 }
 
 fn open(path: &Path, id: &str) -> Option<Binary> {

@@ -1,6 +1,9 @@
 //! Mappings of code, as the kernel or a preloaded library reports them.
 
+use std::ffi::OsStr;
 use std::ops::Range;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::PathBuf;
 
 use syscap_base::procfs;
 use syscap_format::{Pid, Tid};
@@ -17,9 +20,9 @@ pub struct MapRecord {
 }
 
 impl MapRecord {
-    /// Reads a mapping from a preloaded library. Returns `None` for any other message, and for a path
+    /// Reads a mapping from a preloaded library in `pid`. Returns `None` for any other message, and for a path
     /// that is too long to be real.
-    pub fn from_message(message: Message<'_>) -> Option<Self> {
+    pub fn from_message(pid: Pid, message: Message<'_>) -> Option<Self> {
         const MAX_BUILD_ID_DIGITS: usize = 128;
         let Message::Mapping { addresses, offset, inode, path, build_id } = message else {
             return None;
@@ -29,8 +32,31 @@ impl MapRecord {
             _ => FileId::Inode { device: (0, 0), inode },
         };
         let is_valid = path.len() <= libc::PATH_MAX as usize;
-        is_valid.then(|| Self { addresses, offset, file, path: path.to_vec(), mapped_at: None })
+        is_valid.then(|| Self {
+            addresses,
+            offset,
+            file,
+            path: follow_links(pid, path),
+            mapped_at: None,
+        })
     }
+}
+
+/// The loader knows a library by a link such as `libz.so.1`, and the kernel by the file that it leads to.
+/// Following the link gives the library one name in a capture.
+fn follow_links(pid: Pid, path: &[u8]) -> Vec<u8> {
+    const MAX_LINKS: usize = 8;
+    let own_view = PathBuf::from(format!("/proc/{pid}/root"));
+    let root = if own_view.exists() { own_view } else { "/".into() };
+    let mut path = PathBuf::from(OsStr::from_bytes(path));
+    for _ in 0..MAX_LINKS {
+        let target =
+            path.strip_prefix("/").ok().and_then(|relative| root.join(relative).read_link().ok());
+        let Some(target) = target else { break };
+        path.pop();
+        path.push(target);
+    }
+    path.into_os_string().into_vec()
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

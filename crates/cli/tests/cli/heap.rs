@@ -249,3 +249,12 @@ fn the_allocations_that_sysprof_records_are_read() {
     assert_eq!(totals(&sandbox, "", "churns"), [100.0, 500_000.0, 5000.0, 0.0]);
     assert_contains(&sandbox.run("COLUMNS=200 syscap report"), "without counting them");
 }
+
+#[test]
+fn the_report_says_that_the_heap_of_go_is_not_seen() {
+    let sandbox = Sandbox::new();
+    sandbox.run("go build -ldflags -linkmode=external -o gopher $FIXTURES/deep.go");
+    sandbox.record("--heap ./gopher 10");
+    let warnings = sandbox.json("report --metric allocated")["trust"]["warnings"].to_string();
+    assert_contains(&warnings, "gopher is written in Go");
+}

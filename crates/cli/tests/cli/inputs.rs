@@ -156,7 +156,7 @@ fn a_merge_keeps_one_pid_on_two_machines_apart() {
         7,
     );
     let outcome = sandbox.try_run("syscap merge capture.syscap other -o both");
-    assert_contains(&outcome.stderr, "1 of its process ids were changed");
+    assert_contains(&outcome.stderr, "1 of its process ids were renumbered");
     let merged = sandbox.folded("both");
     assert_eq!((merged.under("app"), merged.under("server;serve")), (80_000.0, 7_000.0));
 }

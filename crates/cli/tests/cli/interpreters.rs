@@ -50,10 +50,14 @@ impl Language {
     /// Checks that the heaviest line of the report has `comment` on it.
     #[track_caller]
     fn assert_top_line(&self, sandbox: &Sandbox, arguments: &str, comment: &str) {
-        let source = sandbox.run(&format!("grep -n ' {comment}$' $FIXTURES/split.{}", self.extension));
+        let source =
+            sandbox.run(&format!("grep -n ' {comment}$' $FIXTURES/split.{}", self.extension));
         let report = sandbox.json(&format!("report --view lines {arguments}"));
         let top = &report["lines"][0];
-        assert!(top["file"].as_str().unwrap().ends_with(&format!("/split.{}", self.extension)), "{top}");
+        assert!(
+            top["file"].as_str().unwrap().ends_with(&format!("/split.{}", self.extension)),
+            "{top}"
+        );
         assert_eq!(top["line"].to_string(), source.split(':').next().unwrap(), "{top}");
     }
 
@@ -166,16 +170,26 @@ fn assert_only_under(stacks: &Folded, callers: &str, callee: &str) {
 fn python_chains_never_mix_and_native_frames_keep_their_place() {
     let sandbox = Sandbox::new();
     for wrapper in ["-F 4000", "-F 1000 env"] {
-        sandbox.record(&format!("{wrapper} {} $FIXTURES/callbacks.py {}", PYTHON.interpreter, seconds()));
+        sandbox.record(&format!(
+            "{wrapper} {} $FIXTURES/callbacks.py {}",
+            PYTHON.interpreter,
+            seconds()
+        ));
         let stacks = sandbox.folded("--frames script");
         assert_only_under(&stacks, "Thread.run;work;left;left_middle", "left_leaf");
         assert_only_under(&stacks, "Thread.run;work;right;right.<locals>.<lambda>", "right_leaf");
         assert_only_under(&stacks, "work", "größe_函数");
         let trust = &sandbox.json("report")["trust"];
-        assert!(number(&trust["failed_script_walks"]) < 0.005 * number(&trust["samples"]), "{trust}");
+        assert!(
+            number(&trust["failed_script_walks"]) < 0.005 * number(&trust["samples"]),
+            "{trust}"
+        );
 
         let callbacks = sandbox.folded("--focus ^compare$");
-        let is_in_order = |stack: &str| stack.find(";sort;") < stack.find(";qsort") && stack.find(";qsort") < stack.find(";compare;");
+        let is_in_order = |stack: &str| {
+            stack.find(";sort;") < stack.find(";qsort")
+                && stack.find(";qsort") < stack.find(";compare;")
+        };
         assert!(callbacks.0.iter().all(|(stack, _)| is_in_order(stack)), "{callbacks:#?}");
     }
 }
@@ -207,7 +221,8 @@ fn ruby_fibers_and_threads_have_their_own_frames() {
     sandbox.record(&format!("{} -e '{script}'", RUBY.interpreter));
     let stacks = sandbox.folded("--frames script --hide Array");
     assert!(stacks.under("block in <main>;Object#in_fiber;Object#spin") > 100_000.0, "{stacks:#?}");
-    let in_thread = "block in <main>;Jobs.run;block in Jobs.run;block (2 levels) in Jobs.run;Object#spin";
+    let in_thread =
+        "block in <main>;Jobs.run;block in Jobs.run;block (2 levels) in Jobs.run;Object#spin";
     assert_near(stacks.under(in_thread), 300_000.0, 0.3);
 }
 
@@ -219,10 +234,16 @@ fn a_lua_coroutine_shows_under_its_resumer_and_an_embedder_is_never_stopped() {
          'local function outer() coroutine.wrap(inner)() end' 'outer()' >plugin.lua",
     );
     let stacks = sandbox.profile("--sampler signal ./embedder plugin.lua");
-    assert!(stacks.under("run_plugin;main chunk;outer;inner") > 0.8 * stacks.sampled(), "{stacks:#?}");
+    assert!(
+        stacks.under("run_plugin;main chunk;outer;inner") > 0.8 * stacks.sampled(),
+        "{stacks:#?}"
+    );
 
     assert_eq!(sandbox.profile("./embedder plugin.lua").under("inner"), 0.0);
-    assert_contains(&sandbox.json("report")["trust"]["warnings"].to_string(), "embeds the interpreter");
+    assert_contains(
+        &sandbox.json("report")["trust"]["warnings"].to_string(),
+        "embeds the interpreter",
+    );
 }
 
 #[test]
@@ -234,8 +255,13 @@ fn an_unknown_version_is_refused_by_name_and_keeps_its_native_stacks() {
     );
     for wrapper in ["", "env"] {
         let stacks = sandbox.profile(&format!("{wrapper} ./ruby 200"));
-        assert!(stacks.under("main") > 0.8 * stacks.sampled() && stacks.containing("script") == 0.0);
-        assert_contains(&sandbox.json("report")["trust"]["warnings"].to_string(), "cannot read Ruby 9.1");
+        assert!(
+            stacks.under("main") > 0.8 * stacks.sampled() && stacks.containing("script") == 0.0
+        );
+        assert_contains(
+            &sandbox.json("report")["trust"]["warnings"].to_string(),
+            "cannot read Ruby 9.1",
+        );
     }
 }
 
@@ -244,12 +270,17 @@ fn only_interpreters_are_preloaded_or_traced_and_only_if_the_user_allows_it() {
     let sandbox = Sandbox::new();
     let spin = "import os, time\nwhile time.process_time() < 0.3: pass\n\
                 print(\"LD_PRELOAD\" in os.environ, \"TracerPid:\\t0\" not in open(\"/proc/self/status\").read())";
-    let run = |options| sandbox.run(&format!("syscap record -q {options} /usr/bin/python3 -c '{spin}'"));
+    let run =
+        |options| sandbox.run(&format!("syscap record -q {options} /usr/bin/python3 -c '{spin}'"));
     assert_eq!(run(""), "True False\n");
     assert_eq!(run("env"), "False True\n");
     assert_eq!(run("--no-script-sampling"), "False False\n");
-    let native = "for i in {1..100000}; do :; done; echo ${LD_PRELOAD-none}; grep TracerPid /proc/$$/status";
-    assert_eq!(sandbox.run(&format!("syscap record -q bash -c '{native}'")), "none\nTracerPid:\t0\n");
+    let native =
+        "for i in {1..100000}; do :; done; echo ${LD_PRELOAD-none}; grep TracerPid /proc/$$/status";
+    assert_eq!(
+        sandbox.run(&format!("syscap record -q bash -c '{native}'")),
+        "none\nTracerPid:\t0\n"
+    );
 }
 
 #[test]
@@ -257,9 +288,13 @@ fn only_interpreters_are_preloaded_or_traced_and_only_if_the_user_allows_it() {
 fn an_attached_interpreter_runs_on_when_either_side_is_suspended_or_the_recorder_is_killed() {
     let sandbox = Sandbox::new();
     let mut python = sandbox.start("exec /usr/bin/python3 $FIXTURES/split.py 1000");
-    let status = |key: &str| sandbox.run(&format!("awk '/^{key}:/ {{ print $2 }}' /proc/{}/status", python.pid()));
-    let wait_until_traced = |is_traced| eventually(|| ((status("TracerPid") != "0\n") == is_traced).then_some(()));
-    let recorder = sandbox.start(&format!("echo started; exec syscap record -q -p {}", python.pid()));
+    let status = |key: &str| {
+        sandbox.run(&format!("awk '/^{key}:/ {{ print $2 }}' /proc/{}/status", python.pid()))
+    };
+    let wait_until_traced =
+        |is_traced| eventually(|| ((status("TracerPid") != "0\n") == is_traced).then_some(()));
+    let recorder =
+        sandbox.start(&format!("echo started; exec syscap record -q -p {}", python.pid()));
     wait_until_traced(true);
 
     python.signal(Signal::STOP);
@@ -295,7 +330,11 @@ END
            syscap record -q --waits --heap gunicorn -b unix:socket -p pid app:app &
            /usr/bin/python3 load.py; kill $(cat pid); wait $!"#,
     );
-    for (arguments, view) in [("", "compute"), ("--metric wait --focus wsgi_app --view functions", "sleep"), ("--metric peak", "leak")] {
+    for (arguments, view) in [
+        ("", "compute"),
+        ("--metric wait --focus wsgi_app --view functions", "sleep"),
+        ("--metric peak", "leak"),
+    ] {
         let report = sandbox.json(&format!("report {arguments}"));
         let mut functions = report["functions"].as_array().unwrap().iter();
         let top = functions.find(|row| number(&row["self"]) > 0.0).unwrap();

@@ -152,7 +152,8 @@ END"#,
                 Process.wait(fork { 2000000.times {} }); raise e.next'";
     let php = "php -r 'function f($n) { yield $n; } for ($i = 0; $i < 2e6; $i++) foreach (f($i) as $x); \
                usleep(1000); echo $x; exit(5);'";
-    let lua = "lua5.4 -e 'for i = 1, 200000 do pcall(coroutine.wrap(error), {}) end print(\"done\")'";
+    let lua =
+        "lua5.4 -e 'for i = 1, 200000 do pcall(coroutine.wrap(error), {}) end print(\"done\")'";
     assert_unharmed(
         &sandbox,
         &[

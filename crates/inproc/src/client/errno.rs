@@ -1,4 +1,4 @@
-//! Hides calls to the C library from the program.
+//! Keeps syscap's calls to the C library from changing `errno` or acting as cancellation points.
 
 use std::ffi::c_int;
 

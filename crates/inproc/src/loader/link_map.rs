@@ -2,11 +2,13 @@
 
 use crate::weak_address;
 
-/// The public start of `struct link_map`.
+/// The leading fields of `struct link_map`, which are part of the ABI.
 #[repr(C)]
 #[derive(Clone, Copy, Default)]
 pub struct Entry {
+    /// The amount that the loader added to the addresses in the file.
     pub bias: u64,
+    /// The address of the path, a C string.
     pub name: u64,
     pub dynamic_section: u64,
     pub next: u64,

@@ -49,6 +49,7 @@ pub struct ProcessTracker {
     mapped_pids: HashSet<Pid>,
     /// The command and its name, until the preloaded sampler reports from inside it.
     command_without_agent: Option<(Pid, String)>,
+    first_go_module: Option<String>,
     start_unix_time: i64,
 }
 
@@ -62,6 +63,7 @@ impl ProcessTracker {
             last_execs: HashMap::default(),
             mapped_pids: HashSet::default(),
             command_without_agent: None,
+            first_go_module: None,
             start_unix_time: clock_gettime(ClockId::Realtime).tv_sec,
         }
     }
@@ -143,7 +145,18 @@ impl ProcessTracker {
 
     /// Opens the module of a mapping that a process made during the recording.
     pub fn module_for(&mut self, pid: Pid, map: &MapRecord) -> Arc<Module> {
-        self.store.module_for(pid, map, Discovery::Reported)
+        let module = self.store.module_for(pid, map, Discovery::Reported);
+        if self.first_go_module.is_none()
+            && module.binary.as_ref().is_some_and(|binary| binary.is_go())
+        {
+            self.first_go_module = Some(module.library().into());
+        }
+        module
+    }
+
+    /// The name of the first executable or library that was built by Go.
+    pub fn first_go_module(&self) -> Option<&str> {
+        self.first_go_module.as_deref()
     }
 
     /// Reads the JIT code that a runtime has listed lately. Call this before unwinding its stack.

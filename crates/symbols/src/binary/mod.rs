@@ -134,6 +134,11 @@ impl Binary {
         self.image.has_section(".text")
     }
 
+    /// Whether the file was built by Go.
+    pub fn is_go(&self) -> bool {
+        self.is_go
+    }
+
     pub fn build_id(&self) -> Option<&str> {
         self.build_id.as_deref()
     }

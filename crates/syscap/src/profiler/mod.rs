@@ -7,7 +7,7 @@ mod builder;
     any(target_arch = "x86_64", target_arch = "aarch64"),
     target_env = "gnu"
 )))]
-#[path = "no_engine.rs"]
+#[path = "unsupported.rs"]
 mod engine;
 
 use std::ffi::{c_int, c_void};

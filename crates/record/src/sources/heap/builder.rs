@@ -26,7 +26,7 @@ pub struct CallAddress {
 
 pub struct HeapBuilder {
     pub allocations: LiveAllocations,
-    pid: Pid,
+    pub pid: Pid,
     maps: Vec<Mapping<Arc<Module>>>,
     /// The stacks. A node's slot is the number of its stack in the capture.
     stacks: Tree<CallAddress>,

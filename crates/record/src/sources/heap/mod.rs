@@ -187,6 +187,12 @@ impl Source for HeapSource {
         }
         self.read_until(now(), context)?;
         self.count_losses(context);
+        if let Some(name) = context.processes().first_go_module() {
+            context.warn(format!(
+                "{name} is written in Go, whose own heap is not recorded; write Go's heap profile \
+                 with runtime/pprof, and open that with `syscap report`"
+            ))?;
+        }
         if self.has_refused_ring { Ok(()) } else { self.warn_about_missed_programs(context) }
     }
 }

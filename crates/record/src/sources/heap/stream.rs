@@ -168,7 +168,9 @@ impl RecordStream {
                     }
                     return Ok(true);
                 }
-                let Some(map) = MapRecord::from_message(frame.message) else { return Ok(false) };
+                let Some(map) = MapRecord::from_message(builder.pid, frame.message) else {
+                    return Ok(false);
+                };
                 self.maps.insert(builder.intern_map(&map, context));
             }
             _ => return Ok(false),

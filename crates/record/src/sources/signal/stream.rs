@@ -80,7 +80,9 @@ impl SampleStream {
                 }
             }
             Message::Mapping { .. } => {
-                let Some(map) = MapRecord::from_message(message) else { return Ok(false) };
+                let Some(map) = MapRecord::from_message(self.pid, message) else {
+                    return Ok(false);
+                };
                 // What the recording's sampler reported is at least as good as the self-profiler's.
                 let process = context.processes().get(self.pid);
                 let is_redundant = is_self_profiler

@@ -1,4 +1,4 @@
-//! Stubs for `syscap_inproc::profiler`, on systems that the signal sampler does not support. The
+//! Stubs for `syscap_inproc::profiler`, on systems that the self-profiler does not support. The
 //! profiler never starts.
 
 #![allow(dead_code, reason = "each item mirrors an item of the real profiler")]
