@@ -72,7 +72,7 @@ struct Workload {
 
 impl Workload {
     fn start(dir: &WorkDir, profiler: &str) -> Result<Self> {
-        let mut command = dir.shell(&format!("exec {profiler} {PYTHON}"));
+        let mut command = dir.shell(&format!("exec {profiler} {PYTHON}"))?;
         let mut child =
             command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
         let output = BufReader::new(child.stdout.take().context("the workload has no output")?);
