@@ -39,6 +39,9 @@ pub struct RecordingInfo {
     /// The mean number of bytes between sampled allocations: 0 if all were recorded, and `None` if none
     /// were.
     pub heap_interval: Option<u64>,
+    /// Whether the profiler of GJS was turned on.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub gjs: bool,
     /// The recorded command, or a description of another target.
     pub target: String,
     pub host: String,

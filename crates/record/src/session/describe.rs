@@ -36,6 +36,7 @@ pub fn recording_info(options: &Options) -> RecordingInfo {
         sampler: "none".into(),
         waits: options.waits,
         heap_interval: options.heap_interval,
+        gjs: options.trace_variables.contains(&"GJS_TRACE_FD"),
         target: text::truncate_bytes(target, MAX_TARGET_BYTES),
         host: system.nodename().to_string_lossy().into(),
         labels: options.labels.clone(),
