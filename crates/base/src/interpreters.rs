@@ -32,6 +32,11 @@ impl Language {
         let (stem, abi_version) = file_name.strip_prefix("lib")?.split_once(".so")?;
         Self::of_executable(stem).filter(|_| abi_version.chars().all(is_digit_or_dot))
     }
+
+    /// The language of a file that is either an interpreter's executable or its library.
+    pub fn of_module(file_name: &str) -> Option<Self> {
+        Self::of_executable(file_name).or_else(|| Self::of_library(file_name))
+    }
 }
 
 /// Whether `text` is empty, or a version with the flags of a build, such as `-3.1` or `3.13td`.

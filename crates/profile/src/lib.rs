@@ -19,10 +19,11 @@ pub use load::{ProfileBuilder, ResolvedSymbols};
 pub use model::{
     CaptureInfo, CodeTable, Counter, Events, Function, FunctionId, FunctionKind, Heap, HeapSummary,
     LocationId, Log, Mark, Metric, MetricSource, NO_WAIT_STACK, Process, ProcessId, Profile,
-    Sample, SampleKind, Sender, Stacks, Thread, ThreadId, TimeWindows, Unit, Wait,
+    SCRIPT_NOT_READ, Sample, SampleKind, Sender, Stacks, Thread, ThreadId, TimeWindows, Unit, Wait,
 };
 pub use query::{
-    CallNode, CallTree, Filter, Quality, Selection, ThreadFilter, ThreadTime, TimedValue,
+    CallNode, CallTree, Filter, FramePattern, Frames, HotLines, Quality, Selection, ThreadFilter,
+    ThreadTime, TimedValue,
 };
 pub use syscap_capture::{NodeId, Tree};
 

@@ -8,7 +8,7 @@ use syscap_profile::diff::Diff;
 use syscap_profile::{Metric, Profile, Selection};
 use syscap_views::Format;
 use syscap_views::export::diff_flame;
-use syscap_views::shared::{title, warnings};
+use syscap_views::shared::{hidden_frames_hint, title, warnings};
 use syscap_views::text::diff::Comparison;
 use syscap_views::text::{Sort, TerminalSize};
 
@@ -106,8 +106,14 @@ impl DiffArgs {
             _ => usize::MAX,
         };
         let titles = profiles.each_ref().map(title_without_run_count);
-        let comparison =
-            Comparison { diff: &diff, titles, warnings: warnings(&sides), sort: self.sort, limit };
+        let comparison = Comparison {
+            diff: &diff,
+            titles,
+            warnings: warnings(&sides),
+            hidden_frames: sides.iter().find_map(hidden_frames_hint),
+            sort: self.sort,
+            limit,
+        };
         let regression = self.fail_above.map(|percent| diff.regresses(percent));
         if let Some(path) = &self.output {
             write_flame_graph(path, &comparison)?;

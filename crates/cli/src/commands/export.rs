@@ -7,9 +7,9 @@ use anyhow::{Context, Result, ensure};
 use syscap_capture::overlap::Overlaps;
 use syscap_capture::{Compression, Output, heap};
 use syscap_format::Writer;
-use syscap_profile::{Metric, Profile, Selection};
+use syscap_profile::{Frames, Metric, Profile, Selection};
 use syscap_views::Format;
-use syscap_views::export::parquet;
+use syscap_views::export::{folded, parquet};
 use syscap_views::shared::warnings;
 
 use super::output::{ensure_not_input, write_to};
@@ -27,29 +27,39 @@ pub struct ExportArgs {
     #[arg(long, value_parser = crate::choice::choice::<Format>())]
     format: Option<Format>,
 
+    /// In folded stacks, name each script frame with its file and line, such as `hot (app.py:12)`
+    #[arg(long)]
+    lines: bool,
+
     #[command(flatten)]
     selection: SelectionArgs,
 }
 
 impl ExportArgs {
     pub fn run(self) -> Result<()> {
-        let Self { output, format, selection } = self;
+        let Self { output, format, lines, selection } = self;
         let format = format.or_else(|| Format::from_path(&output)).with_context(|| {
             format!("cannot infer a format from the name {}; give --format", output.display())
         })?;
+        ensure!(!lines || format == Format::Folded, "--lines applies only to folded stacks");
         for input in selection.input.paths()? {
             ensure_not_input(&output, &input)?;
         }
         match format {
             Format::Parquet => export_parquet(&selection, &output),
             Format::Sysprof => export_sysprof(&selection, &output),
-            _ => export_selection(selection, format, &output),
+            _ => export_selection(selection, format, lines, &output),
         }
     }
 }
 
 /// Exports a format that is rendered from one filtered profile.
-fn export_selection(args: SelectionArgs, format: Format, path: &Path) -> Result<()> {
+fn export_selection(
+    args: SelectionArgs,
+    format: Format,
+    with_lines: bool,
+    path: &Path,
+) -> Result<()> {
     let needs_timestamps = !matches!(format, Format::Folded | Format::Svg | Format::Pprof);
     args.with_selection(needs_timestamps, |selection| {
         for warning in warnings::serious_warnings(selection) {
@@ -67,7 +77,13 @@ fn export_selection(args: SelectionArgs, format: Format, path: &Path) -> Result<
         }
         let compression =
             Compression::for_name(path).or((format == Format::Pprof).then_some(Compression::Gzip));
-        write_to(path, compression, |out| format.write(out, selection))
+        write_to(path, compression, |out| {
+            if with_lines {
+                Ok(folded::write_with_lines(out, selection)?)
+            } else {
+                format.write(out, selection)
+            }
+        })
     })
 }
 
@@ -75,7 +91,9 @@ fn export_selection(args: SelectionArgs, format: Format, path: &Path) -> Result<
 fn export_sysprof(args: &SelectionArgs, path: &Path) -> Result<()> {
     let filter = args.query.filter()?;
     ensure!(
-        !filter.can_drop_samples() && filter.hide.is_none(),
+        !filter.can_drop_samples()
+            && filter.hide.is_none()
+            && matches!(filter.frames, Frames::Default | Frames::All),
         "--format sysprof takes no filters; it copies the whole capture"
     );
     let copy_to = |writer: &mut Writer| -> Result<()> {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use regex::Regex;
 use syscap_format::Pid;
-use syscap_profile::{Filter, Metric, Profile, Selection, ThreadFilter};
+use syscap_profile::{Filter, FramePattern, Frames, Metric, Profile, Selection, ThreadFilter};
 
 use super::input::{InputArgs, SymbolArgs};
 use super::values;
@@ -58,21 +58,28 @@ pub struct QueryArgs {
     #[arg(long, value_name = "TIME", value_parser = values::duration, help_heading = "Filters")]
     slower_than: Option<Duration>,
 
-    /// Keep only stacks that contain a matching function
+    /// Keep only stacks that contain a matching function. Write file:REGEX to match the path of a
+    /// source file instead, or lib:REGEX to match a library
     #[arg(long, value_name = "REGEX", help_heading = "Filters")]
-    focus: Option<Regex>,
+    focus: Option<FramePattern>,
 
-    /// Drop stacks that contain a matching function
+    /// Drop stacks that contain a matching function, file:REGEX or lib:REGEX
     #[arg(long, value_name = "REGEX", help_heading = "Filters")]
-    ignore: Option<Regex>,
+    ignore: Option<FramePattern>,
 
     /// Drop idle threads, which wait in one place nearly all the time, such as unused workers
     #[arg(long, help_heading = "Filters")]
     hide_idle: bool,
 
-    /// Remove matching functions from stacks, and count their time towards their callers
+    /// Remove each matching function, file:REGEX or lib:REGEX from stacks, and count its time
+    /// towards its caller
     #[arg(long, value_name = "REGEX", help_heading = "Filters")]
-    hide: Option<Regex>,
+    hide: Option<FramePattern>,
+
+    /// The frames to show where a script and native code share a stack
+    #[arg(long, value_name = "KIND", value_parser = crate::choice::choice::<Frames>())]
+    #[arg(default_value_t = Frames::Default, help_heading = "Filters")]
+    frames: Frames,
 }
 
 impl QueryArgs {
@@ -99,6 +106,7 @@ impl QueryArgs {
             ignore: self.ignore.clone(),
             hide_idle: self.hide_idle,
             hide: self.hide.clone(),
+            frames: self.frames,
         })
     }
 }

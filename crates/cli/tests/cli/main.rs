@@ -37,6 +37,7 @@ mod preloading;
 mod processes;
 mod releases;
 mod runtimes;
+mod script_capture;
 mod self_profiler;
 mod services;
 mod shell;

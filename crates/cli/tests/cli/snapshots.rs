@@ -12,6 +12,7 @@ use serde_json::Value;
 use syscap_format::{Counter, CounterId, CounterValue, Nanos, Severity};
 
 use crate::sandbox::Sandbox;
+use crate::script_capture::write_web_app;
 use crate::synthetic::{CaptureBuilder, first_release};
 use crate::viewer_data;
 
@@ -57,8 +58,11 @@ fn write_synthetic(sandbox: &Sandbox, name: &str, copy_samples: usize) {
         .program(20, "tool")
         .samples((20, 20), &["main"], 2);
     drop(capture);
+    fix_date(sandbox, name);
+}
 
-    // The writer puts the current date into the header.
+/// Replaces the current date, which the writer puts into a capture's header.
+fn fix_date(sandbox: &Sandbox, name: &str) {
     const DATE_OFFSET: u64 = 8;
     let file = fs::File::options().write(true).open(sandbox.path(name)).unwrap();
     file.write_all_at(b"2026-01-02T03:04:05Z", DATE_OFFSET).unwrap();
@@ -214,6 +218,32 @@ fn synthetic_exports() {
     let mut transcript = exports(&sandbox);
     transcript.run("syscap export -o out.parquet");
     transcript.run("python3-sql $FIXTURES/dump_parquet.py out.parquet");
+    assert_snapshot!(transcript.finish());
+}
+
+#[test]
+fn scripts() {
+    let sandbox = Sandbox::new();
+    write_web_app(&sandbox, "capture.syscap", "/a", 60);
+    write_web_app(&sandbox, "after", "/b", 100);
+    fix_date(&sandbox, "capture.syscap");
+    let mut transcript = Transcript::new(&sandbox);
+    for view in ["functions", "tree", "callers", "lines", "waits"] {
+        transcript.run(&format!("syscap report --view {view}"));
+    }
+    transcript.run("syscap report --metric leaked");
+    transcript.run("syscap diff capture.syscap after");
+    transcript.run("syscap export");
+    transcript.run("syscap export --lines");
+    transcript.run("syscap export --format svg | grep -o '<title>.*</title>'");
+    for format in ["firefox", "chrome", "speedscope"] {
+        transcript
+            .run(&format!("syscap export --format {format} | grep -oE '[^[{{]*app.py[^]}}]*'"));
+    }
+    transcript.run("syscap export -o out.pb.gz");
+    transcript.run(r"go tool pprof -raw out.pb.gz | grep -oE '\w+ \S+app.py:[0-9]+'");
+    transcript.run("syscap export --metric cpu -o out.parquet");
+    transcript.run("python3-sql $FIXTURES/dump_parquet.py out.parquet | grep -o '\\[.*'");
     assert_snapshot!(transcript.finish());
 }
 

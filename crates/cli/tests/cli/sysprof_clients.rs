@@ -35,6 +35,27 @@ fn a_gtk_program_shows_its_frames() {
     assert!(sandbox.folded("--during 'frameclock cycle'").total() > 0.0);
 }
 
+/// Debian builds GJS without its profiler, so a program that writes the same kind of capture stands in.
+#[test]
+fn a_childs_samples_are_the_default_only_with_gjs() {
+    let sandbox = Sandbox::new();
+    sandbox.build_as("trace", "sysprof_trace.c", COLLECTOR).build("chain");
+    sandbox.record("--gjs sh -c './trace GJS_TRACE_FD; ./chain 50'");
+    assert_eq!(sandbox.folded("").under("trace;GJS_TRACE_FD"), 5.0);
+    assert_contains(&sandbox.run("syscap report"), "GJS's own 5 samples; --metric cpu shows");
+
+    sandbox.record("--gtk sh -c './trace GTK_TRACE_FD; ./chain 50'");
+    assert_eq!(sandbox.json("report")["metric"], "cpu");
+}
+
+#[test]
+fn the_report_says_when_gjs_sent_nothing() {
+    let sandbox = Sandbox::new();
+    sandbox.record("--gjs true");
+    assert_contains(&sandbox.run("syscap report"), "--gjs was given, but GJS sent no samples");
+    assert_eq!(sandbox.json("report")["metric"], "cpu");
+}
+
 #[test]
 fn captures_that_children_write_are_merged_with_their_own_names_and_counters() {
     let sandbox = Sandbox::new();
@@ -46,7 +67,7 @@ fn captures_that_children_write_are_merged_with_their_own_names_and_counters() {
             variables.join(" ")
         ));
     assert_eq!(output, "1 b=c\n");
-    sandbox.folded("").assert_mostly("main;a;b;spin");
+    sandbox.folded("--metric cpu").assert_mostly("main;a;b;spin");
     let samples = sandbox.folded("--metric own-samples");
     let marks = &sandbox.json("report --view marks")["marks"];
     for variable in variables {

@@ -1,13 +1,16 @@
-//! Compares two selections by their absolute values. Functions are matched by name.
+//! Compares two selections by their absolute values. Functions are matched by name, and those of
+//! scripts by file too.
 //!
 //! Each run of a repeated command is one measurement. With several runs on both sides, a change gets
 //! a confidence interval, and so a verdict.
 
+mod script_names;
 mod statistics;
 
 use std::sync::Arc;
 
 use foldhash::HashMap;
+use script_names::{ScriptNames, name_and_file, script_names};
 use statistics::StudentT;
 pub use statistics::{CONFIDENCE, Change, Verdict};
 use syscap_capture::{NodeId, Tree};
@@ -68,8 +71,9 @@ impl Diff {
     pub fn new(selections: [&Selection<'_>; 2]) -> Self {
         let mut names = IndexSet::default();
         let mut calls = Tree::default();
-        let mut sides =
-            selections.map(|selection| Side::measure(selection, &mut names, &mut calls));
+        let scripts = script_names(selections);
+        let mut sides = [0, 1]
+            .map(|side| Side::measure(selections[side], &scripts[side], &mut names, &mut calls));
         for side in &mut sides {
             side.self_values.resize(calls.slots(), 0.0);
         }
@@ -122,6 +126,7 @@ impl Side {
     /// Adds the selection's stacks to `names` and `calls`, which both sides share, and sums each run.
     fn measure(
         selection: &Selection<'_>,
+        script_names: &ScriptNames<'_>,
         names: &mut IndexSet<Arc<str>>,
         calls: &mut Tree<u32>,
     ) -> Self {
@@ -136,7 +141,11 @@ impl Side {
             }
             let function = profile.code.location(location).function;
             let name = *name_of_function.entry(function).or_insert_with(|| {
-                let name = comparable_name(profile, profile.code.function(function));
+                let function = profile.code.function(function);
+                let name = match name_and_file(function) {
+                    Some(key) => script_names[&key].clone(),
+                    None => comparable_name(profile, function),
+                };
                 names.insert_full(name).0 as u32
             });
             call_of_stack[node.slot()] = calls.child(call_of_stack[parent.slot()], name);

@@ -20,7 +20,7 @@ use syscap_symbols::address_map::Mapping;
 use super::embedded_symbols::{EmbeddedSymbols, KernelFunction};
 use super::local_files::LocalFiles;
 use super::module::Module;
-use crate::model::{CaptureInfo, CodeTable, Function, Location, LocationId};
+use crate::model::{CaptureInfo, CodeTable, Function, Location, LocationId, SCRIPT_NOT_READ};
 
 /// The locations at one address: the function that was called, and then those inlined into it.
 pub type Locations = Rc<[LocationId]>;
@@ -70,7 +70,8 @@ impl<'a> Resolver<'a> {
         Self { code: CodeTable::new(), info, embedded, local, cache: HashMap::default(), output }
     }
 
-    pub fn into_code(self) -> CodeTable {
+    pub fn into_code(mut self) -> CodeTable {
+        self.code.distinguish_scripts();
         self.code
     }
 
@@ -207,6 +208,7 @@ impl<'a> Resolver<'a> {
             Frame::Script(script) => self.add_script(script),
             Frame::Marker(name) => self.add_without_source(Function {
                 has_symbol: &**name != UNKNOWN,
+                is_script: &**name == SCRIPT_NOT_READ,
                 ..Function::named(name.clone(), "")
             }),
             Frame::Native { .. } => self.placeholder(UNKNOWN),
@@ -214,10 +216,12 @@ impl<'a> Resolver<'a> {
     }
 
     fn add_script(&mut self, script: &ScriptFrame) -> Locations {
-        // Scripts often have functions of the same name, so the file serves as the library.
         let library = script.file.as_deref().map_or("", file_name);
-        let function =
-            Function { is_script: true, ..Function::named(script.function.clone(), library) };
+        let function = Function {
+            is_script: true,
+            script_file: script.file.clone(),
+            ..Function::named(script.function.clone(), library)
+        };
         let location = Location {
             function: self.code.add_function(function),
             file: script.file.clone(),

@@ -113,6 +113,11 @@ impl CaptureInfo {
         self.parts.iter().any(|part| part.samples > 0)
     }
 
+    /// Whether GJS's profiler was turned on, and samples came from a program.
+    pub fn has_gjs_samples(&self) -> bool {
+        self.program_samples > 0 && self.recordings().any(|recording| recording.gjs)
+    }
+
     pub fn has_only_program_samples(&self) -> bool {
         self.program_samples > 0 && !self.has_sampler_samples()
     }

@@ -2,9 +2,16 @@
 
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use syscap_capture::{TRUNCATED, Tree};
 
+use super::paths;
 use crate::IndexSet;
+
+/// The marker at the leaf of a stack that mapped memory without the allocator.
+pub const MMAP: &str = "[mmap]";
+/// The frame that stands for the script frames that the recorder could not read.
+pub const SCRIPT_NOT_READ: &str = "[script not read]";
 
 /// The stacks of a profile, which share their outer frames. A stack's id is the node of its leaf.
 pub type Stacks = Tree<LocationId>;
@@ -15,11 +22,21 @@ pub struct FunctionId(u32);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct LocationId(u32);
 
+impl LocationId {
+    /// The location's index in a vector from [`CodeTable::by_location`].
+    pub(crate) fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Function {
     pub name: Arc<str>,
-    /// The name of the file that holds the function, or empty if no file does.
+    /// The name of the file that holds the function, or empty if no file does. For a script, it
+    /// includes as many folders as tell the file from the profile's other scripts.
     pub library: Arc<str>,
+    /// The whole path of the script that defines the function.
+    pub script_file: Option<Arc<str>>,
     /// Whether the name is a real one, and not a description such as `libc.so.6+0x1234`.
     pub has_symbol: bool,
     /// Whether a runtime named the function, as it does for labels and JIT code.
@@ -39,7 +56,22 @@ pub enum FunctionKind {
 impl Function {
     /// A function that has a real name, and that no runtime named.
     pub(crate) fn named(name: impl Into<Arc<str>>, library: impl Into<Arc<str>>) -> Self {
-        Self { name: name.into(), library: library.into(), has_symbol: true, is_script: false }
+        Self {
+            name: name.into(),
+            library: library.into(),
+            script_file: None,
+            has_symbol: true,
+            is_script: false,
+        }
+    }
+
+    /// The library, followed by `line` if that is a known line of a script: `app.py:12`.
+    pub fn place(&self, line: u32) -> String {
+        if self.script_file.is_some() && line > 0 {
+            format!("{}:{line}", self.library)
+        } else {
+            self.library.to_string()
+        }
     }
 
     pub fn kind(&self) -> FunctionKind {
@@ -75,6 +107,9 @@ pub struct Location {
 pub struct CodeTable {
     functions: IndexSet<Function>,
     locations: IndexSet<Location>,
+    has_scripts: bool,
+    /// The labels that differ from their function's name.
+    labels: HashMap<FunctionId, Box<str>>,
 }
 
 impl CodeTable {
@@ -86,7 +121,12 @@ impl CodeTable {
     pub const HIDDEN: LocationId = LocationId(2);
 
     pub(crate) fn new() -> Self {
-        let mut code = Self { functions: IndexSet::default(), locations: IndexSet::default() };
+        let mut code = Self {
+            functions: IndexSet::default(),
+            locations: IndexSet::default(),
+            has_scripts: false,
+            labels: HashMap::default(),
+        };
         for name in [TRUNCATED, "[no stack]", "[hidden]"] {
             code.add_marker(name);
         }
@@ -99,6 +139,7 @@ impl CodeTable {
     }
 
     pub(crate) fn add_function(&mut self, function: Function) -> FunctionId {
+        self.has_scripts |= function.is_script;
         FunctionId(self.functions.insert_full(function).0 as u32)
     }
 
@@ -117,6 +158,47 @@ impl CodeTable {
         self.add_without_source(Function::named(name, ""))
     }
 
+    /// Tells apart the scripts that share a file name, and the script functions that share a name.
+    /// Call this once, after the last function has been added.
+    pub(crate) fn distinguish_scripts(&mut self) {
+        if !self.has_scripts {
+            return;
+        }
+        let functions = std::mem::take(&mut self.functions);
+        let scripts = || {
+            functions
+                .iter()
+                .filter_map(|function| Some((&*function.name, function.script_file.as_deref()?)))
+        };
+        let suffixes = paths::distinct_suffixes(scripts().map(|(_, file)| file));
+        let mut namesakes = HashMap::<&str, u32>::default();
+        for (name, _) in scripts() {
+            *namesakes.entry(name).or_default() += 1;
+        }
+        // The functions stay distinct and in order, so they keep their ids.
+        for function in &functions {
+            let Some(file) = function.script_file.as_deref() else {
+                self.add_function(function.clone());
+                continue;
+            };
+            let suffix = suffixes[file];
+            let id = self.add_function(Function { library: suffix.into(), ..function.clone() });
+            if namesakes[&*function.name] > 1 {
+                self.labels.insert(id, format!("{} ({suffix})", function.name).into());
+            }
+        }
+    }
+
+    pub fn has_scripts(&self) -> bool {
+        self.has_scripts
+    }
+
+    /// The function's name, for views that do not show its library. If several scripts have a
+    /// function of that name, the file follows it: `run (flask/app.py)`.
+    pub fn label(&self, id: FunctionId) -> &str {
+        self.labels.get(&id).map_or(&self.function(id).name, |label| label)
+    }
+
     pub fn function(&self, id: FunctionId) -> &Function {
         &self.functions[id.0 as usize]
     }
@@ -129,10 +211,17 @@ impl CodeTable {
         self.function(self.location(id).function)
     }
 
-    /// Turns a predicate on function names into one on locations. It tests each name only once.
-    pub fn matcher(&self, matches: impl Fn(&str) -> bool) -> impl Fn(LocationId) -> bool {
-        let is_match: Vec<bool> =
-            self.functions.iter().map(|function| matches(&function.name)).collect();
-        move |id| is_match[self.location(id).function.0 as usize]
+    pub(crate) fn functions(&self) -> impl Iterator<Item = &Function> {
+        self.functions.iter()
+    }
+
+    pub(crate) fn locations(&self) -> impl Iterator<Item = &Location> {
+        self.locations.iter()
+    }
+
+    /// Returns `classify` of each location's function. It is called only once for each function.
+    pub(crate) fn by_location<T: Copy>(&self, classify: impl Fn(&Function) -> T) -> Vec<T> {
+        let classes: Vec<T> = self.functions().map(classify).collect();
+        self.locations().map(|location| classes[location.function.0 as usize]).collect()
     }
 }

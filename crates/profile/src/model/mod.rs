@@ -5,6 +5,7 @@ mod code;
 mod events;
 mod heap;
 mod metric;
+pub mod paths;
 mod process;
 mod profile;
 mod sample;
@@ -12,7 +13,10 @@ mod time_windows;
 mod waits;
 
 pub use capture_info::{CaptureInfo, Part};
-pub use code::{CodeTable, Function, FunctionId, FunctionKind, Location, LocationId, Stacks};
+pub use code::{
+    CodeTable, Function, FunctionId, FunctionKind, Location, LocationId, MMAP, SCRIPT_NOT_READ,
+    Stacks,
+};
 pub use events::{Counter, Events, Log, Mark, Sender};
 pub use heap::{AllocationSite, Heap, HeapSummary, ProcessHeap};
 pub use metric::{Metric, MetricSource, Unit};

@@ -6,12 +6,41 @@ use foldhash::HashSet;
 use regex::Regex;
 use syscap_format::{Nanos, Pid, Tid};
 
+use super::FramePattern;
 use crate::model::{Mark, Profile, Sender, Thread, TimeWindows};
 
 #[derive(Clone, Debug)]
 pub enum ThreadFilter {
     Id(Tid),
     Name(Regex),
+}
+
+/// The kinds of frames that stacks show.
+// The doc comments of the variants are the command line's help.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    strum::Display,
+    strum::EnumMessage,
+    strum::EnumString,
+    strum::IntoStaticStr,
+    strum::VariantArray,
+)]
+#[strum(serialize_all = "kebab-case")]
+pub enum Frames {
+    /// A script's functions in place of its interpreter's, and all other native code
+    #[default]
+    Default,
+    /// Every frame that was recorded
+    All,
+    /// Only the functions of scripts
+    Script,
+    /// Only native code, including the interpreter's
+    Native,
 }
 
 /// A field that is empty or `None` lets everything through.
@@ -27,14 +56,15 @@ pub struct Filter {
     pub during: Option<Regex>,
     /// Keeps the time inside marks that last longer than this.
     pub slower_than: Option<Duration>,
-    /// Keeps the stacks that have a matching function.
-    pub focus: Option<Regex>,
-    /// Leaves out the stacks that have a matching function.
-    pub ignore: Option<Regex>,
+    /// Keeps the stacks that have a matching frame.
+    pub focus: Option<FramePattern>,
+    /// Leaves out the stacks that have a matching frame.
+    pub ignore: Option<FramePattern>,
     /// Leaves out the threads that are [idle](crate::ThreadTime::is_idle).
     pub hide_idle: bool,
-    /// Removes matching functions from stacks.
-    pub hide: Option<Regex>,
+    /// Removes matching frames from stacks.
+    pub hide: Option<FramePattern>,
+    pub frames: Frames,
 }
 
 impl Filter {

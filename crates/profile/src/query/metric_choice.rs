@@ -47,6 +47,8 @@ impl Metric {
         let is_sampled = has_samples(info) || info.has_sampler();
         if let Some(&metric) = info.untimed_metrics.first() {
             metric
+        } else if info.has_gjs_samples() {
+            Self::OwnSamples
         } else if info.has_wall_samples() {
             Self::Wall
         } else if !is_sampled && info.has_heap() {

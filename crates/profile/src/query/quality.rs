@@ -6,7 +6,8 @@ use foldhash::HashMap;
 use syscap_capture::NodeId;
 use syscap_capture::metadata::RecordingEnd;
 
-use crate::model::{CaptureInfo, CodeTable, MetricSource, Profile, Sample};
+use super::Selection;
+use crate::model::{CaptureInfo, CodeTable, MetricSource, Profile, Sample, Stacks};
 
 /// The limit on one wait's or one site's weight, so that sums of weights do not overflow.
 const MAX_WEIGHT: u64 = 1 << 40;
@@ -15,7 +16,7 @@ pub struct Quality {
     pub samples: u64,
     /// The number of samples whose stack is truncated.
     pub truncated: u64,
-    /// The number of frames in all samples, without inlined frames.
+    /// The number of frames in all samples, without inlined frames and those that are hidden.
     pub frames: u64,
     /// The number of those frames that have no symbol, by library. The largest count comes first.
     pub unnamed: Vec<(Arc<str>, u64)>,
@@ -30,40 +31,53 @@ pub struct Quality {
 impl Quality {
     /// Measures the stacks of the profile's samples.
     pub fn of(profile: &Profile) -> Self {
-        let mut weights = vec![0; profile.stacks.slots()];
-        for sample in &profile.samples {
-            weights[sample.stack.slot()] += u64::from(sample.count);
-        }
-        Self::from_weights(profile, &weights)
+        Self::measure(profile, MetricSource::Samples, &profile.stacks, |stack| stack)
     }
 
-    /// Measures the stacks of `source`. The counts of samples and frames are then weighted: by
-    /// microseconds for waits, and by allocations for the heap.
-    pub fn of_source(profile: &Profile, source: MetricSource) -> Self {
-        let mut weights = vec![0_u64; profile.stacks.slots()];
+    /// Measures all stacks of `source`, without the frames that `selection` hides. The counts of
+    /// samples and frames are weighted: by microseconds for waits, and by allocations for the heap.
+    pub fn of_source(selection: &Selection<'_>, source: MetricSource) -> Self {
+        Self::measure(selection.profile, source, &selection.stacks, |stack| {
+            selection.map_stack(stack)
+        })
+    }
+
+    /// `map_stack` converts one of the profile's stacks to a node in `stacks`.
+    fn measure(
+        profile: &Profile,
+        source: MetricSource,
+        stacks: &Stacks,
+        map_stack: impl Fn(NodeId) -> NodeId,
+    ) -> Self {
+        let mut weights = vec![0_u64; stacks.slots()];
+        let mut add = |stack, weight| weights[map_stack(stack).slot()] += weight;
         match source {
             MetricSource::Waits if profile.info.has_waits() => {
                 for wait in profile.waits.iter().filter(|wait| wait.has_stack) {
-                    weights[wait.stack.slot()] += (wait.nanos() / 1_000).min(MAX_WEIGHT);
+                    add(wait.stack, (wait.nanos() / 1_000).min(MAX_WEIGHT));
                 }
             }
             MetricSource::Heap => {
                 for (site, usage) in profile.heap.sites.iter().zip(&profile.heap.summary.sites) {
-                    weights[site.stack.slot()] += usage.recorded.min(MAX_WEIGHT);
+                    add(site.stack, usage.recorded.min(MAX_WEIGHT));
                 }
             }
-            _ => return Self::of(profile),
+            _ => {
+                for sample in &profile.samples {
+                    add(sample.stack, sample.count.into());
+                }
+            }
         }
-        Self::from_weights(profile, &weights)
+        Self::from_weights(profile, stacks, &weights)
     }
 
-    /// `weights` has the self value of each of the profile's stacks.
-    fn from_weights(profile: &Profile, weights: &[u64]) -> Self {
-        let totals = profile.stacks.totals(weights);
+    /// `weights` has the self value of each of `stacks`.
+    fn from_weights(profile: &Profile, stacks: &Stacks, weights: &[u64]) -> Self {
+        let totals = stacks.totals(weights);
         let mut truncated = 0;
         let mut frames = 0_u64;
         let mut unnamed = HashMap::<&Arc<str>, u64>::default();
-        for (node, _, location) in profile.stacks.iter() {
+        for (node, _, location) in stacks.iter() {
             let samples = totals[node.slot()];
             if location == CodeTable::TRUNCATED {
                 truncated += samples;

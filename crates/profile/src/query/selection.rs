@@ -4,15 +4,15 @@ use std::borrow::Cow;
 
 use anyhow::{Result, ensure};
 use foldhash::HashMap;
-use regex::Regex;
 use syscap_capture::NodeId;
 use syscap_capture::waits::Cause;
 use syscap_format::Nanos;
 
 use super::Filter;
+use super::shown_stacks::ShownStacks;
 use crate::model::{
-    CodeTable, HeapSummary, Log, Mark, Metric, MetricSource, Profile, Sample, SampleKind, Stacks,
-    ThreadId, TimeWindows, Wait,
+    HeapSummary, Log, Mark, Metric, MetricSource, Profile, Sample, SampleKind, Stacks, ThreadId,
+    TimeWindows, Wait,
 };
 
 /// The sum for one thread and one stack.
@@ -31,9 +31,11 @@ pub struct Selection<'a> {
     pub windows: TimeWindows,
     /// The metric of the values. It differs from the requested one if the capture lacks that.
     pub metric: Metric,
-    /// The profile's stacks, without the functions that the filter hides.
+    /// The profile's stacks, without the frames that the filter hides.
     pub stacks: Cow<'a, Stacks>,
-    /// The sums, sorted by stack and thread. No row's stack is the root.
+    /// Whether an interpreter's own frames were removed from any stack.
+    pub hides_interpreter: bool,
+    /// The sums, sorted by the profile's stack and by thread. No row's stack is the root.
     pub rows: Vec<Row>,
     pub total: u64,
     pub samples: u64,
@@ -111,55 +113,30 @@ impl<'a> Selection<'a> {
         filter: &'a Filter,
         windows: TimeWindows,
     ) -> Self {
+        let shown = ShownStacks::new(profile, filter);
         let mut selection = Self {
             profile,
             filter,
             metric,
-            stacks: Cow::Borrowed(&profile.stacks),
+            stacks: shown.stacks,
+            hides_interpreter: shown.hides_interpreter,
             rows: Vec::new(),
             total: 0,
             samples: 0,
             heap_summary: summarize_heap(profile, metric, filter, &windows),
             windows,
             kept_threads: kept_threads(profile, filter),
-            kept_stacks: kept_stacks(profile, filter),
-            stack_map: None,
+            kept_stacks: shown.kept,
+            stack_map: shown.map,
         };
         selection.rows = selection.sum_rows();
-        if let Some(pattern) = &filter.hide {
-            selection.hide_functions(pattern);
-        }
         selection.total = selection.rows.iter().map(|row| row.value).sum();
         selection.samples = selection.rows.iter().map(|row| row.samples).sum();
         selection
     }
 
-    /// Rebuilds the stacks without the functions that match `pattern`.
-    fn hide_functions(&mut self, pattern: &Regex) {
-        let matches = self.profile.code.matcher(|name| pattern.is_match(name));
-        let mut stacks = Stacks::default();
-        let mut stack_map = vec![NodeId::ROOT; self.profile.stacks.slots()];
-        for (node, parent, location) in self.profile.stacks.iter() {
-            let parent = stack_map[parent.slot()];
-            let is_hidden = matches(location) && !CodeTable::is_reserved(location);
-            stack_map[node.slot()] =
-                if is_hidden { parent } else { stacks.child(parent, location) };
-        }
-        let all_hidden = stacks.child(NodeId::ROOT, CodeTable::HIDDEN);
-        for stack in &mut stack_map {
-            if *stack == NodeId::ROOT {
-                *stack = all_hidden;
-            }
-        }
-        for row in &mut self.rows {
-            row.stack = stack_map[row.stack.slot()];
-        }
-        self.stacks = Cow::Owned(stacks);
-        self.stack_map = Some(stack_map);
-    }
-
     /// Converts one of the profile's stacks to a node in the selection's stacks.
-    pub(super) fn map_stack(&self, stack: NodeId) -> NodeId {
+    pub fn map_stack(&self, stack: NodeId) -> NodeId {
         self.stack_map.as_ref().map_or(stack, |map| map[stack.slot()])
     }
 
@@ -259,6 +236,9 @@ impl<'a> Selection<'a> {
             }
         }
         rows.sort_unstable_by_key(|row| (row.stack, row.thread));
+        for row in &mut rows {
+            row.stack = self.map_stack(row.stack);
+        }
         rows
     }
 }
@@ -272,27 +252,6 @@ fn kept_threads(profile: &Profile, filter: &Filter) -> Vec<bool> {
         }
     }
     kept
-}
-
-fn kept_stacks(profile: &Profile, filter: &Filter) -> Option<Vec<bool>> {
-    let mut kept = filter.focus.as_ref().map(|pattern| stacks_matching(profile, pattern));
-    if let Some(pattern) = &filter.ignore {
-        let kept = kept.get_or_insert_with(|| vec![true; profile.stacks.slots()]);
-        for (is_kept, is_ignored) in kept.iter_mut().zip(stacks_matching(profile, pattern)) {
-            *is_kept &= !is_ignored;
-        }
-    }
-    kept
-}
-
-/// Whether each of the profile's stacks has a function that matches `pattern`.
-fn stacks_matching(profile: &Profile, pattern: &Regex) -> Vec<bool> {
-    let matches = profile.code.matcher(|name| pattern.is_match(name));
-    let mut has_match = vec![false; profile.stacks.slots()];
-    for (node, parent, location) in profile.stacks.iter() {
-        has_match[node.slot()] = has_match[parent.slot()] || matches(location);
-    }
-    has_match
 }
 
 /// Replays the heap's events only if the unfiltered summary would not do.

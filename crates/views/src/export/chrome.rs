@@ -7,9 +7,9 @@ use std::io::{self, Write};
 
 use serde_json::{Value, json};
 use syscap_format::{Nanos, Pid};
-use syscap_profile::{FunctionId, Mark, MetricSource, Selection, Sender, TimedValue, Unit};
+use syscap_profile::{LocationId, Mark, MetricSource, Selection, Sender, TimedValue, Unit};
 
-use super::stack::map_functions;
+use super::stack::map_frames;
 use crate::shared::time::micros_since_start;
 
 /// A thread's stacks do not nest with its marks, so they get a separate track. That track's ID is
@@ -26,8 +26,8 @@ struct TraceWriter<'a> {
 struct StackTrack {
     pid: Pid,
     tid: i64,
-    /// The functions whose slices have begun and not yet ended, outermost first.
-    open_calls: Vec<FunctionId>,
+    /// The frames whose slices have begun and not yet ended, outermost first.
+    open_calls: Vec<LocationId>,
 }
 
 pub fn write(out: &mut dyn Write, selection: &Selection<'_>) -> io::Result<()> {
@@ -113,27 +113,38 @@ impl TraceWriter<'_> {
                 self.switch_stack(&mut track, &[], end)?;
                 end = start;
             }
-            self.switch_stack(&mut track, &map_functions(selection, timed.stack, identity), end)?;
+            self.switch_stack(&mut track, &map_frames(selection, timed.stack, identity), end)?;
             end += duration;
         }
         self.switch_stack(&mut track, &[], end)
     }
 
-    /// Ends the open calls that are not in `stack`, and begins the calls that are new in it.
+    /// Ends the open calls that are not in `stack`, and begins the calls that are new in it. A script
+    /// function's slice has the line at which it was first seen.
     fn switch_stack(
         &mut self,
         track: &mut StackTrack,
-        stack: &[FunctionId],
+        stack: &[LocationId],
         time: f64,
     ) -> io::Result<()> {
-        let common = track.open_calls.iter().zip(stack).take_while(|(old, new)| old == new).count();
-        let ending = track.open_calls.drain(common..).rev().map(|function| ("E", function));
-        let beginning = stack[common..].iter().map(|&function| ("B", function));
-        for (phase, function) in ending.chain(beginning) {
-            let name = &*self.selection.profile.code.function(function).name;
-            self.write_event(json!({
+        let code = &self.selection.profile.code;
+        let function_of = |frame: &LocationId| code.location(*frame).function;
+        let pairs = track.open_calls.iter().zip(stack);
+        let common = pairs.take_while(|(old, new)| function_of(old) == function_of(new)).count();
+        let ending = track.open_calls.drain(common..).rev().map(|frame| ("E", frame));
+        let beginning = stack[common..].iter().map(|&frame| ("B", frame));
+        for (phase, frame) in ending.chain(beginning) {
+            let name = code.label(function_of(&frame));
+            let mut event = json!({
                 "ph": phase, "name": name, "ts": time, "pid": track.pid.0, "tid": track.tid,
-            }))?;
+            });
+            if phase == "B"
+                && let Some(file) = code.function_at(frame).script_file.as_deref()
+            {
+                let line = Some(code.location(frame).line).filter(|&line| line > 0);
+                event["args"] = json!({ "file": file, "line": line });
+            }
+            self.write_event(event)?;
         }
         track.open_calls.extend(&stack[common..]);
         Ok(())

@@ -10,7 +10,9 @@ use fxprof_processed_profile::{
     StaticSchemaMarker, StaticSchemaMarkerField, StringHandle, ThreadHandle, Timestamp, WeightType,
 };
 use syscap_format::{Nanos, Pid, Tid};
-use syscap_profile::{Counter, FunctionKind, NodeId, Selection, Sender, TimedValue, Unit};
+use syscap_profile::{
+    Counter, FunctionKind, HotLines, NodeId, Selection, Sender, TimedValue, Unit,
+};
 
 use crate::shared::time::nanos_since_start;
 use crate::shared::title::title;
@@ -51,6 +53,7 @@ impl StaticSchemaMarker for Marker {
 
 struct Builder<'a> {
     selection: &'a Selection<'a>,
+    hot_lines: HotLines<'a>,
     output: Profile,
     native_category: CategoryHandle,
     kernel_category: CategoryHandle,
@@ -85,6 +88,7 @@ impl<'a> Builder<'a> {
         output.set_symbolicated(true);
         Self {
             selection,
+            hot_lines: HotLines::new(selection),
             native_category: output.add_category("Native", CategoryColor::Blue),
             kernel_category: output.add_category("Kernel", CategoryColor::Orange),
             script_category: output.add_category("Script", CategoryColor::Yellow),
@@ -219,7 +223,14 @@ impl<'a> Builder<'a> {
                 FunctionKind::Native => self.native_category,
                 FunctionKind::Marker => CategoryHandle::OTHER,
             };
-            let frame = Frame::Label(self.output.intern_string(&function.name));
+            // A label has no fields for a source position, so that goes into its name.
+            let name = if function.script_file.is_some() {
+                let place = self.hot_lines.place(code.location(location).function);
+                &format!("{} ({place})", function.name)
+            } else {
+                &*function.name
+            };
+            let frame = Frame::Label(self.output.intern_string(name));
             let frame = self.output.intern_frame(
                 thread,
                 FrameInfo { frame, category_pair: category.into(), flags: FrameFlags::empty() },

@@ -3,7 +3,7 @@
 pub(crate) mod chrome;
 pub mod diff_flame;
 pub(crate) mod firefox;
-pub(crate) mod folded;
+pub mod folded;
 pub mod parquet;
 pub(crate) mod pprof;
 pub(crate) mod speedscope;

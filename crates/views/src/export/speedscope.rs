@@ -3,9 +3,9 @@
 use std::io::{self, Write};
 
 use serde_json::json;
-use syscap_profile::{Selection, TimedValue, Unit};
+use syscap_profile::{HotLines, Selection, TimedValue, Unit};
 
-use super::stack::map_functions;
+use super::stack::map_frames;
 use crate::shared::IndexSet;
 use crate::shared::title::title;
 
@@ -31,13 +31,12 @@ pub fn write(out: &mut dyn Write, selection: &Selection<'_>) -> io::Result<()> {
     let name = json!(title(profile));
     write!(out, r#"{{"$schema":"{SCHEMA}","exporter":"syscap","name":{name},"profiles":["#)?;
     let mut functions = IndexSet::default();
+    let mut index_of = |frame| functions.insert_full(profile.code.location(frame).function).0;
     for (index, values) in threads.into_iter().enumerate() {
         let thread = profile.thread(values[0].thread);
         let runs = values.chunk_by(|a, b| a.stack == b.stack);
-        let stacks: Vec<Vec<usize>> = runs
-            .clone()
-            .map(|run| map_functions(selection, run[0].stack, |id| functions.insert_full(id).0))
-            .collect();
+        let stacks: Vec<Vec<usize>> =
+            runs.clone().map(|run| map_frames(selection, run[0].stack, &mut index_of)).collect();
         let fields = json!({
             "type": "sampled",
             "name": format!("{} ({}) of {}", thread.name, thread.tid, thread.program),
@@ -53,9 +52,15 @@ pub fn write(out: &mut dyn Write, selection: &Selection<'_>) -> io::Result<()> {
         serde_json::to_writer(&mut *out, &stacks)?;
         write!(out, "}}")?;
     }
+    let hot_lines = HotLines::new(selection);
     let frames = functions.iter().map(|&id| {
         let function = profile.code.function(id);
-        json!({ "name": &*function.name, "file": &*function.library })
+        let file = function.script_file.as_deref().unwrap_or(&function.library);
+        let mut frame = json!({ "name": profile.code.label(id), "file": file });
+        if let Some(line) = hot_lines.line(id) {
+            frame["line"] = line.into();
+        }
+        frame
     });
     writeln!(out, r#"],"shared":{}}}"#, json!({ "frames": frames.collect::<Vec<_>>() }))
 }

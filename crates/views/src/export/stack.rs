@@ -1,19 +1,17 @@
 //! Expands a stack into a list, for the formats that spell out every stack.
 
-use syscap_profile::{FunctionId, NodeId, Selection};
+use syscap_profile::{LocationId, NodeId, Selection};
 
-/// Returns `convert` of each function in `stack`, outermost first.
+/// Returns `convert` of each frame in `stack`, outermost first.
 ///
 /// `convert` is called from the leaf outward.
-pub fn map_functions<T>(
+pub fn map_frames<T>(
     selection: &Selection<'_>,
     stack: NodeId,
-    convert: impl FnMut(FunctionId) -> T,
+    convert: impl FnMut(LocationId) -> T,
 ) -> Vec<T> {
-    let code = &selection.profile.code;
     let frames = selection.stacks.ancestry(stack);
-    let mut items: Vec<T> =
-        frames.map(|(_, location)| code.location(location).function).map(convert).collect();
+    let mut items: Vec<T> = frames.map(|(_, location)| location).map(convert).collect();
     items.reverse();
     items
 }

@@ -5,7 +5,7 @@ use std::hash::Hash;
 use std::io::{self, Write};
 
 use syscap_base::text::{escape_markup, percent, truncate};
-use syscap_profile::{CallNode, NodeId, Selection, Tree};
+use syscap_profile::{CallNode, HotLines, NodeId, Selection, Tree};
 
 use crate::shared::colour::hue;
 use crate::shared::flame::{self, FrameBox};
@@ -30,17 +30,16 @@ pub fn write(out: &mut dyn Write, selection: &Selection<'_>) -> io::Result<()> {
     let metric = selection.metric;
     let (calls, self_values) = selection.call_tree();
     let totals = calls.totals(&self_values);
+    let code = &selection.profile.code;
+    let hot_lines = HotLines::new(selection);
     let style_of = |node: NodeId, branch| {
-        let (name, library, hue) = match branch {
-            CallNode::Program(name) => (name, "", None),
-            CallNode::Function(id) => {
-                let function = selection.profile.code.function(id);
-                (&*function.name, &*function.library, hue(function))
-            }
+        let (name, place, hue) = match branch {
+            CallNode::Program(name) => (name, String::new(), None),
+            CallNode::Function(id) => (code.label(id), hot_lines.place(id), hue(code.function(id))),
         };
         let total = totals[node.slot()];
         let details =
-            format!("{}, {} {library}", metric.format(total), percent(total, selection.total));
+            format!("{}, {} {place}", metric.format(total), percent(total, selection.total));
         // The lightness varies with the name, so that neighbours from one library differ.
         let lightness = 72 + name.len() * 7 % 9;
         let colour = hue.map_or("#ccc".into(), |hue| format!("hsl({hue},65%,{lightness}%)"));

@@ -5,7 +5,7 @@ use syscap_base::text::{count, escape_control, micros, percent, pluralize, share
 use syscap_capture::describe_method;
 use syscap_capture::waits::Cause;
 use syscap_format::Pid;
-use syscap_profile::{CaptureInfo, MetricSource, Profile, Quality, Selection};
+use syscap_profile::{CaptureInfo, Frames, Metric, MetricSource, Profile, Quality, Selection};
 
 use super::heap;
 use super::warnings::{self, Warning};
@@ -35,7 +35,7 @@ pub enum Line {
 
 pub fn lines(selection: &Selection<'_>, subject: Subject) -> Vec<Line> {
     let profile = selection.profile;
-    let quality = Quality::of_source(profile, selection.metric.source());
+    let quality = Quality::of_source(selection, selection.metric.source());
     let metric = (subject == Subject::Metric).then_some(selection.metric);
 
     let mut lines = Vec::new();
@@ -49,11 +49,13 @@ pub fn lines(selection: &Selection<'_>, subject: Subject) -> Vec<Line> {
             let source = selection.metric.source();
             lines.extend(other_metrics_hint(&profile.info, source).map(Line::Text));
             lines.extend(events_hint(profile).map(Line::Text));
+            lines.extend(gjs_hint(selection).map(Line::Text));
+            lines.extend(hidden_frames_hint(selection).map(|hint| Line::Text(hint.into())));
         }
         Subject::Events => lines.push(Line::Text(events_summary(profile))),
     }
 
-    lines.extend(warnings::collect(profile, &quality, metric).into_iter().map(Line::Warning));
+    lines.extend(warnings::collect(selection, &quality, metric).into_iter().map(Line::Warning));
     let empty_selection = match subject {
         Subject::Metric => warnings::empty_selection(selection),
         Subject::Events => warnings::no_matching_mark(selection),
@@ -229,6 +231,23 @@ fn other_metrics_hint(info: &CaptureInfo, shown: MetricSource) -> Option<String>
         });
     }
     (!others.is_empty()).then(|| format!("See also --metric {}", others.join(", ")))
+}
+
+fn gjs_hint(selection: &Selection<'_>) -> Option<String> {
+    let info = &selection.profile.info;
+    let applies = selection.metric == Metric::OwnSamples
+        && info.has_gjs_samples()
+        && !info.has_only_program_samples();
+    applies.then(|| {
+        let samples = pluralize(info.program_samples, "sample");
+        format!("Below are GJS's own {samples}; --metric cpu shows native code.")
+    })
+}
+
+/// Says that frames are hidden, unless the user asked for that.
+pub fn hidden_frames_hint(selection: &Selection<'_>) -> Option<&'static str> {
+    (selection.hides_interpreter && selection.filter.frames == Frames::Default)
+        .then_some("The interpreter's own frames are hidden; --frames all shows them.")
 }
 
 /// Points to the views of the marks, logs and counters that the profiled programs sent.

@@ -61,8 +61,10 @@ pub fn summary_lines(selection: &Selection<'_>) -> Vec<String> {
         bytes(leaked.blocks)
     )];
     if allocations.mappings > 0 {
+        // An interpreter's own mappings count towards its script, without the marker.
+        let title = if selection.hides_interpreter { "With mmap" } else { "Under [mmap]" };
         lines.push(format!(
-            "Under [mmap]: {} in {}; {} at their own peak; {} still mapped at exit.",
+            "{title}: {} in {}; {} at their own peak; {} still mapped at exit.",
             bytes(allocated.mappings),
             pluralize(allocations.mappings, "anonymous mapping"),
             bytes(peak.mappings),

@@ -11,5 +11,7 @@ pub(crate) mod time;
 pub mod title;
 pub mod warnings;
 
+pub use header::hidden_frames_hint;
+
 /// A set that numbers its values from 0, in the order in which they were first inserted.
 pub(crate) type IndexSet<T> = indexmap::IndexSet<T, foldhash::fast::RandomState>;

@@ -34,8 +34,8 @@ struct Group {
 /// Starts from the leaf of each stack or, with `--focus`, from the innermost matching function.
 pub fn outline<'a>(selection: &'a Selection<'a>, limits: Limits) -> Outline<'a> {
     let code = &selection.profile.code;
-    let focus = selection.filter.focus.as_ref();
-    let is_start = code.matcher(|name| focus.is_none_or(|focus| focus.is_match(name)));
+    let focus = selection.filter.focus.as_ref().map(|pattern| pattern.matcher(code));
+    let is_start = |location| focus.as_ref().is_none_or(|matches| matches(location));
     let starts = selection.rows.iter().map(|row| {
         let found = selection.stacks.ancestry(row.stack).find(|&(_, location)| is_start(location));
         let frame = found.map_or(row.stack, |(frame, _)| frame);
@@ -61,6 +61,7 @@ pub fn outline<'a>(selection: &'a Selection<'a>, limits: Limits) -> Outline<'a> 
         nodes.push(Node {
             depth,
             name: &function.name,
+            label: code.label(group.function),
             library: Some(&function.library),
             self_value: group.self_value,
             total: group.total,

@@ -17,6 +17,8 @@ pub struct Comparison<'a> {
     /// The titles of the profiles before and after.
     pub titles: [String; 2],
     pub warnings: Vec<String>,
+    /// The sentence that says which frames are hidden, if any are.
+    pub hidden_frames: Option<&'a str>,
     pub sort: Sort,
     /// The maximum number of functions to list.
     pub limit: usize,
@@ -116,6 +118,9 @@ impl Comparison<'_> {
             }
         };
         writeln!(out, "{}", dim(&method))?;
+        if let Some(hint) = self.hidden_frames {
+            writeln!(out, "{}", dim(hint))?;
+        }
         for warning in &self.warnings {
             writeln!(out, "{}", yellow(&format!("! {}", escape_control(warning))))?;
         }

@@ -3,8 +3,8 @@
 use std::io::{self, Write};
 
 use serde_json::{Value, json};
-use syscap_base::text::{escape_control, pad, truncate};
-use syscap_profile::{FunctionId, Selection};
+use syscap_base::text::{escape_control, pad, truncate, truncate_start};
+use syscap_profile::{FunctionId, HotLines, Selection};
 use unicode_width::UnicodeWidthStr;
 
 use super::flat::{self, Entry};
@@ -17,13 +17,14 @@ pub struct Functions<'a> {
     selection: &'a Selection<'a>,
     entries: Vec<Entry<FunctionId>>,
     omitted: usize,
+    hot_lines: HotLines<'a>,
 }
 
 impl<'a> Functions<'a> {
     pub fn new(selection: &'a Selection<'a>, sort: Sort, limits: Limits) -> Self {
         let function = |location| selection.profile.code.location(location).function;
         let (entries, omitted) = flat::aggregate(selection, sort, limits, function);
-        Self { selection, entries, omitted }
+        Self { selection, entries, omitted, hot_lines: HotLines::new(selection) }
     }
 
     /// Prints the table without the count of omitted rows.
@@ -31,7 +32,12 @@ impl<'a> Functions<'a> {
         let code = &self.selection.profile.code;
         let free_width = width.saturating_sub(flat::VALUE_TITLES.len() + 1);
         let library = |entry: &Entry<_>| {
-            truncate(&escape_control(&code.function(entry.key).library), free_width / 4)
+            let place = self.hot_lines.place(entry.key);
+            if code.function(entry.key).script_file.is_some() {
+                truncate_start(&escape_control(&place), free_width / 2)
+            } else {
+                truncate(&escape_control(&place), free_width / 4)
+            }
         };
         let libraries: Vec<String> = self.entries.iter().map(library).collect();
         let library_width =
@@ -70,6 +76,8 @@ impl Table for Functions<'_> {
             json!({
                 "name": &*function.name,
                 "library": &*function.library,
+                "file": function.script_file.as_deref(),
+                "line": self.hot_lines.line(entry.key),
                 "self": entry.self_value,
                 "total": entry.total,
                 "inlined": entry.is_inlined,

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use serde_json::{Value, json};
 use syscap_base::text::{escape_control, share, truncate};
-use syscap_profile::{Metric, MetricSource, Profile, Quality, Selection};
+use syscap_profile::{MetricSource, Quality, Selection};
 
 use super::options::View;
 use super::style::{bold, dim, yellow};
@@ -66,15 +66,16 @@ fn fill_lines<'a>(
     lines
 }
 
-/// The figures always describe the profile's samples, while the warnings are those for `metric`.
-pub fn trust_json(profile: &Profile, metric: Metric) -> Value {
+/// The figures always describe the profile's samples, while the warnings are those for the metric.
+pub fn trust_json(selection: &Selection<'_>) -> Value {
+    let Selection { profile, metric, .. } = *selection;
     let info = &profile.info;
-    let quality = Quality::of(profile);
+    let quality = Quality::of_source(selection, MetricSource::Samples);
     let metric_trust = match metric.source() {
         MetricSource::Samples => &quality,
-        source => &Quality::of_source(profile, source),
+        source => &Quality::of_source(selection, source),
     };
-    let warnings = warnings::collect(profile, metric_trust, Some(metric));
+    let warnings = warnings::collect(selection, metric_trust, Some(metric));
     let flaws = info.stack_flaws.iter().map(|((flaw, library), samples)| {
         json!({ "cause": flaw, "library": library, "samples": samples })
     });

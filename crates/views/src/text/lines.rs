@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use serde_json::{Value, json};
 use syscap_base::text::{escape_control, file_name, pad, truncate, truncate_start};
-use syscap_profile::{FunctionId, Selection};
+use syscap_profile::{CodeTable, FunctionId, Selection};
 use unicode_width::UnicodeWidthStr;
 
 use super::flat::{self, Entry};
@@ -50,9 +50,15 @@ impl<'a> Lines<'a> {
     }
 }
 
-fn file_and_line(key: LineKey<'_>, width: usize) -> String {
+fn file_and_line(code: &CodeTable, key: LineKey<'_>, width: usize) -> String {
     let Some(file) = key.file else { return "?".into() };
-    truncate_start(&format!("{}:{}", escape_control(file_name(file)), key.line), width)
+    let function = code.function(key.function);
+    let place = if function.is_script {
+        function.place(key.line)
+    } else {
+        format!("{}:{}", file_name(file), key.line)
+    };
+    truncate_start(&escape_control(&place), width)
 }
 
 impl Table for Lines<'_> {
@@ -62,7 +68,7 @@ impl Table for Lines<'_> {
         let max_column_width = free_width * 3 / 10;
         let keys = self.entries.iter().map(|entry| entry.key);
         let locations: Vec<_> =
-            keys.clone().map(|key| file_and_line(key, max_column_width)).collect();
+            keys.clone().map(|key| file_and_line(code, key, max_column_width)).collect();
         let names: Vec<_> =
             keys.map(|key| shorten(&code.function(key.function).name, max_column_width)).collect();
         let location_width =

@@ -15,6 +15,8 @@ use crate::shared::shorten::shorten;
 pub struct Node<'a> {
     pub depth: usize,
     pub name: &'a str,
+    /// The name, with the file where that tells script functions apart.
+    pub label: &'a str,
     /// The function's library, or `None` if the node is a program.
     pub library: Option<&'a str>,
     pub self_value: u64,
@@ -53,7 +55,7 @@ impl Table for Outline<'_> {
             }
             let suffix = if repeats > 1 { format!(" ×{repeats}") } else { String::new() };
             let name_width = free_width.saturating_sub(guide.text.width() + suffix.width());
-            let name = shorten(node.name, name_width);
+            let name = shorten(node.label, name_width);
             let name = if node.library.is_none() { bold(&name) } else { name };
             let cells = flat::value_cells(self.selection, self_value, node.total);
             writeln!(out, "{cells} {}{name}{}", dim(&guide.text), dim(&suffix))?;

@@ -71,7 +71,7 @@ pub fn to_json(selection: &Selection<'_>, options: &Options) -> Value {
         "unit": selection.metric.unit().name(),
         "total": selection.total,
         "samples": selection.samples,
-        "trust": header::trust_json(selection.profile, selection.metric),
+        "trust": header::trust_json(selection),
         "heap": heap::to_json(selection),
         &view: build_table(selection, options, usize::MAX, 0.0).to_json(),
     })

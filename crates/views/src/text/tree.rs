@@ -15,15 +15,15 @@ pub fn outline<'a>(selection: &'a Selection<'a>, limits: Limits) -> Outline<'a> 
         if programs > limits.max_rows {
             break;
         }
-        let (name, library) = match branch {
-            CallNode::Program(name) => (name, None),
+        let (name, label, library) = match branch {
+            CallNode::Program(name) => (name, name, None),
             CallNode::Function(id) => {
                 let function = selection.profile.code.function(id);
-                (&*function.name, Some(&*function.library))
+                (&*function.name, selection.profile.code.label(id), Some(&*function.library))
             }
         };
         let self_value = self_values[node.slot()];
-        nodes.push(Node { depth, name, library, self_value, total: totals[node.slot()] });
+        nodes.push(Node { depth, name, label, library, self_value, total: totals[node.slot()] });
     }
     // One of the tree's slots is the root, which has no row.
     let pruned_below = (nodes.len() + 1 < calls.slots()).then_some(limits.min_value);

@@ -9,9 +9,10 @@ use parquet::data_type::{ByteArray, ByteArrayType, DataType, Int32Type, Int64Typ
 use parquet::file::properties::WriterProperties;
 use parquet::file::writer::{SerializedFileWriter, SerializedRowGroupWriter};
 use parquet::schema::parser::parse_message_type;
+use syscap_profile::{CodeTable, LocationId};
 
 use super::{CaptureRows, Row};
-use crate::export::stack::map_functions;
+use crate::export::stack::map_frames;
 
 const SCHEMA: &str = "message profile {
     required int64 time (TIMESTAMP(MICROS,true));
@@ -26,6 +27,7 @@ const SCHEMA: &str = "message profile {
     required binary metric (STRING);
     required int64 value;
     required group stack (LIST) { repeated group list { required binary element (STRING); } }
+    required group sources (LIST) { repeated group list { required binary element (STRING); } }
 }";
 const ROWS_PER_GROUP: usize = 1 << 17;
 
@@ -49,6 +51,7 @@ impl<W: Write + Send> Table<W> {
         let profile = capture.selection.profile;
         let thread = |row: &Row| profile.thread(row.thread);
         let mut names = foldhash::HashMap::default();
+        let mut sources = foldhash::HashMap::default();
         for rows in rows.chunks(ROWS_PER_GROUP) {
             let mut group = RowGroup { writer: self.0.next_row_group()?, rows };
             group.write_values::<Int64Type>(|row| row.second * 1_000_000)?;
@@ -62,9 +65,19 @@ impl<W: Write + Send> Table<W> {
             group.write_values::<ByteArrayType>(|row| row.metric.name().into())?;
             group.write_values::<Int64Type>(|row| row.value)?;
             group.write_lists(|row| {
-                map_functions(capture.selection, row.stack, |id| {
+                map_frames(capture.selection, row.stack, |frame| {
+                    let id = profile.code.location(frame).function;
                     let encode = || ByteArray::from(&*profile.code.function(id).name);
                     names.entry(id).or_insert_with(encode).clone()
+                })
+            })?;
+            group.write_lists(|row| {
+                if !profile.code.has_scripts() {
+                    return Vec::new();
+                }
+                map_frames(capture.selection, row.stack, |frame| {
+                    let encode = || ByteArray::from(&*script_source(&profile.code, frame));
+                    sources.entry(frame).or_insert_with(encode).clone()
                 })
             })?;
             group.writer.close()?;
@@ -74,6 +87,15 @@ impl<W: Write + Send> Table<W> {
 
     pub fn finish(self) -> Result<()> {
         Ok(self.0.close().map(drop)?)
+    }
+}
+
+/// The `path:line` of a script frame. It is empty for any other frame.
+fn script_source(code: &CodeTable, frame: LocationId) -> String {
+    match (&code.function_at(frame).script_file, code.location(frame).line) {
+        (None, _) => String::new(),
+        (Some(file), 0) => file.to_string(),
+        (Some(file), line) => format!("{file}:{line}"),
     }
 }
 

@@ -42,6 +42,15 @@ pub fn uncounted_heap_losses(info: &CaptureInfo) -> Option<String> {
     })
 }
 
+pub fn no_gjs_samples(info: &CaptureInfo) -> Option<String> {
+    (info.program_samples == 0 && info.recordings().any(|recording| recording.gjs)).then(|| {
+        "--gjs was given, but GJS sent no samples, so JavaScript functions are missing: the command \
+         did not run GJS, or GJS was built without its profiler, as in Debian 12; use a build that \
+         does not print `Profiler is disabled`"
+            .into()
+    })
+}
+
 /// Returns one warning for each kind of loss that the sampler counted.
 pub fn sampler_losses(info: &CaptureInfo) -> impl Iterator<Item = String> {
     let is_self_profiled = info.recordings().any(|recording| recording.sampler == "self");

@@ -6,7 +6,7 @@ mod sampling;
 mod stacks;
 mod symbols;
 
-use syscap_profile::{CaptureInfo, Metric, MetricSource, Profile, Quality, Selection};
+use syscap_profile::{CaptureInfo, Metric, MetricSource, Quality, Selection};
 
 pub(crate) struct Warning {
     pub text: String,
@@ -20,10 +20,11 @@ pub(crate) struct Warning {
 /// `trust` must be computed for the source of `metric`. Without a metric, the result has only the
 /// warnings that apply to marks, logs and counters.
 pub(crate) fn collect(
-    profile: &Profile,
+    selection: &Selection<'_>,
     quality: &Quality,
     metric: Option<Metric>,
 ) -> Vec<Warning> {
+    let profile = selection.profile;
     let info = &profile.info;
     let mut serious = info.warnings.clone();
     serious.extend(loss::unfinished_recording(info));
@@ -36,6 +37,7 @@ pub(crate) fn collect(
             serious.extend(sampling::not_cpu_time(info, quality, metric));
             serious.extend(sampling::too_few_samples(info, quality));
             serious.extend(loss::sampler_losses(info));
+            serious.extend(loss::no_gjs_samples(info));
             if quality.samples > 0 {
                 minor.extend(sampling::unsampled_cpu(info, quality));
             }
@@ -48,7 +50,7 @@ pub(crate) fn collect(
         if metric.source() == MetricSource::Heap {
             serious.extend(loss::uncounted_heap_losses(info));
         }
-        minor.extend(symbols::missing_symbols(quality));
+        minor.extend(symbols::missing_symbols(quality, selection.hides_interpreter));
         let advice = symbols::runtime_advice(profile, quality);
         minor.extend(advice.filter(|advice| !info.warnings.contains(advice)));
         minor.extend(info.recordings().flat_map(|recording| recording.notes.iter().cloned()));
@@ -62,8 +64,8 @@ pub(crate) fn collect(
 
 /// Returns the serious warnings, for outputs that have no header of their own.
 pub fn serious_warnings(selection: &Selection<'_>) -> Vec<String> {
-    let quality = Quality::of_source(selection.profile, selection.metric.source());
-    collect(selection.profile, &quality, Some(selection.metric))
+    let quality = Quality::of_source(selection, selection.metric.source());
+    collect(selection, &quality, Some(selection.metric))
         .into_iter()
         .filter(|warning| warning.is_serious)
         .map(|warning| warning.text)

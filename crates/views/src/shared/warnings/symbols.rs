@@ -1,5 +1,6 @@
 //! Warnings about frames that have no symbol.
 
+use syscap_base::interpreters::Language;
 use syscap_base::text::share;
 use syscap_capture::{ANONYMOUS, KERNEL, UNKNOWN};
 use syscap_profile::{Profile, Quality};
@@ -13,11 +14,15 @@ const MAX_LIBRARIES: usize = 3;
 const MIN_UNNAMED_JIT_FRAMES_PER_SAMPLE: f64 = 0.2;
 
 /// Lists the libraries with the most frames without symbols, and explains the first of them.
-pub fn missing_symbols(quality: &Quality) -> Option<String> {
+///
+/// An interpreter whose frames are hidden is not listed. It still shows where it starts and exits, and
+/// those few stacks are so deep that they would outweigh the script's.
+pub fn missing_symbols(quality: &Quality, hides_interpreter: bool) -> Option<String> {
     let libraries: Vec<&str> = quality
         .unnamed
         .iter()
         .filter(|(_, frames)| share(*frames, quality.frames) >= MIN_NOTABLE_SHARE)
+        .filter(|(library, _)| !hides_interpreter || Language::of_module(library).is_none())
         .take(MAX_LIBRARIES)
         .map(|(library, _)| &**library)
         .collect();

@@ -167,13 +167,18 @@ impl<'a> Waits<'a> {
         wakers.into_iter().map(|(&waker, _)| &*names[waker as usize]).collect()
     }
 
-    /// Formats a row's cause and function, followed in a dim style by its caller and main waker.
+    /// Formats a row's cause and function, followed in a dim style by its line, caller and main waker.
     fn describe(&self, Row { cause, site, sum }: &Row<'_>, width: usize) -> String {
         let function = shorten(site.function, width.saturating_sub(21));
         let mut line = format!("  {}  {function}", pad(cause.label(), 17));
         let dim_from = line.len();
+        if let Some(frame) = site.script {
+            let code = &self.selection.profile.code;
+            let place = code.function_at(frame).place(code.location(frame).line);
+            line += &format!(" ({})", escape_control(&place));
+        }
         if !site.caller.is_empty() {
-            line += &format!(" < {}", shorten(site.caller, width / 3));
+            line += &format!(" < {}", shorten(site.caller_label, width / 3));
         }
         if let Some(waker) = self.wakers(sum).first() {
             line += &format!(", woken by {}", escape_control(waker));
@@ -184,9 +189,12 @@ impl<'a> Waits<'a> {
     }
 
     fn row_json(&self, Row { cause, site, sum }: &Row<'_>) -> Value {
+        let location = site.script.map(|frame| self.selection.profile.code.location(frame));
         json!({
             "cause": cause,
             "function": (!site.function.is_empty()).then_some(site.function),
+            "file": location.and_then(|location| location.file.as_deref()),
+            "line": location.map(|location| location.line).filter(|&line| line > 0),
             "caller": (!site.caller.is_empty()).then_some(site.caller),
             "time": sum.nanos / 1_000,
             "count": sum.count,

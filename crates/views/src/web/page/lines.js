@@ -11,7 +11,12 @@ export function linesPanel() {
   /** @type {import('./sums.js').Sums} */
   let sums;
   const name = (/** @type {LineRow} */ { line }) => sums.profile.functions[line.function].name;
-  const fileAndLine = (/** @type {LineRow} */ { line }) => `${line.file?.split('/').pop()}:${line.line}`;
+  const fileAndLine = (/** @type {LineRow} */ { line }) => {
+    // A script's library is the end of its path, with as many folders as tell it from other scripts.
+    const { library } = sums.profile.functions[line.function];
+    const file = library && line.file?.endsWith(library) ? library : line.file?.split('/').pop();
+    return line.line > 0 ? `${file}:${line.line}` : `${file}`;
+  };
   /** @type {Table<LineRow>} */
   const table = new Table(
     'Lines',
