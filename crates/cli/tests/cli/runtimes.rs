@@ -111,12 +111,12 @@ fn java_methods_are_symbolized_and_the_users_options_are_kept() {
 
 #[test]
 #[ignore = "needs python3.13"]
-fn python_names_its_functions() {
-    assert_hot_under_caller(
-        &profile_cleanly(&Sandbox::new(), "python3.13 $FIXTURES/hot.py"),
-        "caller",
-        "hot",
-    );
+fn python_names_its_functions_in_a_perf_map_on_request() {
+    let sandbox = Sandbox::new();
+    let stacks = sandbox.profile("python3.13 -X perf $FIXTURES/hot.py");
+    let pid = &sandbox.json("report --view processes")["processes"][0]["pid"];
+    std::fs::remove_file(format!("/tmp/perf-{pid}.map")).unwrap();
+    assert_hot_under_caller(&stacks, "caller", "hot");
 }
 
 #[test]
@@ -219,43 +219,4 @@ fn an_old_java_gets_only_the_options_that_it_has() {
     let sandbox = Sandbox::new();
     assert_contains(&assert_unchanged(&sandbox, "RUN java11 --version"), "11.");
     assert_contains(&warnings(&sandbox), "only from JDK 16 on");
-}
-
-#[test]
-#[ignore = "needs python3.14"]
-fn python_keeps_its_jit() {
-    let sandbox = Sandbox::new();
-    sandbox.run(
-        r#"echo 'import sys; print(sys._jit.is_enabled())' >jit.py
-           echo 'import os; os.system("PYTHON_JIT=1 python3.14 jit.py")' >parent.py"#,
-    );
-    assert_eq!(assert_unchanged(&sandbox, "RUN python3.14 parent.py"), "True\n");
-    assert_eq!(assert_unchanged(&sandbox, "PYTHON_JIT=1 RUN python3.14 jit.py"), "True\n");
-    assert_contains(&warnings(&sandbox), "would switch off its JIT");
-}
-
-#[test]
-#[ignore = "needs python3.13"]
-fn python_keeps_its_environment_and_its_deep_recursion() {
-    let sandbox = Sandbox::new();
-    sandbox.run(
-        r"printf '%s\n' 'import sys' 'sys.setrecursionlimit(10**6)' \
-            'def depth(n): return n and 1 + depth(n - 1)' 'print(depth(100000))' >deep.py",
-    );
-    assert_eq!(assert_unchanged(&sandbox, "RUN python3.13 deep.py"), "100000\n");
-    assert_contains(&warnings(&sandbox), "sets its recursion limit");
-    assert_unchanged(&sandbox, r#"RUN python3.13 -c 'import os; os.system("env | grep PYTHON")'"#);
-}
-
-#[test]
-#[ignore = "needs python3.13"]
-fn python_scripts_get_names_in_a_virtual_environment() {
-    let sandbox = Sandbox::new();
-    for option in ["--symlinks", "--copies"] {
-        sandbox.run(&format!(
-            r##"rm -rf venv; $(realpath $(command -v python3.13)) -m venv --without-pip {option} venv
-               (echo "#!$PWD/venv/bin/python -I"; cat $FIXTURES/hot.py) >tool; chmod +x tool"##
-        ));
-        assert_hot_under_caller(&profile_cleanly(&sandbox, "../tool"), "caller", "hot");
-    }
 }

@@ -69,7 +69,7 @@ impl<'a> Invocation<'a> {
     /// Whether the program only has the runtime's name, as the shims of version managers do. Such a
     /// program may start any version of the runtime, with any options.
     pub fn is_wrapper(&self) -> bool {
-        // Versions are spelled as in `node-20` and `python3.13t`.
+        // Versions are spelled as in `node-20` and `java11`.
         let name = self.executable.file_name().unwrap_or_default().to_string_lossy();
         let stem = name.split(|c: char| c == '-' || c.is_ascii_digit()).next();
         stem.and_then(Runtime::named) != Some(self.runtime)

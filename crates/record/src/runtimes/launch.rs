@@ -12,7 +12,7 @@ use syscap_symbols::runtime::Runtime;
 
 use super::added_options::AddedOptions;
 use super::invocation::{Environment, Invocation};
-use super::{java, node, python};
+use super::{java, node};
 
 /// A command that is ready to be launched.
 pub struct PreparedCommand {
@@ -63,6 +63,5 @@ fn options_to_add(invocation: &Invocation<'_>) -> Result<AddedOptions> {
     match invocation.runtime {
         Runtime::Node => node::options_to_add(invocation),
         Runtime::Java => java::options_to_add(invocation),
-        Runtime::Python => python::options_to_add(invocation),
     }
 }

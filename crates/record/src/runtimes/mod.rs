@@ -1,4 +1,4 @@
-//! Gets symbols for JIT code from node, java and Python.
+//! Gets symbols for JIT code from node and java.
 //!
 //! [`launch`] adds the options that make such a runtime list its JIT code in a perf map, and
 //! [`perf_map`] removes those files afterwards. The `syscap-symbols` crate reads them.
@@ -10,7 +10,6 @@ mod java;
 pub mod launch;
 mod node;
 pub mod perf_map;
-mod python;
 
 pub use code_lists::CodeListRequester;
 pub use invocation::{Environment, program_of};

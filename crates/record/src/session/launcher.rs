@@ -44,12 +44,8 @@ impl<'a> Launcher<'a> {
     ) -> Result<()> {
         let options = self.options;
         let Some(program) = options.command.first() else { return Ok(()) };
-        // The unwinder inside a program cannot get past JIT code. With the signal sampler or the
-        // heap library, the runtime's options would therefore only truncate stacks.
         let enables_perf_map = options.enables_perf_maps
-            && options.sampling.is_some()
-            && sources.has_perf()
-            && options.heap_interval.is_none();
+            && (options.sampling.is_some() || options.heap_interval.is_some());
         let build = if enables_perf_map {
             PreparedCommand::with_runtime_options
         } else {
