@@ -115,7 +115,11 @@ impl ScriptFrame {
         };
         let (function, source) = splits().find(closes_no_bracket).or_else(|| splits().next())?;
         let frame = Self::new(function, source);
-        let is_source = frame.line > Some(0) || frame.file.as_ref()?.contains(['.', '/']);
+        let file = frame.file.as_ref()?;
+        // node calls its own modules `node:fs`, and code from its command line `[eval]`.
+        let is_source = frame.line > Some(0)
+            || file.contains(['.', '/'])
+            || ["node:", "[eval", "[stdin", "[worker"].iter().any(|start| file.starts_with(start));
         (!function.is_empty() && is_source).then_some(frame)
     }
 }
