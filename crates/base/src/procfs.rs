@@ -15,7 +15,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::sync::{Arc, LazyLock};
 
-use procfs::process::{Schedstat, Stat, StatM};
+use procfs::process::{Schedstat, Stat, StatFlags, StatM};
 use procfs::{FromRead, LoadAverage};
 use rustix::time::{ClockId, clock_gettime};
 use syscap_format::{Pid, Tid};
@@ -152,6 +152,22 @@ pub fn parent(pid: Pid) -> Option<Pid> {
     status(pid, "PPid")?.parse().ok().filter(|&parent| parent > 0).map(Pid)
 }
 
+/// The parent of a process that has not executed a program since its fork, if that parent still
+/// runs the same program.
+pub fn forked_from(pid: Pid) -> Option<Pid> {
+    let child: Stat = parse_file(&format!("/proc/{pid}/stat"))?;
+    if child.flags & StatFlags::PF_FORKNOEXEC.bits() == 0 || child.startstack == 0 {
+        return None;
+    }
+    let parent: Stat = parse_file(&format!("/proc/{}/stat", child.ppid))?;
+    (parent.startstack == child.startstack).then_some(Pid(parent.pid))
+}
+
+/// When a process started, in clock ticks since boot.
+pub fn start_ticks(pid: Pid) -> Option<u64> {
+    Some(parse_file::<Stat>(&format!("/proc/{pid}/stat"))?.starttime)
+}
+
 /// The path of the program that a process runs, in the process's own mount namespace.
 pub fn executable(pid: Pid) -> Option<PathBuf> {
     fs::read_link(format!("/proc/{pid}/exe")).ok()
@@ -159,10 +175,9 @@ pub fn executable(pid: Pid) -> Option<PathBuf> {
 
 /// When a process started, in seconds since 1970. Rounding makes this early, never late.
 pub fn start_time(pid: Pid) -> Option<i64> {
-    let stat: Stat = parse_file(&format!("/proc/{pid}/stat"))?;
     let boot_time =
         clock_gettime(ClockId::Realtime).tv_sec - clock_gettime(ClockId::Boottime).tv_sec;
-    let seconds_after_boot = stat.starttime / rustix::param::clock_ticks_per_second();
+    let seconds_after_boot = start_ticks(pid)? / rustix::param::clock_ticks_per_second();
     Some(boot_time + seconds_after_boot as i64 - 1)
 }
 

@@ -1,13 +1,13 @@
 //! Reads the perf map or the jitdump in which a runtime lists its JIT code.
 
 mod names;
+mod perf_map;
 
-use std::fs::{self, File};
-use std::io::Read;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::fs::File;
 use std::sync::Arc;
 
 use linux_perf_data::jitdump::{JitDumpReader, JitDumpRecord};
+use perf_map::{MapChange, PerfMap, open_first};
 use syscap_base::clock::now;
 use syscap_base::procfs;
 use syscap_capture::Frame;
@@ -18,8 +18,7 @@ use crate::address_map::{AddressMap, Mapping};
 /// The nanoseconds between reads of an open list, and between attempts to open one.
 const READ_INTERVAL: i64 = 1_000_000;
 const OPEN_INTERVAL: i64 = 50_000_000;
-/// A longer line or record cannot describe a function, and is skipped.
-const MAX_LINE_BYTES: usize = 64 << 10;
+/// A longer record cannot describe a function, and ends the reading.
 const MAX_RECORD_BYTES: u32 = 64 << 20;
 
 #[derive(Clone, PartialEq)]
@@ -34,40 +33,25 @@ pub struct JitFunction {
 pub struct JitCode {
     /// The known functions. A child shares them with its parent until either process adds one.
     pub functions: Arc<AddressMap<JitFunction>>,
-    /// The perf map, and the start of a line that the runtime has not finished writing.
-    map: Option<(File, Vec<u8>)>,
+    map: Option<PerfMap>,
+    /// How much of its parent's perf map a forked child has inherited.
+    inherited_position: u64,
+    has_read_ancestors: bool,
     /// The jitdump's reader, or its path for as long as the file has no header.
     dump: Option<Result<JitDumpReader<File>, Vec<u8>>>,
     next_read: Nanos,
+    next_open: Nanos,
     is_closed: bool,
-}
-
-/// Opens a regular file without following links, since other users can write to its folder.
-fn open(paths: [String; 2]) -> Option<File> {
-    let open = |path| {
-        File::options().read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path).ok()
-    };
-    // The first path is the process's own view, and the second still works after it has exited.
-    paths.into_iter().find_map(open).filter(|file| file.metadata().is_ok_and(|it| it.is_file()))
-}
-
-/// Opens the perf map of `pid`. A file from an earlier process with that id, or from another user, is
-/// ignored.
-fn open_map(pid: Pid, not_before: i64) -> Option<File> {
-    let inner = procfs::inner_pid(pid).unwrap_or(pid);
-    let file =
-        open([format!("/proc/{pid}/root/tmp/perf-{inner}.map"), format!("/tmp/perf-{pid}.map")])?;
-    let (stat, user) =
-        (file.metadata().ok()?, fs::metadata(format!("/proc/{pid}")).map(|it| it.uid()).ok());
-    let is_theirs =
-        [Some(0), Some(rustix::process::geteuid().as_raw()), user].contains(&Some(stat.uid()));
-    (is_theirs && stat.mtime() >= procfs::start_time(pid).unwrap_or(not_before) - 1).then_some(file)
 }
 
 impl JitCode {
     /// Returns the JIT code of a forked child.
     pub fn inherit(&self) -> Self {
-        Self { functions: self.functions.clone(), ..Self::default() }
+        Self {
+            functions: self.functions.clone(),
+            inherited_position: self.map.as_ref().map_or(0, PerfMap::position),
+            ..Self::default()
+        }
     }
 
     /// Closes the lists of a process that has ended, and keeps what was read from them.
@@ -89,12 +73,21 @@ impl JitCode {
         if self.is_closed || (now() < self.next_read && !force) {
             return false;
         }
-        if self.map.is_none() {
-            self.map = open_map(pid, not_before).map(|file| (file, Vec::new()));
+        let mut has_trampoline = false;
+        if !std::mem::replace(&mut self.has_read_ancestors, true) {
+            has_trampoline |= self.read_ancestors(pid, self.inherited_position, not_before);
+        }
+        if self.map.as_ref().is_none_or(PerfMap::is_deleted) && (force || now() >= self.next_open) {
+            self.next_open = Nanos(now().0 + OPEN_INTERVAL);
+            if let Some(map) = PerfMap::open(pid, not_before)
+                && self.map.replace(map).is_some()
+            {
+                self.functions = Arc::default();
+            }
         }
         if let Some(Err(path)) = &self.dump {
             let path = String::from_utf8_lossy(path);
-            let reader = open([format!("/proc/{pid}/root{path}"), path.into()])
+            let reader = open_first([format!("/proc/{pid}/root{path}"), path.into()])
                 .and_then(|file| JitDumpReader::new(file).ok());
             self.dump = reader.map(Ok).or(self.dump.take());
         }
@@ -107,27 +100,35 @@ impl JitCode {
                 },
         );
         self.read_dump();
-        self.read_map()
+        self.read_map() || has_trampoline
+    }
+
+    /// Reads the perf maps of the processes that `pid` was forked from, oldest first, because its own
+    /// map lacks the code from before the fork. The parent's map is known up to `position`. Where an
+    /// ancestor has since put other code at an address, the child's own entries take its place.
+    fn read_ancestors(&mut self, pid: Pid, position: u64, not_before: i64) -> bool {
+        let Some(parent) = procfs::forked_from(pid) else { return false };
+        let mut has_trampoline = position == 0 && self.read_ancestors(parent, 0, not_before);
+        if let Some(mut map) = PerfMap::open(parent, not_before) {
+            map.seek(position);
+            has_trampoline |= add_new_entries(&mut self.functions, &mut map);
+        }
+        has_trampoline
     }
 
     fn read_map(&mut self) -> bool {
-        let (Some((file, text)), mut has_trampoline) = (&mut self.map, false) else { return false };
-        while file.take(1 << 20).read_to_end(text).is_ok_and(|len| len > 0) {
-            let whole = text.iter().rposition(|&byte| byte == b'\n').map_or(0, |last| last + 1);
-            for line in String::from_utf8_lossy(&text[..whole])
-                .lines()
-                .filter(|line| line.len() < MAX_LINE_BYTES)
-            {
-                let mut words = line.splitn(3, ' ');
-                let mut number =
-                    || u64::from_str_radix(words.next()?.trim_start_matches("0x"), 16).ok();
-                if let Some(((start, len), name)) = number().zip(number()).zip(words.next()) {
-                    has_trampoline |= add(&mut self.functions, start, len, name);
-                }
+        let Some(map) = &mut self.map else { return false };
+        match map.change() {
+            MapChange::None => return false,
+            MapChange::Appended => {}
+            // Code that the new map leaves out has been freed, and its addresses will be reused.
+            MapChange::Rewritten => {
+                self.functions = Arc::default();
+                map.seek(0);
             }
-            text.drain(..if text.len() - whole > MAX_LINE_BYTES { text.len() } else { whole });
+            MapChange::Touched => map.seek(0),
         }
-        has_trampoline
+        add_new_entries(&mut self.functions, map)
     }
 
     fn read_dump(&mut self) {
@@ -167,6 +168,13 @@ impl JitCode {
             }
         }
     }
+}
+
+/// Adds the unread entries of `map`, and returns whether any of them is a trampoline.
+fn add_new_entries(functions: &mut Arc<AddressMap<JitFunction>>, map: &mut PerfMap) -> bool {
+    let mut has_trampoline = false;
+    map.read(|start, size, name| has_trampoline |= add(functions, start, size, name));
+    has_trampoline
 }
 
 /// Adds a function, and returns whether it is a trampoline.

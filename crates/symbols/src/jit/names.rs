@@ -15,7 +15,8 @@ pub fn is_python(name: &str) -> bool {
 
 pub fn to_frame(name: &str) -> Frame {
     let name = truncate_bytes(name.to_owned(), MAX_NAME_BYTES);
-    match python_frame(&name).or_else(|| v8_frame(&name)).or_else(|| java_frame(&name)) {
+    let parsers = [python_frame, v8_frame, dotnet_frame, java_frame];
+    match parsers.iter().find_map(|parse| parse(&name)) {
         Some(script) => Frame::Script(script.into()),
         None => Frame::from_name(&name),
     }
@@ -30,7 +31,9 @@ fn python_frame(name: &str) -> Option<ScriptFrame> {
 /// Reads `JS:*function file:line:column`. Both the function and the file may have spaces.
 fn v8_frame(name: &str) -> Option<ScriptFrame> {
     let rest = V8_PREFIXES.iter().find_map(|prefix| name.strip_prefix(prefix))?;
-    // One character gives the tier, and optimised code may add a quote.
+    // One character gives the tier. Optimised code may add a quote, and has an `o` before the tier
+    // if it is entered in the middle of a loop.
+    let rest = rest.strip_prefix('o').filter(|rest| rest.starts_with(['+', '*'])).unwrap_or(rest);
     let rest = rest.trim_start_matches(['~', '^', '+', '*', '\'']);
     let precedes_source = |at: &usize| {
         ["/", "file:", "node:", "["].iter().any(|start| rest[at + 1..].starts_with(start))
@@ -39,11 +42,30 @@ fn v8_frame(name: &str) -> Option<ScriptFrame> {
     let Some(space) = spaces().find(precedes_source).or(spaces().next_back()) else {
         return Some(ScriptFrame::without_source(rest));
     };
-    let function = if space == 0 { "<anonymous>" } else { &rest[..space] };
     Some(match rest[space + 1..].trim_start_matches("file://") {
-        "" => ScriptFrame::without_source(function),
-        source => ScriptFrame::new(function, source),
+        "" if space == 0 => ScriptFrame::without_source("<anonymous>"),
+        "" => ScriptFrame::without_source(&rest[..space]),
+        source => without_position(ScriptFrame::new(&rest[..space], source)),
     })
+}
+
+/// Drops the position at which a function starts, since a frame's line is the one that was running.
+/// An anonymous function has nothing else to be known by, so the position becomes its name.
+fn without_position(frame: ScriptFrame) -> ScriptFrame {
+    let function = match (&*frame.function, frame.line.zip(frame.column)) {
+        ("", Some((line, column))) => format!("<anonymous:{line}:{column}>").into(),
+        ("", None) => "<anonymous>".into(),
+        _ => frame.function,
+    };
+    ScriptFrame { function, file: frame.file, line: None, column: None }
+}
+
+/// Reads `ResultType [Assembly] Namespace.Class::Method(parameters)[tier]`.
+fn dotnet_frame(name: &str) -> Option<ScriptFrame> {
+    let (before, after) = name.split_once("::")?;
+    let (_, class) = before.rsplit_once("] ")?;
+    let (method, _) = after.split_once('(')?;
+    Some(ScriptFrame::without_source(&format!("{class}.{method}")))
 }
 
 /// Reads `ResultType package.Class.method(parameters)`.
@@ -59,15 +81,21 @@ mod tests {
     #[test]
     fn all_tiers_of_a_function_get_one_name() {
         for (raw, expected) in [
-            ("JS:~get size /my app/a.js:3:13", "get size (/my app/a.js:3:13)"),
-            ("LazyCompile:*get size file:///my app/a.js:3:13", "get size (/my app/a.js:3:13)"),
-            ("JS:^ node:fs:1:1", "<anonymous> (node:fs:1:1)"),
+            ("JS:~get size /my app/a.js:3:13", "get size (/my app/a.js)"),
+            ("LazyCompile:*get size file:///my app/a.js:3:13", "get size (/my app/a.js)"),
+            ("JS:o+'open /a.js:3:13", "open (/a.js)"),
+            ("JS:o*open /a.js:3:13", "open (/a.js)"),
+            ("JS:open /a.js:3:13", "open (/a.js)"),
+            ("JS:^ node:fs:1:7", "<anonymous:1:7> (node:fs)"),
+            ("instance int64[] [app] App.Main::Hot(int64)[OptimizedTier1]", "App.Main.Hot"),
             ("py::Table.scan:/a.py", "Table.scan (/a.py)"),
             ("long app.Main.hot(int, java.lang.String)", "app.Main.hot"),
             ("Interpreter", "Interpreter"),
             ("RegExp:a b.c(d)", "RegExp:a b.c(d)"),
         ] {
-            assert_eq!(super::to_frame(raw).name().unwrap(), expected);
+            let frame = super::to_frame(raw);
+            assert_eq!(frame.name().unwrap(), expected);
+            assert_eq!(super::Frame::from_name(expected), frame);
         }
     }
 }
