@@ -55,6 +55,12 @@ fn connect_to_recorder() -> Result<(Fd, [u8; SECRET_LEN]), Failure> {
     let recorder = address::recorder();
     let mut parts = recorder.split(|&byte| byte == b':');
     let (name, secret) = parts.next().zip(parts.next()).ok_or(Failure::NoRecorder)?;
+    Ok((connect_to_trusted(name)?, *secret.first_chunk().ok_or(Failure::NoRecorder)?))
+}
+
+/// Connects to the abstract socket `name`, if this user or root listens there. The socket does not
+/// block.
+pub fn connect_to_trusted(name: &[u8]) -> Result<Fd, Failure> {
     let socket = connect(name)?;
     // SAFETY: the call takes no argument.
     let user = unsafe { portable_call!(SYS_geteuid, geteuid()) }? as libc::uid_t;
@@ -62,7 +68,7 @@ fn connect_to_recorder() -> Result<(Fd, [u8; SECRET_LEN]), Failure> {
     if ![0, user].contains(&peer_credentials(socket.0)?.uid) {
         return Err(Failure::NoRecorder);
     }
-    Ok((socket, *secret.first_chunk().ok_or(Failure::NoRecorder)?))
+    Ok(socket)
 }
 
 /// Whether no syscap recorder is listening.

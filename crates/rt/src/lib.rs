@@ -10,6 +10,7 @@ pub mod agent;
 pub mod event;
 pub mod heap;
 pub mod label;
+pub mod launcher;
 pub mod period;
 pub mod ring;
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
