@@ -11,7 +11,7 @@ use std::{env, fs};
 fn main() {
     let variable =
         |name: &str| env::var(name).unwrap_or_else(|_| panic!("cargo did not set {name}"));
-    let sources = ["AGENT", "HEAP", "AGENT_INPROC", "RT"]
+    let sources = ["AGENT", "HEAP", "LAUNCHER", "AGENT_INPROC", "RT"]
         .map(|name| variable(&format!("DEP_SYSCAP_{name}_SOURCE")));
     for source in &sources {
         println!("cargo::rerun-if-changed={source}/src");
@@ -20,10 +20,10 @@ fn main() {
 
     // Packaged crates depend on each other by version alone. The patches redirect those
     // dependencies to the local sources.
-    let [agent, heap, inproc, rt] = sources;
+    let [agent, heap, launcher, inproc, rt] = sources;
     let workspace = format!(
         r#"[workspace]
-members = ["agent", "heap"]
+members = ["agent", "heap", "launcher"]
 resolver = "3"
 [patch.crates-io]
 syscap-inproc = {{ path = {inproc:?} }}
@@ -37,7 +37,7 @@ strip = "debuginfo"
     );
     let folder = PathBuf::from(variable("OUT_DIR")).join("preloaded");
     let target = variable("TARGET");
-    for (name, source) in [("agent", agent), ("heap", heap)] {
+    for (name, source) in [("agent", agent), ("heap", heap), ("launcher", launcher)] {
         let manifest = format!(
             r#"[package]
 name = "{name}"

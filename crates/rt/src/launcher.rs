@@ -9,10 +9,19 @@ use core::ffi::CStr;
 /// The variable that holds the name of the recorder's abstract socket.
 pub const RECORDER_VARIABLE: &CStr = c"SYSCAP_LAUNCHER_RECORDER";
 
+/// The variable that holds `PID:NAME:NAME...`: the variables that were added for that process alone.
+pub const ADDED_VARIABLE: &CStr = c"SYSCAP_LAUNCHER_ADDED";
+
+/// The start of the library's file name.
+pub const LIBRARY_NAME: &str = "launcher";
+
+/// The library ignores an answer that is longer.
 pub const MAX_ANSWER_BYTES: usize = 16 << 10;
 
 /// An option to put before the program's own arguments.
 pub const OPTION: u8 = b'o';
+/// The options go after the first argument instead.
+pub const AFTER_SUBCOMMAND: u8 = b's';
 /// A `NAME=VALUE` to add to the environment.
 pub const VARIABLE: u8 = b'v';
 /// A file that the process must be able to read, or else it has to run unchanged.

@@ -5,19 +5,32 @@ use crate::folded::Folded;
 use crate::sandbox::Sandbox;
 
 /// Records `command`, which must leave no perf map and no other file behind.
-fn profile_cleanly(sandbox: &Sandbox, command: &str) -> Folded {
+pub fn profile_cleanly(sandbox: &Sandbox, command: &str) -> Folded {
     sandbox.run(&format!(
         "mkdir empty; cd empty; syscap record -q -o ../capture.syscap {command}; cd ..; rmdir empty"
     ));
-    let pid = &sandbox.json("report --view processes")["processes"][0]["pid"];
-    assert!(!std::fs::exists(format!("/tmp/perf-{pid}.map")).unwrap());
+    for process in
+        sandbox.json("report --view processes --limit 0")["processes"].as_array().unwrap()
+    {
+        assert_left_nothing(&process["pid"].to_string());
+    }
     sandbox.folded("")
+}
+
+/// Asserts that `/tmp` has no list of the code of `pid`, and no file that starts a request to it.
+#[track_caller]
+pub fn assert_left_nothing(pid: &str) {
+    let endings = [format!("-{pid}.map"), format!("-{pid}.dump"), format!(".attach_pid{pid}")];
+    for entry in std::fs::read_dir("/tmp").unwrap() {
+        let name = entry.unwrap().file_name().to_string_lossy().into_owned();
+        assert!(!endings.iter().any(|ending| name.ends_with(ending)), "/tmp/{name} was left");
+    }
 }
 
 /// Asserts that most of the time is in `hot` under `caller`, on complete stacks. Native frames may
 /// lie between the two.
 #[track_caller]
-fn assert_hot_under_caller(stacks: &Folded, caller: &str, hot: &str) {
+pub fn assert_hot_under_caller(stacks: &Folded, caller: &str, hot: &str) {
     let is_under = |stack: &str| {
         stack
             .split_once(&format!(";{caller};"))
@@ -34,7 +47,9 @@ fn node_functions_are_symbolized_in_every_tier() {
     for command in ["node $FIXTURES/hot.js", "$FIXTURES/hot.js"] {
         assert_hot_under_caller(&profile_cleanly(&sandbox, command), "caller", "hot");
     }
-    assert_contains(&sandbox.run("syscap report --view lines"), "hot.js:4");
+    // V8 gives only the line on which a function starts, which is not where the time goes.
+    let lines = sandbox.run("syscap report --view lines");
+    assert!(lines.contains("hot.js") && !lines.contains("hot.js:4"), "{lines}");
     assert_eq!(
         profile_cleanly(&sandbox, "--no-runtime-options node $FIXTURES/hot.js").under("hot"),
         0.0
@@ -85,13 +100,13 @@ fn attaching_says_which_flag_is_needed() {
 }
 
 #[test]
-fn a_report_says_what_a_runtime_under_a_shell_needs() {
+fn a_report_says_what_a_runtime_without_options_needs() {
     let sandbox = Sandbox::new();
     let advises = |command| {
         sandbox.profile(command);
         sandbox.json("report")["trust"]["warnings"].to_string().contains("--perf-basic-prof")
     };
-    assert!(advises("sh -c \"node $FIXTURES/hot.js; true\""));
+    assert!(advises("env -u LD_PRELOAD node $FIXTURES/hot.js"));
     assert!(!advises("node $FIXTURES/hot.js"));
 }
 
@@ -134,14 +149,14 @@ fn a_stripped_go_program_has_complete_stacks_with_symbols_and_lines() {
 /// Runs `script` with `RUN` standing for nothing, and then for the recorder. Both runs must have the
 /// same output and status. Returns the standard output.
 #[track_caller]
-fn assert_unchanged(sandbox: &Sandbox, script: &str) -> String {
+pub fn assert_unchanged(sandbox: &Sandbox, script: &str) -> String {
     let [plain, recorded] = ["", "syscap record -q -f --"]
         .map(|prefix| sandbox.try_run(&script.replace("RUN", prefix)));
     assert_eq!(recorded, plain, "{script}");
     plain.stdout
 }
 
-fn warnings(sandbox: &Sandbox) -> String {
+pub fn warnings(sandbox: &Sandbox) -> String {
     sandbox.json("report")["trust"]["warnings"].to_string()
 }
 
@@ -159,15 +174,12 @@ fn node_workers_and_children_see_only_the_users_options() {
 #[test]
 fn node_is_left_alone_where_the_options_could_conflict() {
     let sandbox = Sandbox::new();
-    sandbox.run(
-        r#"echo 'console.log(process.execArgv)' >show.js
-           mkdir shims; printf '#!/bin/sh\necho "$@"\n' >shims/node; chmod +x shims/node"#,
-    );
+    sandbox.run("echo 'console.log(process.execArgv)' >show.js");
     for (script, reason) in [
         ("RUN node --jitless show.js", "conflict with --jitless"),
         ("NODE_OPTIONS=--jitless RUN node show.js", "conflict with --jitless"),
         ("NODE_OPTIONS='-r ./show.js' RUN node -e 0", "NODE_OPTIONS requires"),
-        ("RUN shims/node show.js", "it is a wrapper"),
+        ("RUN sh -c 'node --jitless show.js'", "conflict with --jitless"),
     ] {
         assert_ne!(assert_unchanged(&sandbox, script), "");
         assert_contains(&warnings(&sandbox), reason);
@@ -194,6 +206,7 @@ fn assert_needs_no_tmp(sandbox: &Sandbox, command: &str) {
 fn node_and_java_need_no_writable_temporary_folder() {
     let sandbox = Sandbox::new();
     assert_needs_no_tmp(&sandbox, "node -p 6*7");
+    assert_needs_no_tmp(&sandbox, "env node -p 6*7");
     assert_needs_no_tmp(&sandbox, "java -XX:-UsePerfData --version");
 }
 

@@ -31,6 +31,11 @@ pub const HEAP: Library = Library {
     extension: "so",
     bytes: include_bytes!(concat!(env!("SYSCAP_PRELOADED"), "/libheap.so")),
 };
+pub const LAUNCHER: Library = Library {
+    name: syscap_rt::launcher::LIBRARY_NAME,
+    extension: "so",
+    bytes: include_bytes!(concat!(env!("SYSCAP_PRELOADED"), "/liblauncher.so")),
+};
 pub const NODE_SCRIPT: Library = Library {
     name: "node",
     extension: "cjs",

@@ -1,13 +1,21 @@
-//! The options that the recorder adds to a runtime's command line.
+//! The changes that the recorder makes to a runtime's command line and environment.
 
 use std::ffi::OsString;
+use std::path::PathBuf;
 
-/// The options to put before the user's own arguments.
+use super::list_files::ListFile;
+
 #[derive(Default)]
 pub(super) struct AddedOptions {
     pub options: Vec<OsString>,
-    /// Whether the options make the runtime write a perf map.
-    pub writes_perf_map: bool,
+    /// Whether the options go after the first argument, and not before all of them.
+    pub follows_subcommand: bool,
+    /// Variables for this process alone, which only the launcher library can add.
+    pub variables: Vec<(&'static str, &'static str)>,
+    /// A file that the options make the runtime load.
+    pub script: Option<PathBuf>,
+    /// The file that the options make the runtime write.
+    pub list_file: Option<ListFile>,
     /// A message for the user about the limits of these options.
     pub note: Option<String>,
 }

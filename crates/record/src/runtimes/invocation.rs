@@ -1,11 +1,15 @@
 //! Works out which runtime a command starts, and with which arguments, without running anything.
 
+use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
 use std::io::Read;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use syscap_base::procfs;
+use syscap_format::Pid;
 use syscap_symbols::runtime::Runtime;
 
 /// The kernel reads this many bytes of a `#!` line.
@@ -21,13 +25,8 @@ impl Environment<'_> {
         added.map(|(_, value)| value.clone()).or_else(|| std::env::var_os(name))
     }
 
-    /// The value of a variable, which is empty if the variable is not set.
-    pub fn text(self, name: &str) -> String {
-        self.get(name).unwrap_or_default().to_string_lossy().into_owned()
-    }
-
     /// Finds a program as `execvp` does.
-    fn locate(self, program: &OsStr) -> Option<PathBuf> {
+    pub(super) fn locate(self, program: &OsStr) -> Option<PathBuf> {
         let is_program = |path: &PathBuf| {
             fs::metadata(path).is_ok_and(|file| file.is_file() && file.mode() & 0o111 != 0)
         };
@@ -40,20 +39,35 @@ impl Environment<'_> {
     }
 }
 
+pub(super) type Variables = HashMap<OsString, OsString>;
+
+/// The environment that a process started with.
+pub(super) fn variables_of(pid: Pid) -> Option<Variables> {
+    let bytes = fs::read(format!("/proc/{pid}/environ")).ok()?;
+    let parse = |entry: &[u8]| {
+        let (name, value) = entry.split_at(entry.iter().position(|&byte| byte == b'=')?);
+        Some((OsStr::from_bytes(name).into(), OsStr::from_bytes(&value[1..]).into()))
+    };
+    // Of two entries with one name, the first counts.
+    Some(bytes.rsplit(|&byte| byte == 0).filter_map(parse).collect())
+}
+
 /// A command that starts a runtime, directly or through a script's `#!` line.
-pub struct Invocation<'a> {
+pub(super) struct Invocation {
     pub runtime: Runtime,
     /// The runtime's program, as the command or the `#!` line spells it.
     pub program: OsString,
     pub arguments: Vec<OsString>,
-    pub environment: Environment<'a>,
+    variables: Variables,
     /// The file of the program, with symbolic links resolved.
     pub executable: PathBuf,
+    /// The process, if it has been started.
+    pub pid: Option<Pid>,
 }
 
-impl<'a> Invocation<'a> {
+impl Invocation {
     /// Returns `None` if the command does not start a known runtime.
-    pub fn parse(command: &[OsString], environment: Environment<'a>) -> Option<Self> {
+    pub fn parse(command: &[OsString], environment: Environment<'_>) -> Option<Self> {
         let mut words = command.to_vec();
         if runtime_of(command.first()?.as_ref()).is_none() {
             let script = environment.locate(&command[0])?;
@@ -63,16 +77,29 @@ impl<'a> Invocation<'a> {
         let program = words.remove(0);
         let runtime = runtime_of(program.as_ref())?;
         let executable = environment.locate(&program)?.canonicalize().ok()?;
-        Some(Self { runtime, program, arguments: words, environment, executable })
+        let variables = std::env::vars_os().chain(environment.0.iter().cloned()).collect();
+        Some(Self { runtime, program, arguments: words, variables, executable, pid: None })
+    }
+
+    /// Returns `None` if the process does not run a known runtime.
+    pub fn of_process(pid: Pid) -> Option<Self> {
+        let executable = procfs::executable(pid)?;
+        let runtime = runtime_of(&executable)?;
+        let mut words = procfs::arguments(pid).into_iter().map(OsString::from_vec);
+        let program = words.next()?;
+        let (arguments, variables) = (words.collect(), variables_of(pid)?);
+        Some(Self { runtime, program, arguments, variables, executable, pid: Some(pid) })
+    }
+
+    /// The value of a variable, which is empty if the variable is not set.
+    pub fn variable(&self, name: &str) -> String {
+        self.variables.get(OsStr::new(name)).map_or_else(String::new, |it| it.display().to_string())
     }
 
     /// Whether the program only has the runtime's name, as the shims of version managers do. Such a
     /// program may start any version of the runtime, with any options.
     pub fn is_wrapper(&self) -> bool {
-        // Versions are spelled as in `node-20` and `java11`.
-        let name = self.executable.file_name().unwrap_or_default().to_string_lossy();
-        let stem = name.split(|c: char| c == '-' || c.is_ascii_digit()).next();
-        stem.and_then(Runtime::named) != Some(self.runtime)
+        runtime_of(&self.executable) != Some(self.runtime)
             || !first_bytes(&self.executable).is_some_and(|bytes| bytes.starts_with(b"\x7fELF"))
     }
 
@@ -81,7 +108,7 @@ impl<'a> Invocation<'a> {
         let mut words: Vec<String> =
             self.arguments.iter().map(|word| word.to_string_lossy().into_owned()).collect();
         for variable in variables {
-            let value = self.environment.text(variable);
+            let value = self.variable(variable);
             words
                 .extend(value.split_whitespace().map(|word| word.trim_matches(['"', '\'']).into()));
         }
@@ -109,11 +136,12 @@ fn first_bytes(path: &Path) -> Option<Vec<u8>> {
     Some(bytes)
 }
 
-fn interpreter_of(script: &Path) -> Option<Vec<OsString>> {
+/// The words that a script's `#!` line runs. There is at least one.
+pub(super) fn interpreter_of(script: &Path) -> Option<Vec<OsString>> {
     let bytes = first_bytes(script)?;
     let end = bytes.iter().position(|&byte| byte == b'\n')?;
     let words = parse_shebang(str::from_utf8(&bytes[..end]).ok()?)?;
-    Some(words.into_iter().map(OsString::from).collect())
+    (!words.is_empty()).then(|| words.into_iter().map(OsString::from).collect())
 }
 
 /// The program and the arguments that a `#!` line runs, without `env`. Returns `None` for a line

@@ -11,19 +11,22 @@ use syscap_symbols::file_contains;
 
 use super::added_options::AddedOptions;
 use super::invocation::Invocation;
-use super::perf_map;
+use super::list_files::{self, ListFile};
 
 /// The environment variables from which the JVM reads options.
 const OPTION_VARIABLES: [&str; 3] = ["JAVA_TOOL_OPTIONS", "JDK_JAVA_OPTIONS", "_JAVA_OPTIONS"];
-const FRAME_POINTER: &str = "PreserveFramePointer";
-const DUMP_MAP: &str = "DumpPerfMapAtExit";
+pub(super) const FRAME_POINTER: &str = "PreserveFramePointer";
+pub(super) const DUMP_MAP: &str = "DumpPerfMapAtExit";
 const UNLOCK: &str = "UnlockDiagnosticVMOptions";
+
+pub(super) const TOO_OLD: &str =
+    "java names its methods only from JDK 16 on; run the program on a newer JDK";
 
 /// Options that print the added ones, or that bring in other options before them.
 const CONFLICTS: [&str; 4] =
     ["-XX:+PrintCommandLineFlags", "-XX:+PrintVMOptions", "-XX:+PrintFlags", "-XX:Flags="];
 
-pub(super) fn options_to_add(invocation: &Invocation<'_>) -> Result<AddedOptions> {
+pub(super) fn options_to_add(invocation: &Invocation) -> Result<AddedOptions> {
     let given_options = invocation.arguments_and_variables(&OPTION_VARIABLES);
     for word in &given_options {
         // The launcher splits the options of a `#!` line only while they are its first argument.
@@ -34,8 +37,7 @@ pub(super) fn options_to_add(invocation: &Invocation<'_>) -> Result<AddedOptions
     }
     // The JVM reads these variables before its command line, so an added option would override
     // them.
-    let environment_options =
-        OPTION_VARIABLES.map(|name| invocation.environment.text(name)).join(" ");
+    let environment_options = OPTION_VARIABLES.map(|name| invocation.variable(name)).join(" ");
     ensure!(
         !environment_options
             .split_whitespace()
@@ -56,8 +58,8 @@ pub(super) fn options_to_add(invocation: &Invocation<'_>) -> Result<AddedOptions
         return Ok(added);
     }
     if !accepts(DUMP_MAP) {
-        added.note = Some("java can name its methods only from JDK 16 on".into());
-    } else if let Err(reason) = perf_map::check_writable() {
+        added.note = Some(TOO_OLD.into());
+    } else if let Err(reason) = list_files::check_writable(invocation.pid) {
         added.note = Some(format!("java will not name its methods, because {reason:#}"));
     } else {
         // The user's own diagnostic options stay locked or unlocked, as they would have been.
@@ -67,7 +69,7 @@ pub(super) fn options_to_add(invocation: &Invocation<'_>) -> Result<AddedOptions
         let restore = format!("-XX:{}{UNLOCK}", if is_unlocked { '+' } else { '-' });
         let options = [format!("-XX:+{UNLOCK}"), format!("-XX:+{DUMP_MAP}"), restore];
         added.options.extend(options.map(Into::into));
-        added.writes_perf_map = true;
+        added.list_file = Some(ListFile::PerfMap);
     }
     Ok(added)
 }

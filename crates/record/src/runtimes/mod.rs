@@ -1,15 +1,25 @@
-//! Gets symbols for JIT code from node and java.
+//! Makes JIT runtimes list their code. The `syscap-symbols` crate reads the lists.
 //!
-//! [`launch`] adds the options that make such a runtime list its JIT code in a perf map, and
-//! [`perf_map`] removes those files afterwards. The `syscap-symbols` crate reads them.
+//! node, Deno and Bun list their code only if they start with certain options, and the JVM needs one
+//! for whole stacks. [`RuntimeLauncher`] adds those, also where the command starts the runtime in
+//! turn. The JVM and .NET can be asked while they run, which [`CodeListRequester`] does.
 
 mod added_options;
+mod bun;
 mod code_lists;
+mod deno;
 mod invocation;
 mod java;
-pub mod launch;
+mod launch;
+mod launch_log;
+mod list_files;
 mod node;
-pub mod perf_map;
+mod option_server;
+mod options;
+mod v8;
+mod wrappers;
 
 pub use code_lists::CodeListRequester;
 pub use invocation::{Environment, program_of};
+pub use launch::RuntimeLauncher;
+pub use launch_log::LaunchLog;

@@ -8,35 +8,20 @@
 use std::ffi::OsString;
 
 use anyhow::{Context, Result, bail};
-use syscap_symbols::runtime::NODE_FLAGS;
+use syscap_symbols::file_contains;
 
 use super::added_options::AddedOptions;
 use super::invocation::Invocation;
-use super::perf_map;
+use super::list_files::{self, ListFile};
+use super::v8;
 use crate::preload;
 
-/// Options that keep V8 from creating `isolate-*.log`. The name `+` stands for an unnamed file.
-const NO_LOG_FILE: [&str; 2] = ["--logfile=+", "--no-logfile-per-isolate"];
+/// Text that node's executable has, and another program with its name has not: the start of its C++
+/// symbols, and for a build without any, a variable that it reads.
+const SIGNATURES: [&str; 2] = ["_ZN4node5Start", "NODE_OPTIONS"];
 
-/// With one of these options, the user has already asked for a perf map or a jitdump.
-const PERF_OPTIONS: [&str; 2] = ["--perf-basic-prof", "--perf-prof"];
-
-/// Options that conflict with the added ones. A trailing `*` matches any ending.
-const CONFLICTS: [&str; 24] = [
-    // These write to V8's log, or undo an added option.
-    "--prof*",
-    "--log",
-    "--logfile*",
-    "--log-all",
-    "--log-code*",
-    "--log-deopt",
-    "--log-ic",
-    "--log-maps*",
-    "--no-perf-*",
-    "--no-interpreted-frames-native-stack",
-    // V8 cannot generate the code that interpreted frames need.
-    "--jitless",
-    "--lite-mode",
+/// node's own options that conflict with the added ones. A trailing `*` matches any ending.
+const CONFLICTS: [&str; 12] = [
     // These forbid loading the script, or would treat it as part of the program.
     "--permission",
     "--experimental-permission",
@@ -53,39 +38,27 @@ const CONFLICTS: [&str; 24] = [
     "--watch-path",
 ];
 
-pub(super) fn options_to_add(invocation: &Invocation<'_>) -> Result<AddedOptions> {
+pub(super) fn options_to_add(invocation: &Invocation) -> Result<AddedOptions> {
+    let is_node =
+        SIGNATURES.iter().any(|text| file_contains(&invocation.executable, text.as_bytes()));
     // The script's own arguments are searched too, since only node knows where they begin.
-    for word in invocation.arguments_and_variables(&["NODE_OPTIONS"]) {
-        let option = word.split('=').next().unwrap_or_default().replace('_', "-");
-        if PERF_OPTIONS.iter().any(|prefix| option.starts_with(prefix)) {
-            return Ok(AddedOptions::default());
-        }
-        if conflicts(&option) {
-            bail!("they could conflict with {option}");
-        }
+    let given = invocation.arguments_and_variables(&["NODE_OPTIONS"]);
+    if !is_node || !v8::needs_options(&given, &CONFLICTS)? {
+        return Ok(AddedOptions::default());
     }
-    let variable = invocation.environment.text("NODE_OPTIONS");
+    let variable = invocation.variable("NODE_OPTIONS");
     if variable.split_whitespace().any(|word| word == "-r" || word.starts_with("--require")) {
         bail!("the module that NODE_OPTIONS requires would see them in process.execArgv");
     }
-    perf_map::check_writable()?;
+    list_files::check_writable(invocation.pid)?;
     let script = preload::install(&preload::NODE_SCRIPT)
         .context("the script that hides them from process.execArgv could not be installed")?;
     let mut require = OsString::from("--require=");
-    require.push(script);
-    let flags = NODE_FLAGS.into_iter().chain(NO_LOG_FILE).map(OsString::from);
+    require.push(&script);
     Ok(AddedOptions {
-        options: flags.chain([require]).collect(),
-        writes_perf_map: true,
-        note: None,
+        options: v8::options().map(OsString::from).chain([require]).collect(),
+        script: Some(script),
+        list_file: Some(ListFile::PerfMap),
+        ..AddedOptions::default()
     })
-}
-
-fn conflicts(option: &str) -> bool {
-    // `--profile` matches `--prof*`, but many scripts have an option of their own with that name.
-    option != "--profile"
-        && CONFLICTS.iter().any(|pattern| match pattern.strip_suffix('*') {
-            Some(prefix) => option.starts_with(prefix),
-            None => option == *pattern,
-        })
 }

@@ -60,11 +60,12 @@ pub fn announce(info: &RecordingInfo, options: &Options) {
 }
 
 /// Warns about each attached process whose runtime does not list its JIT code.
-pub fn advise_on_runtimes(target: &Target, context: &mut SourceContext) -> Result<()> {
-    let Target::Processes(pids) = target else { return Ok(()) };
+pub fn advise_on_runtimes(options: &Options, context: &mut SourceContext) -> Result<()> {
+    let Target::Processes(pids) = &options.target else { return Ok(()) };
     for &pid in pids {
         let program = procfs::executable(pid).unwrap_or_default();
         if let Some(runtime) = Runtime::named(text::file_name(&program.to_string_lossy()))
+            && !(runtime.answers_requests() && options.enables_perf_maps)
             && !context.processes_mut().lists_jit_code(pid)
         {
             let advice = runtime.advice();

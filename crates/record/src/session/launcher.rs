@@ -12,8 +12,7 @@ use super::source_set::SourceSet;
 use super::supervisor::Supervisor;
 use crate::context::SourceContext;
 use crate::options::Options;
-use crate::runtimes::launch::PreparedCommand;
-use crate::runtimes::perf_map;
+use crate::runtimes::RuntimeLauncher;
 use crate::source::Source;
 use crate::target::Target;
 
@@ -26,13 +25,18 @@ pub struct Launcher<'a> {
     /// The user and the system CPU time of the runs that have ended.
     user_ns: u64,
     system_ns: u64,
-    /// When the recording started, in seconds since 1970, if the command was told to write a perf map.
-    perf_map_since: Option<i64>,
+    runtimes: RuntimeLauncher<'a>,
 }
 
 impl<'a> Launcher<'a> {
     pub fn new(options: &'a Options) -> Self {
-        Self { options, launched_runs: 0, user_ns: 0, system_ns: 0, perf_map_since: None }
+        Self {
+            options,
+            launched_runs: 0,
+            user_ns: 0,
+            system_ns: 0,
+            runtimes: RuntimeLauncher::new(options),
+        }
     }
 
     /// Starts a run of the command, if there is a command.
@@ -44,27 +48,15 @@ impl<'a> Launcher<'a> {
     ) -> Result<()> {
         let options = self.options;
         let Some(program) = options.command.first() else { return Ok(()) };
-        let enables_perf_map = options.enables_perf_maps
-            && (options.sampling.is_some() || options.heap_interval.is_some());
-        let build = if enables_perf_map {
-            PreparedCommand::with_runtime_options
-        } else {
-            PreparedCommand::plain
-        };
-        let PreparedCommand { mut command, writes_perf_map: writes_map, note } =
-            build(&options.command, &options.environment);
-        if writes_map {
-            segments.enable_perf_map_removal();
-        }
+        let mut command = self.runtimes.command();
+        sources.prepare(&mut command)?;
+        self.runtimes.reach_later_runtimes(&mut command);
+        segments.set_launch_log(self.runtimes.log().clone());
         let context = segments.context();
-        if let Some(note) = note {
-            if self.launched_runs == 0 {
-                log::info!("{note}");
-            }
+        for note in self.runtimes.log().take_notes() {
+            log::info!("{note}");
             context.warn(note)?;
         }
-        self.perf_map_since = writes_map.then_some(context.processes().start_unix_time());
-        sources.prepare(&mut command)?;
 
         let launch_time = now();
         if options.runs > 1 {
@@ -72,6 +64,7 @@ impl<'a> Launcher<'a> {
         }
         let pid = supervisor.launch(command)?;
         self.launched_runs += 1;
+        self.runtimes.note_launched(pid);
         context.processes_mut().expect_arguments(pid, command_arguments(options));
         if !sources.has_perf() {
             let name = text::file_name(&program.to_string_lossy()).to_owned();
@@ -97,6 +90,9 @@ impl<'a> Launcher<'a> {
         context: &mut SourceContext,
         is_last: bool,
     ) -> Result<()> {
+        if is_last {
+            self.runtimes.stop();
+        }
         if self.options.target != Target::Command {
             return Ok(());
         }
@@ -115,11 +111,9 @@ impl<'a> Launcher<'a> {
         Ok(())
     }
 
-    /// Deletes the perf map of a command that may have outlasted the recording.
-    pub fn remove_perf_map(&self, pid: Pid) {
-        if let Some(since) = self.perf_map_since {
-            perf_map::remove([pid], since);
-        }
+    /// Deletes the perf maps of runtimes that may have outlasted the recording.
+    pub fn remove_perf_maps(&self) {
+        self.runtimes.log().remove_all_files();
     }
 
     /// Takes the larger of two counts of CPU time, since each misses something. The count from perf

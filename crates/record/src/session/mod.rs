@@ -62,7 +62,7 @@ impl<'a> Session<'a> {
             self.supervisor.handle_signals();
             let Some(pid) = self.supervisor.command_pid() else { return 0 };
             if let Some(exit) = self.supervisor.command_exit() {
-                self.launcher.remove_perf_map(pid);
+                self.launcher.remove_perf_maps();
                 let policy = self.supervisor.policy();
                 self.fatal_signal = exit.signal.filter(|&signal| policy.should_reraise(signal));
                 return exit.status;
@@ -108,7 +108,7 @@ impl<'a> Session<'a> {
         sources.start(segments.context())?;
         segments.flush().with_context(|| options.output.display().to_string())?;
         describe::announce(&info, options);
-        describe::advise_on_runtimes(&options.target, segments.context())?;
+        describe::advise_on_runtimes(options, segments.context())?;
         self.launcher.launch(&mut self.supervisor, &mut sources, &mut segments)?;
         output.publish()?;
         self.supervisor.raise_priority();

@@ -13,7 +13,7 @@ use syscap_capture::{Encoder, Sink, emit_metadata};
 use syscap_format::{FrameKind, Nanos, Pid, Stamp, Writer};
 
 use crate::context::{SourceContext, global_stamp};
-use crate::runtimes::perf_map;
+use crate::runtimes::LaunchLog;
 use crate::symbolizer::SymbolReceiver;
 
 pub struct Segments {
@@ -22,8 +22,7 @@ pub struct Segments {
     info: RecordingInfo,
     /// The segments that are waiting for their last symbols, oldest first.
     ended: VecDeque<EndedSegment>,
-    /// Whether runtimes write perf maps only because the recorder asked them to.
-    removes_perf_maps: bool,
+    launch_log: LaunchLog,
 }
 
 struct EndedSegment {
@@ -40,7 +39,7 @@ impl Segments {
             context: SourceContext::new(encoder, info.period)?,
             info: info.clone(),
             ended: VecDeque::new(),
-            removes_perf_maps: false,
+            launch_log: LaunchLog::default(),
         })
     }
 
@@ -48,9 +47,9 @@ impl Segments {
         self.context.as_dyn()
     }
 
-    /// Makes the end of each segment delete the perf maps of the processes that have exited.
-    pub fn enable_perf_map_removal(&mut self) {
-        self.removes_perf_maps = true;
+    /// Makes the segments take in the notes of `log`, and delete its files once they have been read.
+    pub fn set_launch_log(&mut self, log: LaunchLog) {
+        self.launch_log = log;
     }
 
     /// The number of capture frames of a kind in the current segment.
@@ -60,6 +59,7 @@ impl Segments {
 
     /// Writes everything that is known so far to the current segment's file.
     pub fn flush(&mut self) -> Result<()> {
+        self.emit_launch_notes()?;
         self.context().flush()?;
         self.context.sink_mut().flush()
     }
@@ -106,11 +106,16 @@ impl Segments {
     }
 
     fn end_current(&mut self, end: Stamp) -> Result<()> {
+        self.emit_launch_notes()?;
         self.context().end_segment(end)?;
-        if self.removes_perf_maps {
-            let processes = self.context().processes();
-            perf_map::remove(processes.mapped_pids().iter().copied(), processes.start_unix_time());
-        }
+        self.launch_log.remove_files_of_exited();
         self.context.sink_mut().flush()
+    }
+
+    fn emit_launch_notes(&mut self) -> Result<()> {
+        for note in self.launch_log.take_notes() {
+            self.context().warn(note)?;
+        }
+        Ok(())
     }
 }

@@ -100,7 +100,7 @@ impl JitCode {
                 },
         );
         self.read_dump();
-        self.read_map() || has_trampoline
+        self.read_map(force) || has_trampoline
     }
 
     /// Reads the perf maps of the processes that `pid` was forked from, oldest first, because its own
@@ -116,7 +116,7 @@ impl JitCode {
         has_trampoline
     }
 
-    fn read_map(&mut self) -> bool {
+    fn read_map(&mut self, force: bool) -> bool {
         let Some(map) = &mut self.map else { return false };
         match map.change() {
             MapChange::None => return false,
@@ -126,7 +126,8 @@ impl JitCode {
                 self.functions = Arc::default();
                 map.seek(0);
             }
-            MapChange::Touched => map.seek(0),
+            MapChange::Touched if force => map.seek(0),
+            MapChange::Touched => return false,
         }
         add_new_entries(&mut self.functions, map)
     }

@@ -15,7 +15,7 @@ pub fn is_python(name: &str) -> bool {
 
 pub fn to_frame(name: &str) -> Frame {
     let name = truncate_bytes(name.to_owned(), MAX_NAME_BYTES);
-    let parsers = [python_frame, v8_frame, dotnet_frame, java_frame];
+    let parsers = [python_frame, v8_frame, jsc_frame, dotnet_frame, java_frame];
     match parsers.iter().find_map(|parse| parse(&name)) {
         Some(script) => Frame::Script(script.into()),
         None => Frame::from_name(&name),
@@ -60,6 +60,15 @@ fn without_position(frame: ScriptFrame) -> ScriptFrame {
     ScriptFrame { function, file: frame.file, line: None, column: None }
 }
 
+/// Reads `JSC-Tier: function#hash`, which Bun writes. The hash is that of the function's source.
+fn jsc_frame(name: &str) -> Option<ScriptFrame> {
+    let (_, rest) = name.strip_prefix("JSC-")?.split_once(": ")?;
+    Some(match rest.rsplit_once('#')? {
+        ("", hash) => ScriptFrame::without_source(&format!("<anonymous#{hash}>")),
+        (function, _) => ScriptFrame::without_source(function),
+    })
+}
+
 /// Reads `ResultType [Assembly] Namespace.Class::Method(parameters)[tier]`.
 fn dotnet_frame(name: &str) -> Option<ScriptFrame> {
     let (before, after) = name.split_once("::")?;
@@ -88,6 +97,8 @@ mod tests {
             ("JS:open /a.js:3:13", "open (/a.js)"),
             ("JS:^ node:fs:1:7", "<anonymous:1:7> (node:fs)"),
             ("instance int64[] [app] App.Main::Hot(int64)[OptimizedTier1]", "App.Main.Hot"),
+            ("JSC-FTL: hot#ETg3Ch", "hot"),
+            ("JSC-DFG: #ETg3Ch", "<anonymous#ETg3Ch>"),
             ("py::Table.scan:/a.py", "Table.scan (/a.py)"),
             ("long app.Main.hot(int, java.lang.String)", "app.Main.hot"),
             ("Interpreter", "Interpreter"),

@@ -1,0 +1,75 @@
+//! Reads and edits the environment, before the program has looked at it.
+
+use core::ffi::{CStr, c_char};
+
+use syscap_inproc::{env, sys};
+use syscap_rt::launcher::{ADDED_VARIABLE, LIBRARY_NAME};
+
+/// What a removed variable is replaced with. Some programs find the auxiliary vector by the end of
+/// the list, so the list cannot shrink.
+const REMOVED: &CStr = c"SYSCAP_LAUNCHER_ADDED=";
+
+/// The places in the list of variables. The list must exist.
+fn slots() -> impl Iterator<Item = *mut *const c_char> {
+    let list = env::environment().cast_mut();
+    // SAFETY: the list ends with a null pointer, and no other thread has started.
+    (0..).map(move |index| list.wrapping_add(index)).take_while(|&it| !unsafe { *it }.is_null())
+}
+
+fn entry(slot: *mut *const c_char) -> &'static CStr {
+    // SAFETY: `slot` is from `slots`, so it holds a C string.
+    unsafe { CStr::from_ptr(*slot) }
+}
+
+/// Each `NAME=VALUE`, except those that were removed.
+pub fn entries() -> impl Iterator<Item = &'static CStr> {
+    slots().map(entry).filter(|&entry| entry != REMOVED)
+}
+
+/// Removes the variables that were added for an ancestor of this process.
+pub fn remove_inherited() -> Option<()> {
+    let mut names = env::variable(ADDED_VARIABLE)?.split(|&byte| byte == b':');
+    let owner: i32 = str::from_utf8(names.next()?).ok()?.parse().ok()?;
+    if owner == sys::pid() {
+        return None;
+    }
+    let names = names.chain([ADDED_VARIABLE.to_bytes()]);
+    for slot in slots() {
+        let name = entry(slot).to_bytes().split(|&byte| byte == b'=').next()?;
+        if names.clone().any(|added| added == name) {
+            // SAFETY: the list is writable, and the library is never unloaded.
+            unsafe { *slot = REMOVED.as_ptr() };
+        }
+    }
+    Some(())
+}
+
+/// Takes this library out of `LD_PRELOAD`.
+pub fn stop_preloading() -> Option<()> {
+    const START: &[u8] = b"LD_PRELOAD=";
+    let slot = slots().find(|&slot| entry(slot).to_bytes().starts_with(START))?;
+    let len = entry(slot).count_bytes() + 1;
+    // SAFETY: the kernel put the string on the stack, and nothing else refers to it meanwhile.
+    let text = unsafe { core::slice::from_raw_parts_mut((*slot).cast_mut().cast::<u8>(), len) };
+    let list = text.get_mut(START.len()..)?;
+
+    let is_separator = |byte: &u8| b": \0".contains(byte);
+    let mut start = 0usize;
+    let path = list.split(is_separator).find(|path| {
+        let name = path.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
+        let is_this = name.strip_prefix(LIBRARY_NAME.as_bytes()).is_some_and(is_hash_and_ending);
+        start += if is_this { 0 } else { path.len() + 1 };
+        is_this
+    })?;
+    // One separator goes with the path: the one before it, if there is one.
+    let removed = path.len() + 1;
+    let rest = list.get_mut(start.saturating_sub(1)..)?;
+    rest.get_mut(..removed)?.fill(0);
+    rest.rotate_left(removed);
+    Some(())
+}
+
+/// Whether `text` looks like `-0123abcd.so`.
+fn is_hash_and_ending(text: &[u8]) -> bool {
+    matches!(text, [b'-', hash @ .., b'.', b's', b'o'] if hash.len() == 8)
+}
