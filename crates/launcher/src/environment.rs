@@ -8,6 +8,9 @@ use syscap_rt::launcher::{ADDED_VARIABLE, LIBRARY_NAME};
 /// What a removed variable is replaced with. Some programs find the auxiliary vector by the end of
 /// the list, so the list cannot shrink.
 const REMOVED: &CStr = c"SYSCAP_LAUNCHER_ADDED=";
+/// A copy that can be written to, since bash splits each entry in place.
+static mut REMOVED_COPY: [u8; REMOVED.count_bytes() + 1] =
+    *REMOVED.to_bytes_with_nul().first_chunk().unwrap();
 
 /// The places in the list of variables. The list must exist.
 fn slots() -> impl Iterator<Item = *mut *const c_char> {
@@ -38,7 +41,7 @@ pub fn remove_inherited() -> Option<()> {
         let name = entry(slot).to_bytes().split(|&byte| byte == b'=').next()?;
         if names.clone().any(|added| added == name) {
             // SAFETY: the list is writable, and the library is never unloaded.
-            unsafe { *slot = REMOVED.as_ptr() };
+            unsafe { *slot = (&raw mut REMOVED_COPY).cast() };
         }
     }
     Some(())

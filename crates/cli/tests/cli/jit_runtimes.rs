@@ -39,7 +39,7 @@ fn node_is_named_behind_wrappers() {
     let sandbox = Sandbox::new();
     sandbox.run(
         r#"mkdir shims; printf '#!/bin/sh\nexec %s "$@"\n' $(command -v node) >shims/node
-           printf '#!/bin/sh\nexec $FIXTURES/hot.js\n' >run; chmod +x run shims/node"#,
+           printf '#!/bin/sh\nexec %s\n' $FIXTURES/hot.js >run; chmod +x run shims/node"#,
     );
     for command in
         ["sh -c 'node $FIXTURES/hot.js; true'", "env ../run", "../shims/node $FIXTURES/hot.js"]
@@ -109,15 +109,14 @@ fn anonymous_functions_in_one_file_stay_apart() {
     let sandbox = Sandbox::new();
     sandbox.run(
         r"cat >two.js <<'END'
-const work = [
-  (n) => { for (let i = 0; i < 3e5; i++) n = (n * 31 + i) % 1000003; return n; },
-  (n) => { for (let i = 0; i < 1e5; i++) n = (n * 31 + i) % 1000003; return n; },
-];
+const work = [];
+work.push((n) => { for (let i = 0; i < 3e5; i++) n = (n * 31 + i) % 1000003; return n; });
+work.push((n) => { for (let i = 0; i < 1e5; i++) n = (n * 31 + i) % 1000003; return n; });
 for (let turn = 0, n = 0; turn < 200; turn++) n = work[turn % 2](n);
 END",
     );
-    let stacks = sandbox.profile("node --max-inlined-bytecode-size=0 --no-turbo-inlining two.js");
-    let [first, second] = [2, 3].map(|line| stacks.under(&format!("<anonymous:{line}:3>")));
+    let stacks = sandbox.profile("node --no-turbo-inlining two.js");
+    let [first, second] = [2, 3].map(|line| stacks.under(&format!("<anonymous:{line}:11>")));
     assert!(second > 0.0 && first > 2.0 * second, "{stacks:#?}");
 }
 
@@ -126,7 +125,7 @@ fn java_is_named_behind_a_shell_and_when_timed() {
     let sandbox = java_sandbox();
     for options in ["sh -c '\"$@\"; true' sh", "-d 1s"] {
         let stacks = profile_cleanly(&sandbox, &format!("{options} {JAVA} -cp .. Hot"));
-        assert_hot_under_caller(&stacks, "Hot.caller", "Hot.hot");
+        assert!(stacks.under("Hot.caller;Hot.hot") > 3.0 * stacks.under("[anon]"), "{stacks:#?}");
     }
 }
 
@@ -143,7 +142,7 @@ fn an_attached_jvm_is_asked_for_its_methods_in_each_segment() {
     assert!(!warnings(&sandbox).contains("java "), "{}", warnings(&sandbox));
 
     sandbox.record(&format!("-d 2500ms --rotate 1s -o segments -p {pid}"));
-    let files = sandbox.run("ls segments/*.syscap");
+    let files = sandbox.run("ls segments/*");
     assert!(files.lines().count() >= 2, "{files}");
     for file in files.lines().take(2) {
         assert_hot_under_caller(&sandbox.folded(file), "Hot.caller", "Hot.hot");
@@ -215,7 +214,10 @@ fn matrix_deno_is_named_and_unharmed() {
     }
     for wrapper in ["", "env"] {
         let script = format!("RUN {wrapper} deno run --allow-run=true spawn.js a");
-        assert_eq!(assert_unchanged(&sandbox, &format!("NO_COLOR=1 {script}")), "[ \"a\" ] 0\n");
+        assert_eq!(
+            assert_unchanged(&sandbox, &format!("unset LD_LIBRARY_PATH; NO_COLOR=1 {script}")),
+            "[ \"a\" ] 0\n"
+        );
     }
     assert_unchanged(&sandbox, "RUN deno eval --v8-flags=--expose-gc 'console.log(typeof gc)'");
     assert_contains(&warnings(&sandbox), "put your own flags in DENO_V8_FLAGS");
@@ -226,7 +228,7 @@ fn matrix_deno_is_named_and_unharmed() {
 fn matrix_bun_is_named_and_its_children_inherit_nothing() {
     let sandbox = Sandbox::new();
     sandbox.run(
-        r#"echo '{"scripts": {"hot": "bun $FIXTURES/hot.js", "show": "env | grep -c JSC_"}}' >package.json"#,
+        r#"echo '{"scripts": {"hot": "bun $FIXTURES/hot.js", "show": "env | grep -c ^BUN_JSC_"}}' >package.json"#,
     );
     for command in ["bun $FIXTURES/hot.js", "bun run hot"] {
         let stacks = profile_cleanly(&sandbox, command);

@@ -10,6 +10,7 @@ use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
+use indexmap::IndexSet;
 use syscap_base::text::file_name;
 use syscap_rt::launcher::takes_options;
 
@@ -30,6 +31,7 @@ const WRAPPERS: [&str; 22] = [
 const MAKEFILES: [&str; 3] = ["GNUmakefile", "makefile", "Makefile"];
 
 const MAX_SCRIPTS: usize = 16;
+const MAX_WORDS_PER_SCRIPT: usize = 2000;
 const MAX_SCRIPT_BYTES: u64 = 256 << 10;
 
 pub(super) fn may_start_runtime(command: &[OsString], environment: Environment<'_>) -> bool {
@@ -58,7 +60,7 @@ pub(super) fn may_start_runtime(command: &[OsString], environment: Environment<'
             search.add_script(word.into());
         }
     }
-    search.read_scripts()
+    search.read_scripts(environment)
 }
 
 #[derive(Default)]
@@ -93,7 +95,7 @@ impl Search {
     }
 
     /// Whether any queued script, or one that it names by a path, starts a runtime.
-    fn read_scripts(&mut self) -> bool {
+    fn read_scripts(&mut self, environment: Environment<'_>) -> bool {
         while let Some(script) = self.unread.pop_front() {
             let mut bytes = Vec::new();
             // A script that cannot be read has no words.
@@ -101,12 +103,17 @@ impl Search {
                 .and_then(|file| file.take(MAX_SCRIPT_BYTES).read_to_end(&mut bytes));
             let text = String::from_utf8_lossy(&bytes);
             let code = text.lines().filter(|line| !line.trim_start().starts_with('#'));
-            for word in code.flat_map(split_words) {
-                // A path often starts with the script's own folder, as in `$(dirname "$0")/run`.
-                let beside = || script.with_file_name(word.trim_start_matches('/'));
-                let file = word.contains('/').then(|| {
-                    Some(PathBuf::from(word)).filter(|it| it.is_file()).unwrap_or_else(beside)
-                });
+            let words: IndexSet<&str> = code.flat_map(split_words).collect();
+            for word in words.into_iter().take(MAX_WORDS_PER_SCRIPT) {
+                let file = if !word.contains('/') {
+                    // The system's own shell scripts are too many to follow.
+                    environment.locate(word.as_ref()).filter(|file| !is_shell_script(file))
+                } else if Path::new(word).is_file() {
+                    Some(word.into())
+                } else {
+                    // A path often starts with the script's folder, as in `$(dirname "$0")/run`.
+                    Some(script.with_file_name(word.trim_start_matches('/')))
+                };
                 if self.visit(word, file) {
                     return true;
                 }
@@ -146,6 +153,7 @@ mod tests {
             ("commented", "#!/bin/sh\n# Faster than node.\n./native node_count\n"),
             ("graph", "#!/usr/bin/python3\nnode = 1\n"),
             ("tool", "#!/usr/bin/env node\n"),
+            ("build", "#!/bin/sh\ntool --all\n"),
             ("blank", "#!/usr/bin/env -S\n"),
         ] {
             let path = folder.path().join(name);
@@ -157,7 +165,9 @@ mod tests {
             let command: Vec<_> = words.iter().map(OsString::from).collect();
             may_start_runtime(&command, Environment(&variables))
         };
-        for command in [&["outer"][..], &["npm"], &["env", "tool"], &["sh", "-c", "a;node-20 b"]] {
+        for command in
+            [&["outer"][..], &["npm"], &["build"], &["env", "tool"], &["sh", "-c", "a;node-20 b"]]
+        {
             assert!(check(command), "{command:?}");
         }
         for command in [&["commented"][..], &["graph"], &["blank"], &["grep", "node"]] {

@@ -101,6 +101,8 @@ impl BinaryStore {
             b"" | b"//anon" | b"/dev/zero" | b"/anon_hugepage" => {
                 syscap_capture::ANONYMOUS.as_bytes()
             }
+            // .NET maps its JIT code from this file, once to write it and once to run it.
+            b"/memfd:doublemapper" => syscap_capture::ANONYMOUS.as_bytes(),
             // The vDSO of a 32-bit process is a different file.
             b"[vdso]" if map.addresses.end >> 32 == 0 => b"[vdso32]",
             path => path,

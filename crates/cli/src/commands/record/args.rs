@@ -101,8 +101,8 @@ pub struct RecordArgs {
     #[arg(long)]
     no_script_sampling: bool,
 
-    /// Launch JIT runtimes such as node and java unchanged. By default, syscap adds the options that make
-    /// them report their function names
+    /// Leave node, Deno, Bun, the JVM and .NET alone. By default, syscap adds options or sends
+    /// requests that make them report their function names
     #[arg(long)]
     no_runtime_options: bool,
 

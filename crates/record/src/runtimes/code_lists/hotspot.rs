@@ -19,7 +19,7 @@ use syscap_symbols::{file_contains, open_regular};
 
 use super::perf_data::{self, AttachSupport};
 use super::temp_folder::TempFolder;
-use crate::runtimes::java::FRAME_POINTER;
+use crate::runtimes::java::{FRAME_POINTER, TOO_OLD};
 use crate::runtimes::list_files::{FOLDER, perf_map_name};
 
 const COMMAND: &str = "Compiler.perfmap";
@@ -65,10 +65,20 @@ impl Jvm {
         format!("/proc/{}/root{}", self.pid, path.display()).into()
     }
 
-    pub fn is_too_old(&self) -> bool {
+    /// The warning for a JVM whose library lacks the command.
+    pub fn check_command(&self) -> Result<(), &'static str> {
         let has = |text: &str| file_contains(&self.outer_path(&self.library), text.as_bytes());
-        // A library that an upgrade has removed has neither.
-        !has(COMMAND) && has("Compiler.codecache")
+        // A library that an upgrade has removed has no text at all. The JVM then answers for itself.
+        if has(COMMAND) || !has("JNI_CreateJavaVM") {
+            Ok(())
+        } else if has("gHotSpotVMStructs") {
+            Err(TOO_OLD)
+        } else {
+            Err(
+                "java will not name its methods, because only a HotSpot JVM can be asked for them; \
+                 run the program on OpenJDK",
+            )
+        }
     }
 
     /// Returns `None` if it is too early to ask. An error is a clause that can follow "because".

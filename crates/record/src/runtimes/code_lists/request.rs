@@ -8,7 +8,7 @@ use syscap_format::Pid;
 
 use super::dotnet::{self, PerfMapSession};
 use super::hotspot::{Jvm, WrittenMap};
-use crate::runtimes::java::{DUMP_MAP, TOO_OLD};
+use crate::runtimes::java::DUMP_MAP;
 
 pub(super) enum Answer {
     /// The process has no runtime that can be asked. It may have mapped a jitdump, with this path.
@@ -65,8 +65,8 @@ fn ask_java(jvm: &Jvm, can_wait_for_exit: bool) -> Answer {
     if can_wait_for_exit && procfs::arguments(jvm.pid).contains(&option) {
         return Answer::ListsAtExit;
     }
-    if jvm.is_too_old() {
-        return Answer::Refused(TOO_OLD.into());
+    if let Err(warning) = jvm.check_command() {
+        return Answer::Refused(warning.into());
     }
     match jvm.write_perf_map() {
         Ok(Some(map)) => Answer::Snapshot(map),

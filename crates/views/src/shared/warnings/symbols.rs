@@ -47,20 +47,20 @@ pub fn missing_symbols(quality: &Quality, hides_interpreter: bool) -> Option<Str
     Some(format!("names are missing in {}: {explanation}", libraries.join(", ")))
 }
 
-/// Says how to get symbols for the JIT code of a runtime that syscap did not start directly, such
-/// as one that a shell script started.
+/// Says how to get symbols for the JIT code of a runtime that syscap could neither give options to
+/// nor ask.
 pub fn runtime_advice(profile: &Profile, quality: &Quality) -> impl Iterator<Item = String> {
     let anonymous = quality.unnamed.iter().find(|(library, _)| &**library == ANONYMOUS);
     let lacks_perf_map = anonymous.is_some_and(|&(_, frames)| {
         share(frames, quality.samples) >= MIN_UNNAMED_JIT_FRAMES_PER_SAMPLE
     });
-    let would_help =
-        lacks_perf_map && profile.info.recordings().any(|recording| recording.sampler == "perf");
+    let is_explained =
+        |runtime: Runtime| profile.info.warnings.iter().any(|text| runtime.is_explained_by(text));
     let ran = |runtime| {
         profile.processes.iter().any(|process| Runtime::named(&process.name) == Some(runtime))
     };
-    [Runtime::Node, Runtime::Java]
+    Runtime::ALL
         .into_iter()
-        .filter(move |&runtime| would_help && ran(runtime))
+        .filter(move |&runtime| lacks_perf_map && ran(runtime) && !is_explained(runtime))
         .map(Runtime::advice)
 }
