@@ -61,8 +61,20 @@ fn extra_percent(dir: &WorkDir, profiler: &str) -> Result<[f64; 2]> {
 }
 
 fn successful_walks(dir: &WorkDir) -> Result<f64> {
-    let failed = dir.report_figure("failed_script_walks")?;
-    Ok(1.0 - failed / dir.report_figure("samples")?)
+    let trust = dir.report_trust()?;
+    let count = |cause: &str| -> f64 {
+        let flaws = trust["stack_flaws"].as_array().into_iter().flatten();
+        flaws
+            .filter(|flaw| flaw["cause"] == cause)
+            .filter_map(|flaw| flaw["samples"].as_f64())
+            .sum()
+    };
+    let walks = dir.report_figure("samples")?
+        - ["script_repeated", "script_not_stopped", "script_in_kernel"]
+            .map(count)
+            .iter()
+            .sum::<f64>();
+    Ok(1.0 - count("script_not_read") / walks)
 }
 
 struct Workload {

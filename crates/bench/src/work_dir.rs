@@ -82,8 +82,13 @@ impl WorkDir {
 
     /// A figure from the header of the report on `capture.syscap`.
     pub fn report_figure(&self, name: &str) -> Result<f64> {
+        self.report_trust()?[name].as_f64().context("the report lacks a figure")
+    }
+
+    /// All figures of the report's header.
+    pub fn report_trust(&self) -> Result<Value> {
         let report: Value = serde_json::from_str(&self.output("syscap report --json --limit 1")?)?;
-        report["trust"][name].as_f64().context("the report lacks a figure")
+        Ok(report["trust"].clone())
     }
 
     /// The users to measure as. Each has a title, and the command prefix that runs `./syscap` as

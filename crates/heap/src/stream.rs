@@ -20,7 +20,7 @@ use syscap_rt::agent::MAX_NATIVE_FRAMES;
 use syscap_rt::event;
 use syscap_rt::heap::{MMAP_MARKER, Record, tag};
 use syscap_rt::ring::Header;
-use syscap_rt::script::{NativeStack, ScriptStack, ScriptWalker, Thread};
+use syscap_rt::script::{NativeStack, ScriptStack, ScriptWalker};
 use syscap_rt::unwind::{End, IncrementalUnwinder, Memory, Unwinder};
 
 use crate::stack_table::StackTable;
@@ -177,8 +177,7 @@ impl Stream {
         let Self { writer, script_walker: Some(walker), script_stack, tid, pid, .. } = self else {
             return false;
         };
-        let thread =
-            Thread { tid: *tid, is_main: tid == pid, sp: caller.registers.sp(), registers: None };
+        let thread = script::own_thread(*pid, *tid, caller.registers.sp(), None);
         script::walk(walker, &thread, Header::HEAP, script_stack, &mut |label| {
             writer.intern_script_frame(label)
         });

@@ -6,9 +6,12 @@ use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use syscap_rt::label::Label;
-use syscap_rt::script::{Interpreter, ProcessMemory, ScriptStack, ScriptWalker, Thread};
+use syscap_rt::script::{
+    Interpreter, NO_SCRIPTS_VARIABLE, ProcessMemory, ScriptStack, ScriptWalker, Thread,
+};
+use syscap_rt::unwind::Registers;
 
-use crate::{preload, sys};
+use crate::{env, preload, sys};
 
 const PAGE: u64 = 4096;
 
@@ -29,6 +32,9 @@ static INTERPRETER: FoundInterpreter =
 ///
 /// This must be called at most once, before a second thread starts.
 pub unsafe fn find_interpreter() {
+    if env::parse::<u8>(NO_SCRIPTS_VARIABLE).is_some() {
+        return;
+    }
     let interpreter = Interpreter::find(&preload::exported_address);
     // SAFETY: nothing reads the value before `is_set`, and the caller writes it only once.
     unsafe { INTERPRETER.value.get().write(interpreter) };
@@ -45,6 +51,13 @@ pub fn has_interpreter() -> bool {
 pub fn new_walker() -> Option<ScriptWalker> {
     // SAFETY: the value does not change once `is_set` is true.
     has_interpreter().then(|| unsafe { *INTERPRETER.value.get() })?.map(ScriptWalker::new)
+}
+
+/// Describes the calling thread, whose ids are given, for [`walk`].
+pub fn own_thread(pid: i32, tid: i32, sp: u64, registers: Option<&Registers>) -> Thread<'_> {
+    // SAFETY: the function only reads the thread pointer.
+    let pthread = unsafe { libc::pthread_self() } as usize as u64;
+    Thread { tid, pthread: Some(pthread), is_main: tid == pid, sp, registers }
 }
 
 /// Fills `stack` with the frames of the calling thread. If the interpreter's version is not supported,
@@ -115,5 +128,10 @@ impl ProcessMemory for OwnMemory {
         // for a stray pointer into `buffer` itself.
         unsafe { core::ptr::copy(address as *const u8, buffer.as_mut_ptr(), buffer.len()) };
         Some(())
+    }
+
+    fn read_shared(&self, address: u64, buffer: &mut [u8]) -> Option<()> {
+        // SAFETY: any bytes are valid in the buffer, and the walkers read less than a page this way.
+        (address >= PAGE && unsafe { sys::read_checked(address, buffer) }).then_some(())
     }
 }

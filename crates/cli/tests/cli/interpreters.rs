@@ -47,6 +47,12 @@ impl Language {
         format!("{} $FIXTURES/split.{} {seconds}", self.interpreter, self.extension)
     }
 
+    /// A function's name in reports. The classes of Ruby 3.2 are not read.
+    fn name(&self, name: &'static str) -> &'static str {
+        let lacks_classes = self.extension == "rb" && is_ruby_3_2();
+        if lacks_classes { name.rsplit(['#', '.']).next().unwrap() } else { name }
+    }
+
     /// Checks that the heaviest line of the report has `comment` on it.
     #[track_caller]
     fn assert_top_line(&self, sandbox: &Sandbox, arguments: &str, comment: &str) {
@@ -65,25 +71,26 @@ impl Language {
     #[track_caller]
     fn assert_split(&self, sandbox: &Sandbox, stacks: f64) {
         let folded = sandbox.folded("");
-        let [heavy, light] = self.chains.map(|chain| folded.under(&chain.join(";")));
+        let chains = self.chains.map(|chain| chain.map(|name| self.name(name)));
+        let [heavy, light] = chains.map(|chain| folded.under(&chain.join(";")));
         let tolerance = (4.0 * (0.75 * 0.25 / stacks).sqrt()).max(0.03);
         assert!((heavy / (heavy + light) - 0.75).abs() < tolerance, "{folded:#?}");
         assert!(heavy + light > 0.6 * folded.sampled(), "{folded:#?}");
         // A callee never shows under the other chain's caller.
-        assert_eq!(self.chains.map(|[_, callee]| folded.under(callee)), [heavy, light]);
+        assert_eq!(chains.map(|[_, callee]| folded.under(callee)), [heavy, light]);
         self.assert_top_line(sandbox, "", "hot");
     }
 
     #[track_caller]
     fn assert_sleep(&self, sandbox: &Sandbox) {
         let blocked = sandbox.folded("--metric wait --ignore 'waiting for a CPU'");
-        assert_near(blocked.under(self.sleeper), 300_000.0, 0.3);
-        self.assert_top_line(sandbox, &format!("--metric wait --focus {}", self.sleeper), "sleeps");
+        assert_near(blocked.under(self.name(self.sleeper)), 300_000.0, 0.3);
+        self.assert_top_line(sandbox, "--metric wait --focus sleeper", "sleeps");
     }
 
     #[track_caller]
     fn assert_leak(&self, sandbox: &Sandbox) {
-        assert_near(sandbox.folded("--metric peak").under(self.leaker), 20e6, 0.2);
+        assert_near(sandbox.folded("--metric peak").under(self.name(self.leaker)), 20e6, 0.2);
         self.assert_top_line(sandbox, "--metric peak --focus leaker", "leaks");
     }
 
@@ -124,6 +131,10 @@ impl Language {
         self.assert_split(&sandbox, 600.0 * seconds());
         self.assert_sleep(&sandbox);
     }
+}
+
+fn is_ruby_3_2() -> bool {
+    Sandbox::new().run(&format!("{} -v", RUBY.interpreter)).starts_with("ruby 3.2.")
 }
 
 /// The CPU time of each run. A longer one narrows the tolerance.
@@ -180,10 +191,10 @@ fn python_chains_never_mix_and_native_frames_keep_their_place() {
         assert_only_under(&stacks, "Thread.run;work;right;right.<locals>.<lambda>", "right_leaf");
         assert_only_under(&stacks, "work", "größe_函数");
         let trust = &sandbox.json("report")["trust"];
-        assert!(
-            number(&trust["failed_script_walks"]) < 0.005 * number(&trust["samples"]),
-            "{trust}"
-        );
+        let flaws = trust["stack_flaws"].as_array().unwrap().iter();
+        let failed = flaws.filter(|flaw| flaw["cause"] == "script_not_read");
+        let failed: f64 = failed.map(|flaw| number(&flaw["samples"])).sum();
+        assert!(failed < 0.005 * number(&trust["samples"]), "{trust}");
 
         let callbacks = sandbox.folded("--focus ^compare$");
         let is_in_order = |stack: &str| {
@@ -220,10 +231,50 @@ fn ruby_fibers_and_threads_have_their_own_frames() {
     let sandbox = Sandbox::new();
     sandbox.record(&format!("{} -e '{script}'", RUBY.interpreter));
     let stacks = sandbox.folded("--frames script --hide Array");
-    assert!(stacks.under("block in <main>;Object#in_fiber;Object#spin") > 100_000.0, "{stacks:#?}");
+    let lacks_classes = is_ruby_3_2();
+    let under = |chain: &str| match lacks_classes {
+        true => stacks.under(&chain.replace("Object#", "").replace("Jobs.", "")),
+        false => stacks.under(chain),
+    };
+    assert!(under("block in <main>;Object#in_fiber;Object#spin") > 100_000.0, "{stacks:#?}");
     let in_thread =
         "block in <main>;Jobs.run;block in Jobs.run;block (2 levels) in Jobs.run;Object#spin";
-    assert_near(stacks.under(in_thread), 300_000.0, 0.3);
+    assert_near(under(in_thread), 300_000.0, 0.3);
+}
+
+#[test]
+fn ruby_values_stay_out_of_the_capture() {
+    let script = "kind = Class.new { @key = ENV[\"KEY\"]; def spin = 3_000_000.times {} }\n\
+                  Named = kind; kind.new.spin";
+    let sandbox = Sandbox::new();
+    sandbox.run(&format!("KEY=TopSecret syscap record -q {} -e '{script}'", RUBY.interpreter));
+    let stacks = sandbox.folded("");
+    assert!(
+        stacks.containing("spin") > 0.0 && stacks.containing("TopSecret") == 0.0,
+        "{stacks:#?}"
+    );
+}
+
+#[test]
+fn interpreters_survive_threads_that_unmap_memory_or_execute_a_program() {
+    let sandbox = Sandbox::new();
+    sandbox.build_as("unmapper.so", "unmapper.c", "-shared -fPIC -pthread");
+    for (interpreter, script) in [
+        (PYTHON.interpreter, "-c 'import ctypes; ctypes.CDLL(\"./unmapper.so\").churn()'"),
+        (
+            RUBY.interpreter,
+            "-rfiddle -e 'Fiddle::Function.new(Fiddle.dlopen(\"./unmapper.so\")[\"churn\"], [], 0).call'",
+        ),
+    ] {
+        sandbox.record(&format!("-F 5000 --heap=all {interpreter} {script}"));
+        assert!(sandbox.folded("").under("point_at_mapping") > 0.0);
+    }
+    let script = "import hashlib, os, threading, time\ndef work():\n  while True: hashlib.md5(bytes(99999))\n\
+                  for _ in range(8): threading.Thread(target=work).start(); time.sleep(0.002)\n\
+                  os.execlp(\"echo\", \"echo\")";
+    let repeat = format!("for _ in $(seq 30); do {} -c \"$0\"; done", PYTHON.interpreter);
+    let output = sandbox.run(&format!("syscap record -q sh -c '{repeat}' '{script}'"));
+    assert_eq!(output, "\n".repeat(30));
 }
 
 #[test]
@@ -275,6 +326,8 @@ fn only_interpreters_are_preloaded_or_traced_and_only_if_the_user_allows_it() {
     assert_eq!(run(""), "True False\n");
     assert_eq!(run("env"), "False True\n");
     assert_eq!(run("--no-script-sampling"), "False False\n");
+    run("--no-script-sampling --sampler signal");
+    assert_eq!(sandbox.folded("").under("<module>"), 0.0);
     let native =
         "for i in {1..100000}; do :; done; echo ${LD_PRELOAD-none}; grep TracerPid /proc/$$/status";
     assert_eq!(

@@ -7,7 +7,7 @@ use syscap_rt::agent::{self, MAX_NATIVE_FRAMES, note};
 use syscap_rt::event::{self, Origin};
 use syscap_rt::label::{self, Label};
 use syscap_rt::ring::Header;
-use syscap_rt::script::{NativeStack, ScriptStack, ScriptWalker, Thread};
+use syscap_rt::script::{NativeStack, ScriptStack, ScriptWalker};
 use syscap_rt::unwind::Registers;
 
 use super::{Route, SamplerConfig};
@@ -137,8 +137,7 @@ impl SampleStream {
             return self.sample_native(caller, info);
         };
         let registers = &caller.registers;
-        let thread =
-            Thread { tid, is_main: tid == pid, sp: registers.sp(), registers: Some(registers) };
+        let thread = script::own_thread(pid, tid, registers.sp(), Some(registers));
         let mut script_stack = ScriptStack::new();
         let mut are_names_sent = true;
         script::walk(&mut walker, &thread, Header::SAMPLER, &mut script_stack, &mut |label| {

@@ -92,9 +92,18 @@ impl AddressSpace for LoadedCode {
     }
 
     fn code(&self, range: Range<u64>) -> Option<&[u8]> {
-        let Some((object, _)) = self.object(range.start) else { return jit_code(range) };
+        let (object, _) = self.object(range.start)?;
         object.segment(range.start, libc::PF_X)?;
         object.bytes_from(range.start)?.get(..range.end.checked_sub(range.start)? as usize)
+    }
+
+    fn code_at<const N: usize>(&self, address: u64) -> Option<[u8; N]> {
+        if self.object(address).is_some() {
+            return self.code(address..address.wrapping_add(N as u64))?.first_chunk().copied();
+        }
+        let mut code = [0; N];
+        // SAFETY: any bytes are valid in the array, which holds a few instructions.
+        unsafe { sys::read_checked(address, &mut code) }.then_some(code)
     }
 
     fn function_start(&self, _: u64) -> Option<u64> {
@@ -113,15 +122,8 @@ impl AddressSpace for LoadedCode {
         }
         HAS_JIT_CODE.load(Relaxed) || follows_call(self, address + 1)
     }
-}
 
-/// The few bytes in `range`, which is in no loaded object, if they are readable.
-fn jit_code(range: Range<u64>) -> Option<&'static [u8]> {
-    const PAGE: u64 = 4096;
-    let len = range.end.checked_sub(range.start).filter(|len| (1..=PAGE).contains(len))?;
-    let is_readable =
-        [range.start, range.end - 1].iter().all(|at| sys::is_readable(at & !(PAGE - 1)));
-    // SAFETY: both pages have just been probed, and a runtime does not unmap code that is on a stack.
-    is_readable
-        .then(|| unsafe { core::slice::from_raw_parts(range.start as *const u8, len as usize) })
+    fn is_doubtful(&self, return_address: u64) -> bool {
+        self.object(return_address.wrapping_sub(1)).is_none() && !follows_call(self, return_address)
+    }
 }

@@ -136,8 +136,8 @@ pub fn is_readable(address: u64) -> bool {
 /// # Safety
 ///
 /// Any bytes must be a valid `T`, which is no larger than a page.
-pub unsafe fn read_checked<T>(address: u64, value: &mut T) -> bool {
-    let len = size_of::<T>();
+pub unsafe fn read_checked<T: ?Sized>(address: u64, value: &mut T) -> bool {
+    let len = size_of_val(value);
     let to = libc::iovec { iov_base: core::ptr::from_mut(value).cast(), iov_len: len };
     let from = libc::iovec { iov_base: address as *mut _, iov_len: len };
     // SAFETY: both the system call and the fallback write only to `value`, for which any bytes are
@@ -148,8 +148,11 @@ pub unsafe fn read_checked<T>(address: u64, value: &mut T) -> bool {
             Err(Errno(libc::EFAULT)) => false,
             // Old container runtimes deny that call. Checking first leaves only a very short window
             // in which the memory could be unmapped.
-            Err(_) if is_readable(address) && is_readable(address + len as u64 - 8) => {
-                core::ptr::copy_nonoverlapping(address as *const u8, to.iov_base.cast(), len);
+            Err(_)
+                if is_readable(address & !7)
+                    && is_readable(address.wrapping_add(len as u64).wrapping_sub(1) & !7) =>
+            {
+                core::ptr::copy(address as *const u8, to.iov_base.cast(), len);
                 true
             }
             Err(_) => false,

@@ -20,7 +20,7 @@ use super::lookup::Lookup;
 use super::module::Module;
 use super::raw_stacks::RawStackId;
 use super::resolver::{Resolver, StackAddress};
-use crate::model::{AllocationSite, CodeTable, Heap, HeapSummary, ProcessHeap, Stacks};
+use crate::model::{AllocationSite, CodeTable, Heap, HeapSummary, MMAP, ProcessHeap, Stacks};
 use crate::{IndexMap, IndexSet};
 
 /// A larger spool moves to a temporary file.
@@ -271,7 +271,7 @@ impl RawHeap {
                 Leaf::Named(ref frame) => stacks.child(caller, resolver.named_frame(frame)[0]),
                 Leaf::Word { word: TRUNCATED, .. } => stacks.child(caller, CodeTable::TRUNCATED),
                 Leaf::Word { word: MMAP_MARKER, .. } => {
-                    stacks.child(caller, resolver.code.add_marker("[mmap]"))
+                    stacks.child(caller, resolver.code.add_marker(MMAP))
                 }
                 Leaf::Word { word, mapping } => {
                     let instruction = instruction_address(word, false);

@@ -11,7 +11,7 @@ use crate::IndexSet;
 /// The marker at the leaf of a stack that mapped memory without the allocator.
 pub const MMAP: &str = "[mmap]";
 /// The frame that stands for the script frames that the recorder could not read.
-pub const SCRIPT_NOT_READ: &str = "[script not read]";
+pub const SCRIPT_NOT_READ: &str = syscap_rt::script::NOT_READ;
 
 /// The stacks of a profile, which share their outer frames. A stack's id is the node of its leaf.
 pub type Stacks = Tree<LocationId>;

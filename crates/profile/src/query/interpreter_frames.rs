@@ -8,7 +8,7 @@
 //! out an interpreter's start-up, native threads, and JIT runtimes.
 
 use syscap_base::interpreters::Language;
-use syscap_capture::NodeId;
+use syscap_capture::{ANONYMOUS, NodeId};
 
 use crate::model::{CodeTable, Function, FunctionKind, MMAP, Stacks};
 
@@ -37,8 +37,8 @@ enum Role {
     Interpreter,
     /// The C library, or the marker that stands for its `mmap`.
     CLibrary,
-    /// The function of the C library that calls `main`.
-    ProgramStart,
+    /// The function of the C library that calls `main`, or unnamed code from an interpreter's JIT.
+    Runtime,
     Marker,
     /// An extension, a program that embeds the interpreter, or the kernel.
     Native,
@@ -52,10 +52,12 @@ impl Role {
             if &*function.name == MMAP { Self::CLibrary } else { Self::Marker }
         } else if Language::of_module(&function.library).is_some() {
             Self::Interpreter
+        } else if &*function.library == ANONYMOUS {
+            Self::Runtime
         } else if !C_LIBRARY_PREFIXES.iter().any(|prefix| function.library.starts_with(prefix)) {
             Self::Native
         } else if function.name.starts_with("__libc_start_") {
-            Self::ProgramStart
+            Self::Runtime
         } else {
             Self::CLibrary
         }

@@ -1,6 +1,8 @@
 //! Chooses the best sources that the machine allows, and calls them as a group.
 
+use std::ffi::OsStr;
 use std::os::fd::BorrowedFd;
+use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
@@ -9,6 +11,7 @@ use anyhow::{Result, bail, ensure};
 use syscap_base::interpreters::Language;
 use syscap_base::text;
 use syscap_capture::metadata::RecordingInfo;
+use syscap_rt::script::NO_SCRIPTS_VARIABLE;
 use syscap_symbols::{Binary, open_regular};
 
 use crate::context::SourceContext;
@@ -26,6 +29,8 @@ pub struct SourceSet {
     /// The sources, in the order in which they are drained and finished.
     sources: Vec<Box<dyn Source>>,
     has_perf: bool,
+    /// Whether the preloaded libraries may read script frames.
+    reads_scripts: bool,
 }
 
 impl SourceSet {
@@ -90,7 +95,8 @@ impl SourceSet {
         if options.counters {
             sources.push(Box::new(CounterSource::new(options.target != Target::System)));
         }
-        Ok(Self { sources, has_perf })
+        let reads_scripts = options.sampling.is_none_or(|sampling| sampling.stop_period.is_some());
+        Ok(Self { sources, has_perf, reads_scripts })
     }
 
     /// Whether perf events report each `exec` and `exit`.
@@ -141,6 +147,9 @@ impl Source for SourceSet {
     }
 
     fn prepare(&mut self, command: &mut Command) -> Result<()> {
+        if !self.reads_scripts {
+            command.env(OsStr::from_bytes(NO_SCRIPTS_VARIABLE.to_bytes()), "1");
+        }
         self.for_each(|source| source.prepare(command))
     }
 

@@ -8,7 +8,7 @@
 
 use core::ffi::CStr;
 
-use super::memory::{ByteStream, ProcessMemory};
+use super::memory::{ByteStream, ProcessMemory, Shared};
 use super::stack::{Anchors, FrameSink};
 use super::thread::Thread;
 use super::version::{LayoutError, UnsupportedVersion};
@@ -94,7 +94,7 @@ pub(super) fn walk(
     sink.set_anchors(Anchors::Callers);
     let mut states = [(0, 0); MAX_NESTED_COROUTINES];
     let mut steps = 0..FrameSink::MAX_STEPS;
-    for &(_, state) in find_states(memory, thread, &mut states)? {
+    for &(_, state) in find_states(&Shared(memory), thread, &mut states)? {
         let mut frame = memory.u64(state, state::INNERMOST_FRAME)?;
         while frame != state + state::BASE_FRAME {
             let is_innermost = steps.next()? == 0;

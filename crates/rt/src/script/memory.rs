@@ -2,8 +2,15 @@
 
 /// The memory of the process whose frames are walked. Any address may be invalid.
 pub trait ProcessMemory {
-    /// Fills `buffer` from `address`, or returns `None` if any of those bytes cannot be read.
+    /// Fills `buffer` from `address`, or returns `None` if any of those bytes cannot be read. The memory
+    /// must be the walked thread's own, or an object that its frames keep alive.
     fn read(&self, address: u64, buffer: &mut [u8]) -> Option<()>;
+
+    /// Like [`read`](Self::read), for memory that another thread may unmap at any moment. This is slower
+    /// inside the process.
+    fn read_shared(&self, address: u64, buffer: &mut [u8]) -> Option<()> {
+        self.read(address, buffer)
+    }
 
     /// Reads `N` bytes at `offset` within the structure at `base`.
     #[inline]
@@ -29,6 +36,16 @@ pub trait ProcessMemory {
     #[inline]
     fn u8(&self, base: u64, offset: u64) -> Option<u8> {
         self.bytes(base, offset).map(u8::from_ne_bytes)
+    }
+}
+
+/// Makes every read a [`read_shared`](ProcessMemory::read_shared). Walkers search for a thread's state
+/// through this, because a search follows pointers to anything.
+pub(super) struct Shared<'a, M>(pub &'a M);
+
+impl<M: ProcessMemory> ProcessMemory for Shared<'_, M> {
+    fn read(&self, address: u64, buffer: &mut [u8]) -> Option<()> {
+        self.0.read_shared(address, buffer)
     }
 }
 

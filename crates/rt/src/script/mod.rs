@@ -30,6 +30,9 @@ pub use version::UnsupportedVersion;
 
 use crate::label::Label;
 
+/// The variable that, if it is 1, keeps the preloaded libraries from reading script frames.
+pub const NO_SCRIPTS_VARIABLE: &CStr = c"SYSCAP_NO_SCRIPT_FRAMES";
+
 /// The exported symbols through which an interpreter is read.
 #[derive(Clone, Copy)]
 pub struct Interpreter(Symbols);

@@ -7,7 +7,7 @@
 
 use core::ffi::CStr;
 
-use super::memory::ProcessMemory;
+use super::memory::{ProcessMemory, Shared};
 use super::stack::{Anchors, FrameSink};
 use super::text::Text;
 use super::thread::Thread;
@@ -82,8 +82,8 @@ pub struct Layout {
 enum ClassNames {
     /// In the first entry of its table of instance variables.
     FirstTableEntry,
-    /// In the first element of its array of instance variables.
-    FirstVariable,
+    /// Among its instance variables, where the name cannot be told from one of the script's values.
+    Unreadable,
     Fields {
         name: u64,
         attached: u64,
@@ -100,7 +100,7 @@ const V3_1: Layout = Layout {
 const V3_2: Layout = Layout {
     line_table: 112,
     has_length_in_flags: false,
-    class_names: ClassNames::FirstVariable,
+    class_names: ClassNames::Unreadable,
     ..V3_1
 };
 const V3_3: Layout =
@@ -142,8 +142,9 @@ impl Layout {
         last_context: &mut u64,
         sink: &mut FrameSink<'_>,
     ) -> Option<()> {
-        let frames_of =
-            |(slot, context)| Some((context, self.control_frames(memory, thread, slot, context)?));
+        let frames_of = |(slot, context)| {
+            Some((context, self.control_frames(&Shared(memory), thread, slot, context)?))
+        };
         // Looking for the last context first spares reading what every other word points to.
         let known = thread.stack_pointers(memory).take(MAX_POINTERS_BEFORE_TAG);
         let known = known.filter(|&(_, word)| word == *last_context);
@@ -275,7 +276,7 @@ impl Layout {
             ClassNames::Fields { name, attached } => {
                 memory.u64(class, if is_singleton { attached } else { name })
             }
-            ClassNames::FirstVariable => memory.u64(memory.u64(class, 32)?, 0),
+            ClassNames::Unreadable => None,
             ClassNames::FirstTableEntry => {
                 const ENTRY_SIZE: u64 = 24;
                 const ID_SCOPE: u64 = 0xE;

@@ -138,7 +138,7 @@ fn strip_signature(mut address: u64) -> u64 {
 }
 
 fn instruction(space: &impl AddressSpace, address: u64) -> Option<u32> {
-    Some(u32::from_le_bytes(space.code(address..address.wrapping_add(4))?.try_into().ok()?))
+    space.code_at(address).map(u32::from_le_bytes)
 }
 
 /// Whether `address` is in or just before the signal trampoline, `mov x8, #139; svc #0`. The kernel

@@ -48,6 +48,11 @@ pub trait AddressSpace {
     /// The machine code in `range`, if it can be read.
     fn code(&self, range: Range<u64>) -> Option<&[u8]>;
 
+    /// A copy of the machine code at `address`. Unlike [`code`](Self::code), this may read JIT code.
+    fn code_at<const N: usize>(&self, address: u64) -> Option<[u8; N]> {
+        self.code(address..address.wrapping_add(N as u64))?.first_chunk().copied()
+    }
+
     /// The start of the function that contains `address`. The unwinder asks this only for code
     /// without unwind tables.
     fn function_start(&self, address: u64) -> Option<u64>;
@@ -55,6 +60,12 @@ pub trait AddressSpace {
     /// Whether an address at which no code is known to be mapped may hold JIT code. `is_certain` says
     /// that the address was found without any guess.
     fn may_be_jit_code(&self, _address: u64, _is_certain: bool) -> bool {
+        false
+    }
+
+    /// Whether a return address may be plain data that was taken for JIT code. A walk keeps such an
+    /// address only if it leads on to one that is not doubtful.
+    fn is_doubtful(&self, _return_address: u64) -> bool {
         false
     }
 }
@@ -174,6 +185,23 @@ impl<const SLOTS: usize> Unwinder<SLOTS> {
     /// frame.
     #[inline]
     pub fn walk_with(
+        &mut self,
+        registers: Registers,
+        space: &impl AddressSpace,
+        stack: &(impl Memory + ?Sized),
+        addresses: &mut [u64],
+        on_frame: impl FnMut(usize, u64),
+    ) -> Walk {
+        let mut walk = self.walk_frames(registers, space, stack, addresses, on_frame);
+        if walk.end != End::Root {
+            let callers = addresses.get(1..walk.len).unwrap_or_default();
+            walk.len -= callers.iter().rev().take_while(|&&it| space.is_doubtful(it)).count();
+        }
+        walk
+    }
+
+    #[inline]
+    fn walk_frames(
         &mut self,
         mut registers: Registers,
         space: &impl AddressSpace,

@@ -179,8 +179,13 @@ pub(super) fn guess_caller(
     const MAX_PROLOGUE_LEN: u64 = 4096;
 
     let pc = registers.pc();
-    let next_is = |code: &&[u8]| space.code(pc..pc.wrapping_add(code.len() as u64)) == Some(code);
-    if interrupted && PUSH_RBP_OR_RET.iter().any(next_is) {
+    let has_no_frame = |next: &[u8]| PUSH_RBP_OR_RET.iter().any(|code| next.starts_with(code));
+    // The last instruction of a mapping has fewer bytes after it.
+    let next_has_no_frame = || match space.code_at::<5>(pc) {
+        Some(next) => has_no_frame(&next),
+        None => space.code_at::<1>(pc).is_some_and(|next| has_no_frame(&next)),
+    };
+    if interrupted && next_has_no_frame() {
         return pop_return(registers, 0, space, read).ok_or(End::NoTables);
     }
     // glibc's tables end before the system call in `clone`, since the new thread has no caller.
@@ -249,7 +254,7 @@ fn pop_return(
 
 /// Whether the instruction before `address` is a call.
 pub fn follows_call(space: &impl AddressSpace, address: u64) -> bool {
-    let Some(&[a, b, c, d, e, f, g]) = space.code(address.wrapping_sub(7)..address) else {
+    let Some([a, b, c, d, e, f, g]) = space.code_at(address.wrapping_sub(7)) else {
         return false;
     };
     // An indirect call is 0xFF, a byte with 2 in its middle three bits, and up to five more.

@@ -96,7 +96,7 @@ pub struct RecordArgs {
     #[arg(long, visible_alias = "no-watchpoints")]
     no_inferred_callers: bool,
 
-    /// Sample Python, Ruby, PHP and Lua like any other program. By default, syscap preloads a library
+    /// Record Python, Ruby, PHP and Lua like any other program. By default, syscap preloads a library
     /// into such an interpreter, or stops it briefly, to read its script frames
     #[arg(long)]
     no_script_sampling: bool,

@@ -51,7 +51,6 @@ impl RecordHandler {
             stops: StopSampler::new(
                 stop_period(target, config.sampling),
                 config.cpu_time_period().unwrap_or(0),
-                *target == Target::Command,
             ),
             leaves_processes_to_agent: false,
             config,

@@ -156,7 +156,8 @@ fn with_script_frames(
     let (maps, state) = process.maps_and_data();
     let Some(interpreter) = state.interpreter.symbols(maps) else { return Ok(native_frames()) };
     let inner_tid = procfs::inner_pid(Pid(tid.0)).map_or(tid.0, |inner| inner.0);
-    let thread = Thread { tid: inner_tid, is_main: tid == pid.into(), sp, registers: None };
+    let thread =
+        Thread { tid: inner_tid, pthread: None, is_main: tid == pid.into(), sp, registers: None };
     let mut snapshot = match ScriptSnapshot::take(
         &mut ScriptWalker::new(interpreter),
         &PagedMemory::new(pid, tid),

@@ -9,7 +9,7 @@ mod lines;
 use layout::{Evaluator, Position};
 pub(super) use layout::{Layout, Symbols};
 
-use super::memory::{ByteStream, ProcessMemory};
+use super::memory::{ByteStream, ProcessMemory, Shared};
 use super::stack::{Anchors, FrameSink};
 use super::text::Text;
 use super::thread::Thread;
@@ -31,16 +31,11 @@ impl Layout {
         last_state: &mut u64,
         sink: &mut FrameSink<'_>,
     ) -> Option<()> {
-        let runs_code = |state: &u64| {
-            memory.u64(*state, self.thread_id).is_some_and(|id| thread.is_pthread(memory, id))
-                && self.innermost_frame(memory, *state) != Some(0)
-        };
-        let state = Some(*last_state)
-            .filter(runs_code)
-            .or_else(|| self.thread_states(memory).find(runs_code));
-        let Some(state) = state else { return Some(()) };
+        let shared = Shared(memory);
+        let running = |state| Some((state, self.current_frame_of(memory, state, thread)?));
+        let found = running(*last_state).or_else(|| self.thread_states(&shared).find_map(running));
+        let Some((state, current)) = found else { return Some(()) };
         *last_state = state;
-        let current = memory.u64(state, self.current_frame)?;
         match self.evaluator {
             Evaluator::OneCallPerFrame(address) => {
                 sink.set_anchors(Anchors::CallsOf(address));
@@ -81,13 +76,22 @@ impl Layout {
         states.take(MAX_THREAD_STATES)
     }
 
-    fn innermost_frame(&self, memory: &impl ProcessMemory, state: u64) -> Option<u64> {
-        let current = memory.u64(state, self.current_frame)?;
-        match self.evaluator {
+    /// The state's current frame or `_PyCFrame`, if the state is the thread's and runs code.
+    fn current_frame_of(
+        &self,
+        memory: &impl ProcessMemory,
+        state: u64,
+        thread: &Thread<'_>,
+    ) -> Option<u64> {
+        let shared = Shared(memory);
+        thread.is_pthread(memory, shared.u64(state, self.thread_id)?).then_some(())?;
+        let current = shared.u64(state, self.current_frame)?;
+        let runs_code = match self.evaluator {
             // Only the root `_PyCFrame` has no previous one. Another's frame may not be filled in yet.
-            Evaluator::CFrames { previous, .. } => memory.u64(current, previous),
-            _ => Some(current),
-        }
+            Evaluator::CFrames { previous, .. } => shared.u64(current, previous)? != 0,
+            _ => current != 0,
+        };
+        runs_code.then_some(current)
     }
 
     /// Walks the frames of Python 3.11 or 3.12, where each call of the loop has a `_PyCFrame`.

@@ -18,13 +18,13 @@ use syscap_format::{Pid, Stamp, Tid};
 use syscap_rt::event::TRUNCATED;
 use syscap_rt::script::{NOT_READ, NativeStack, ScriptWalker};
 use syscap_symbols::{PagedMemory, StackCopy, StackWalker, truncation_cause};
-use tracer::{Report, Request, Stop, Tracer};
+use tracer::{LAUNCH, Report, Request, Stop, Tracer};
 
 use crate::context::{MAX_DEPTH, SampledStack, SourceContext};
 use crate::processes::code_of;
 
-/// The most threads that are traced at a time. Each needs a descriptor.
-const MAX_THREADS: usize = 512;
+/// The most threads that are traced at a time. Each needs a descriptor and a thread of the recorder.
+const MAX_THREADS: usize = 256;
 /// The word for [`NOT_READ`] in a sample that no stop stands for.
 const NOT_READ_WORD: u64 = TRUNCATED + 1;
 
@@ -33,24 +33,16 @@ pub struct StopSampler {
     period: Result<u64, &'static str>,
     /// The most perf samples that one stop stands for. A thread that blocks the signal has no more stops.
     max_samples_per_stop: u64,
-    /// Whether the target is the session's command.
-    has_command: bool,
-    tracer: Option<Tracer>,
     threads: HashMap<Tid, ThreadState>,
-    /// The number of requests that have no report yet.
-    unanswered: usize,
     is_finished: bool,
     walker: Option<StackWalker>,
     not_read: HashMap<u64, Frame>,
     words: Vec<u64>,
 }
 
-#[derive(Default)]
 struct ThreadState {
-    pid: Option<Pid>,
-    /// Whether the tracer has reported on the thread since it was requested.
-    is_answered: bool,
-    is_released: bool,
+    pid: Pid,
+    tracer: Option<Tracer>,
     is_refused: bool,
     /// The stops that are later than the thread's latest perf sample.
     stops: VecDeque<Box<Stop>>,
@@ -67,14 +59,11 @@ struct StopStack {
 }
 
 impl StopSampler {
-    pub fn new(period: Result<u64, &'static str>, sample_period: u64, has_command: bool) -> Self {
+    pub fn new(period: Result<u64, &'static str>, sample_period: u64) -> Self {
         Self {
             period,
-            has_command,
             max_samples_per_stop: 3 * period.unwrap_or(0).div_ceil(sample_period.max(1)),
-            tracer: None,
             threads: HashMap::default(),
-            unanswered: 0,
             is_finished: false,
             walker: None,
             not_read: [(NOT_READ_WORD, Frame::from_name(NOT_READ))].into_iter().collect(),
@@ -82,41 +71,33 @@ impl StopSampler {
         }
     }
 
-    /// Takes in the tracer's reports. Call this before each round of perf records.
+    /// Takes in the tracers' reports. Call this before each round of perf records.
     pub fn receive(&mut self, context: &mut SourceContext) -> Result<()> {
-        let Some(tracer) = &self.tracer else { return Ok(()) };
-        while let Some((tid, report)) = tracer.next_report() {
-            let Some(thread) = self.threads.get_mut(&tid) else { continue };
-            self.unanswered -= usize::from(!std::mem::replace(&mut thread.is_answered, true));
-            match report {
-                Report::Stop(stop) => thread.stops.push_back(stop),
-                Report::Released => thread.is_released = true,
-                Report::Refused(reason) => {
-                    thread.is_refused = true;
-                    thread.pid.map_or(Ok(()), |pid| warn(pid, &reason, context))?;
+        for thread in self.threads.values_mut() {
+            while let Some(report) = thread.tracer.as_ref().and_then(Tracer::next_report) {
+                match report {
+                    Report::Stop(stop) => thread.stops.push_back(stop),
+                    Report::Released => thread.tracer = None,
+                    Report::Refused(reason) => {
+                        thread.tracer = None;
+                        thread.is_refused = true;
+                        warn(thread.pid, &reason, context)?;
+                    }
                 }
             }
-        }
-        if self.unanswered > 0 {
-            tracer.wake();
         }
         Ok(())
     }
 
-    /// Forgets a thread that has exited or has executed another program.
+    /// Releases and forgets a thread that has exited or has executed another program.
     pub fn forget_thread(&mut self, tid: Tid) {
-        if let Some(thread) = self.threads.remove(&tid) {
-            self.unanswered -= usize::from(!thread.is_answered);
-        }
+        self.threads.remove(&tid);
     }
 
     /// Stops tracing. Threads are traced again when they are next sampled.
     pub fn release_all(&mut self) {
-        self.tracer = None;
-        self.unanswered = 0;
         for thread in self.threads.values_mut() {
-            thread.is_answered = true;
-            thread.is_released = true;
+            thread.tracer = None;
         }
     }
 
@@ -173,9 +154,10 @@ impl StopSampler {
         self.threads.get(&tid).is_some_and(|thread| !thread.is_refused)
     }
 
-    /// Asks the tracer for the stops of a thread, or warns that it will have none. Repeats have no effect.
+    /// Starts tracing a thread, or warns that it will have no stops. Repeats have no effect.
     pub fn trace(&mut self, pid: Pid, tid: Tid, context: &mut SourceContext) -> Result<()> {
-        if self.threads.get(&tid).is_some_and(|thread| thread.is_refused || !thread.is_released) {
+        if self.threads.get(&tid).is_some_and(|thread| thread.is_refused || thread.tracer.is_some())
+        {
             return Ok(());
         }
         let Some(process) = context.processes_mut().get_mut(pid).filter(|_| !self.is_finished)
@@ -184,33 +166,35 @@ impl StopSampler {
         };
         let (maps, state) = process.maps_and_data();
         let Some(interpreter) = state.interpreter.symbols(maps) else { return Ok(()) };
-        let refusal = match (interpreter.check_version(&PagedMemory::new(pid, tid)), self.period) {
-            (Err(version), _) => Some(version.to_string()),
-            (_, Err(reason)) => Some(reason.into()),
-            _ if !state.interpreter.is_program => Some(
-                "it embeds the interpreter, and syscap does not stop such a program; launch it with \
-                 `syscap record --sampler signal`"
-                    .into(),
-            ),
-            _ if self.threads.len() >= MAX_THREADS => Some(format!(
-                "over {MAX_THREADS} threads run scripts; launch it with `syscap record --sampler signal`"
+        let tracer = match (interpreter.check_version(&PagedMemory::new(pid, tid)), self.period) {
+            (Err(version), _) => Err(version.to_string()),
+            (_, Err(reason)) => Err(reason.into()),
+            _ if !state.interpreter.is_program => Err(format!(
+                "it embeds the interpreter, and syscap does not stop such a program; {LAUNCH}"
             )),
+            _ if self.threads.len() >= MAX_THREADS => {
+                Err(format!("over {MAX_THREADS} threads run scripts; {LAUNCH}"))
+            }
             (Ok(()), Ok(period)) => {
-                let tracer = match self.tracer.take() {
-                    Some(tracer) => tracer,
-                    None => Tracer::start(period, self.has_command)?,
-                };
-                self.tracer.insert(tracer).request(Request { pid, tid, walker: ScriptWalker::new(interpreter) });
-                None
+                Tracer::start(Request { pid, tid, walker: ScriptWalker::new(interpreter), period })
+                    .map_err(|error| format!("syscap could not start a thread: {error}; {LAUNCH}"))
             }
         };
-        let thread = self.threads.entry(tid).or_default();
-        thread.pid = Some(pid);
-        thread.is_released = false;
-        thread.is_refused = refusal.is_some();
-        thread.is_answered = refusal.is_some();
-        self.unanswered += usize::from(refusal.is_none());
-        refusal.map_or(Ok(()), |reason| warn(pid, &reason, context))
+        let thread = self.threads.entry(tid).or_insert_with(|| ThreadState {
+            pid,
+            tracer: None,
+            is_refused: false,
+            stops: VecDeque::new(),
+            current: None,
+        });
+        match tracer {
+            Ok(tracer) => thread.tracer = Some(tracer),
+            Err(reason) => {
+                thread.is_refused = true;
+                warn(pid, &reason, context)?;
+            }
+        }
+        Ok(())
     }
 }
 

@@ -14,9 +14,7 @@ pub enum Change {
     /// The thread is stopped, and is about to receive this signal.
     Signal(c_int),
     /// The thread is stopped because it is exiting, has executed a program, or obeys a stop signal.
-    Event {
-        is_exec: bool,
-    },
+    Event,
     Exited,
 }
 
@@ -43,7 +41,7 @@ pub fn detach(tid: Tid) {
     let _ = request(libc::PTRACE_DETACH.into(), tid, 0, 0);
 }
 
-/// Waits for a change of any thread that the calling thread traces.
+/// Waits for a change of the traced thread, and returns its id too, which an `execve` may change.
 ///
 /// The change is not consumed. So if the recorder dies now, the kernel still delivers the thread's signal.
 pub fn wait() -> io::Result<(Tid, Change)> {
@@ -58,18 +56,10 @@ pub fn wait() -> io::Result<(Tid, Change)> {
     };
     let change = match (code, status >> 8) {
         (libc::CLD_TRAPPED, 0) => Change::Signal(status),
-        (libc::CLD_TRAPPED | libc::CLD_STOPPED, event) => {
-            Change::Event { is_exec: event == libc::PTRACE_EVENT_EXEC }
-        }
+        (libc::CLD_TRAPPED | libc::CLD_STOPPED, _) => Change::Event,
         _ => Change::Exited,
     };
     Ok((tid, change))
-}
-
-/// Consumes the exit of a traced thread, which passes it on to its real parent.
-pub fn reap(tid: Tid) {
-    // SAFETY: the call accepts a null status.
-    unsafe { libc::waitpid(tid.0, std::ptr::null_mut(), libc::__WALL | libc::WNOHANG) };
 }
 
 /// Whether the signal at which a thread is stopped came from the tracer's descriptor `fd`.

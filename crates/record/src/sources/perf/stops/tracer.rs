@@ -1,19 +1,22 @@
-//! The thread that traces interpreters' threads, and takes a snapshot at each of their stops.
+//! Traces one thread of an interpreter, and takes a snapshot at each of its stops.
 //!
-//! Each traced thread has a perf event that sends it SIGURG after a period of its CPU time in user mode.
+//! The traced thread has a perf event that sends it SIGURG after a period of its CPU time in user mode.
 //! The signal stops the thread for its tracer, and is never delivered. It cannot interrupt a system call,
 //! and if the recorder dies, the kernel resumes the thread and the signal does nothing.
 //!
-//! The tracer has a thread of its own so that a stop never waits for the recorder's other work. Ending that
-//! thread is also the only way to stop tracing a blocked thread without waking it.
+//! Each tracer has a thread of its own, for three reasons. A stop never waits for the recorder's other
+//! work. Ending that thread is the only way to stop tracing a blocked thread without waking it. And a
+//! shared tracer could deadlock: attaching waits for an `execve`, which waits until the tracer has let the
+//! process's other threads exit.
 
 use std::os::fd::{AsFd, AsRawFd};
-use std::sync::mpsc::{self, Receiver, Sender, TryRecvError};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread::JoinHandle;
 use std::time::Duration;
 use std::{io, thread};
 
-use foldhash::HashMap;
 use perf_event_open_sys::bindings::{self as sys, perf_event_attr};
 use syscap_base::clock::now;
 use syscap_base::procfs;
@@ -27,6 +30,8 @@ use super::ptrace::{self, Change};
 use crate::script_snapshot::ScriptSnapshot;
 use crate::sources::perf::sys::{PerfEvent, Scope, with_short_time_slice};
 
+/// The remedy for a thread that cannot be stopped.
+pub const LAUNCH: &str = "launch it with `syscap record --sampler signal`";
 /// The CPU time until a thread's first stop, which is short because its samples have no frames until then.
 const FIRST_PERIOD: u64 = 100_000;
 const MAX_STACK_COPY: usize = 128 << 10;
@@ -36,6 +41,8 @@ pub struct Request {
     pub pid: Pid,
     pub tid: Tid,
     pub walker: ScriptWalker,
+    /// The nanoseconds of the thread's CPU time between its stops.
+    pub period: u64,
 }
 
 /// What happened to a thread that was requested.
@@ -56,162 +63,71 @@ pub struct Stop {
     pub script: ScriptSnapshot,
 }
 
-/// Dropping this releases all threads.
+/// Dropping this releases the traced thread.
 pub struct Tracer {
-    requests: Option<Sender<Request>>,
-    reports: Receiver<(Tid, Report)>,
+    is_cancelled: Arc<AtomicBool>,
+    reports: Receiver<Report>,
     thread: JoinHandle<()>,
 }
 
 impl Tracer {
-    /// `period` is the nanoseconds of a thread's CPU time between its stops. `has_command` says that the
-    /// session waits for a child of its own, which the tracer must not reap.
-    pub fn start(period: u64, has_command: bool) -> io::Result<Self> {
-        let (requests, received_requests) = mpsc::channel();
-        let (sent_reports, reports) = mpsc::channel();
-        let state = TracerThread {
-            period,
-            has_command,
-            threads: HashMap::default(),
-            reports: sent_reports,
+    pub fn start(request: Request) -> io::Result<Self> {
+        let is_cancelled = Arc::new(AtomicBool::new(false));
+        let (sender, reports) = mpsc::channel();
+        let flag = is_cancelled.clone();
+        let run = move || {
+            ptrace::allow_interrupts();
+            let last_report = match TracedThread::attach(&request) {
+                Ok(thread) => {
+                    thread.follow(&flag, &sender);
+                    Report::Released
+                }
+                Err(_) if may_attach_later(&request) => Report::Released,
+                Err(reason) => Report::Refused(reason),
+            };
+            let _ = sender.send(last_report);
         };
         let builder = thread::Builder::new().name("syscap-tracer".into());
-        let thread =
-            with_short_time_slice(|| builder.spawn(move || state.run(&received_requests)))?;
-        Ok(Self { requests: Some(requests), reports, thread })
+        let thread = with_short_time_slice(|| builder.spawn(run))?;
+        Ok(Self { is_cancelled, reports, thread })
     }
 
-    pub fn request(&self, request: Request) {
-        if let Some(requests) = &self.requests {
-            let _ = requests.send(request);
-        }
-        self.wake();
-    }
-
-    /// Makes the tracer look for requests. This has no effect just before it waits, so repeat it as long
-    /// as a request has no report.
-    pub fn wake(&self) {
-        ptrace::interrupt(&self.thread);
-    }
-
-    pub fn next_report(&self) -> Option<(Tid, Report)> {
+    pub fn next_report(&self) -> Option<Report> {
         self.reports.try_recv().ok()
     }
 }
 
 impl Drop for Tracer {
     fn drop(&mut self) {
-        self.requests = None;
+        self.is_cancelled.store(true, Relaxed);
+        // An interrupt has no effect just before the tracer waits, so it is repeated.
         while !self.thread.is_finished() {
-            self.wake();
+            ptrace::interrupt(&self.thread);
             thread::sleep(RETRY_PAUSE);
         }
     }
 }
 
-struct TracerThread {
-    period: u64,
-    has_command: bool,
-    threads: HashMap<Tid, TracedThread>,
-    reports: Sender<(Tid, Report)>,
-}
-
 struct TracedThread {
     pid: Pid,
+    tid: Tid,
     /// The thread's id in its own PID namespace.
     inner_tid: Tid,
     walker: ScriptWalker,
     event: PerfEvent,
-    has_stopped: bool,
+    /// The period to set at the first stop.
+    next_period: Option<u64>,
 }
 
-impl TracerThread {
-    fn run(mut self, requests: &Receiver<Request>) {
-        ptrace::allow_interrupts();
-        loop {
-            match requests.try_recv() {
-                Ok(request) => self.attach(&request),
-                Err(TryRecvError::Disconnected) => return,
-                Err(TryRecvError::Empty) => match ptrace::wait() {
-                    Ok((tid, change)) => self.handle(tid, change),
-                    Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-                    // No thread is traced.
-                    Err(_) => match requests.recv() {
-                        Ok(request) => self.attach(&request),
-                        Err(_) => return,
-                    },
-                },
-            }
-        }
-    }
-
-    fn report(&self, tid: Tid, report: Report) {
-        let _ = self.reports.send((tid, report));
-    }
-
-    fn attach(&mut self, request: &Request) {
-        match TracedThread::attach(request) {
-            Ok(thread) => _ = self.threads.insert(request.tid, thread),
-            Err(_) if !is_alive(request) => self.report(request.tid, Report::Released),
-            Err(reason) => self.report(request.tid, Report::Refused(reason)),
-        }
-    }
-
-    fn handle(&mut self, tid: Tid, change: Change) {
-        match change {
-            Change::Signal(signal) => match self.threads.get_mut(&tid) {
-                Some(thread)
-                    if signal == EVENT_SIGNAL
-                        && ptrace::is_signal_from(tid, thread.event.as_fd().as_raw_fd()) =>
-                {
-                    let stop = thread.snapshot(tid);
-                    if !std::mem::replace(&mut thread.has_stopped, true) {
-                        let _ = thread.event.set_period(self.period);
-                    }
-                    ptrace::resume(tid, 0);
-                    if let Some(stop) = stop {
-                        self.report(tid, Report::Stop(Box::new(stop)));
-                    }
-                }
-                _ => ptrace::resume(tid, signal),
-            },
-            Change::Event { is_exec } => {
-                // A thread that executes a program takes over its process's id, and the others are gone.
-                self.release(|id, thread| id == tid || (is_exec && thread.pid == Pid(tid.0)));
-                ptrace::detach(tid);
-            }
-            Change::Exited => {
-                self.release(|id, _| id == tid);
-                let own_pid = Pid(std::process::id() as i32);
-                let pid = Pid(tid.0);
-                if self.has_command
-                    && procfs::process_of(tid.0) == Some(pid)
-                    && procfs::parent(pid) == Some(own_pid)
-                {
-                    // This is the command, whose status the session is about to collect.
-                    thread::sleep(RETRY_PAUSE);
-                } else {
-                    ptrace::reap(tid);
-                }
-            }
-        }
-    }
-
-    /// Closes the events of the threads that `is_released` picks.
-    fn release(&mut self, is_released: impl Fn(Tid, &TracedThread) -> bool) {
-        for (tid, _) in self.threads.extract_if(|&tid, thread| is_released(tid, thread)) {
-            let _ = self.reports.send((tid, Report::Released));
-        }
-    }
-}
-
-fn is_alive(request: &Request) -> bool {
-    !matches!(procfs::thread_state(request.pid, request.tid), None | Some(b'Z' | b'X'))
+/// Whether a failure to attach is no reason to warn: the thread has ended, or its last tracer is ending.
+fn may_attach_later(request: &Request) -> bool {
+    let tracer = procfs::status(request.tid, "TracerPid").and_then(|id| id.parse().ok());
+    matches!(procfs::thread_state(request.pid, request.tid), None | Some(b'Z' | b'X'))
+        || tracer.and_then(procfs::process_of) == Some(Pid(std::process::id() as i32))
 }
 
 impl TracedThread {
-    fn attach(&Request { pid, tid, walker }: &Request) -> Result<Self, String> {
-        const LAUNCH: &str = "launch it with `syscap record --sampler signal`";
+    fn attach(&Request { pid, tid, walker, period }: &Request) -> Result<Self, String> {
         let has_signal = |key| {
             let mask =
                 procfs::status(tid, key).and_then(|digits| u64::from_str_radix(&digits, 16).ok());
@@ -238,15 +154,47 @@ impl TracedThread {
             .map_err(|_| format!("this user may not trace it; record as root, or {LAUNCH}"))?;
         event.set_enabled(true).map_err(cannot_open)?;
         let inner_tid = procfs::inner_pid(Pid(tid.0)).map_or(tid, Tid::from);
-        Ok(Self { pid, inner_tid, walker, event, has_stopped: false })
+        Ok(Self { pid, tid, inner_tid, walker, event, next_period: Some(period) })
     }
 
-    fn snapshot(&mut self, tid: Tid) -> Option<Stop> {
+    /// Reports the thread's stops until it exits, executes a program or is suspended. The kernel passes an
+    /// exit on to the real parent once the calling thread has ended.
+    fn follow(mut self, is_cancelled: &AtomicBool, reports: &Sender<Report>) {
+        while !is_cancelled.load(Relaxed) {
+            match ptrace::wait() {
+                Ok((tid, Change::Signal(signal))) => {
+                    let fd = self.event.as_fd().as_raw_fd();
+                    if signal != EVENT_SIGNAL || !ptrace::is_signal_from(tid, fd) {
+                        ptrace::resume(tid, signal);
+                        continue;
+                    }
+                    let stop = self.snapshot();
+                    if let Some(period) = self.next_period.take() {
+                        let _ = self.event.set_period(period);
+                    }
+                    ptrace::resume(tid, 0);
+                    if let Some(stop) = stop {
+                        let _ = reports.send(Report::Stop(Box::new(stop)));
+                    }
+                }
+                Ok((tid, Change::Event)) => {
+                    drop(self);
+                    return ptrace::detach(tid);
+                }
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                Ok((_, Change::Exited)) | Err(_) => return,
+            }
+        }
+    }
+
+    fn snapshot(&mut self) -> Option<Stop> {
+        let tid = self.tid;
         let time = now();
         let registers = ptrace::registers(tid)?;
         let memory = PagedMemory::with_stack(self.pid, tid, registers.sp(), MAX_STACK_COPY);
         let thread = Thread {
             tid: self.inner_tid.0,
+            pthread: None,
             is_main: tid == self.pid.into(),
             sp: registers.sp(),
             registers: Some(&registers),
