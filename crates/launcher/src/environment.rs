@@ -3,7 +3,7 @@
 use core::ffi::{CStr, c_char};
 
 use syscap_inproc::{env, sys};
-use syscap_rt::launcher::{ADDED_VARIABLE, LIBRARY_NAME};
+use syscap_rt::launcher::ADDED_VARIABLE;
 
 /// What a removed variable is replaced with. Some programs find the auxiliary vector by the end of
 /// the list, so the list cannot shrink.
@@ -45,34 +45,4 @@ pub fn remove_inherited() -> Option<()> {
         }
     }
     Some(())
-}
-
-/// Takes this library out of `LD_PRELOAD`.
-pub fn stop_preloading() -> Option<()> {
-    const START: &[u8] = b"LD_PRELOAD=";
-    let slot = slots().find(|&slot| entry(slot).to_bytes().starts_with(START))?;
-    let len = entry(slot).count_bytes() + 1;
-    // SAFETY: the kernel put the string on the stack, and nothing else refers to it meanwhile.
-    let text = unsafe { core::slice::from_raw_parts_mut((*slot).cast_mut().cast::<u8>(), len) };
-    let list = text.get_mut(START.len()..)?;
-
-    let is_separator = |byte: &u8| b": \0".contains(byte);
-    let mut start = 0usize;
-    let path = list.split(is_separator).find(|path| {
-        let name = path.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
-        let is_this = name.strip_prefix(LIBRARY_NAME.as_bytes()).is_some_and(is_hash_and_ending);
-        start += if is_this { 0 } else { path.len() + 1 };
-        is_this
-    })?;
-    // One separator goes with the path: the one before it, if there is one.
-    let removed = path.len() + 1;
-    let rest = list.get_mut(start.saturating_sub(1)..)?;
-    rest.get_mut(..removed)?.fill(0);
-    rest.rotate_left(removed);
-    Some(())
-}
-
-/// Whether `text` looks like `-0123abcd.so`.
-fn is_hash_and_ending(text: &[u8]) -> bool {
-    matches!(text, [b'-', hash @ .., b'.', b's', b'o'] if hash.len() == 8)
 }

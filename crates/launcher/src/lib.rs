@@ -27,6 +27,7 @@ extern "C" fn start() {
     if preload::has_c_library() {
         environment::remove_inherited();
         add_options();
+        preload::hide_from_deno();
     }
 }
 
@@ -36,17 +37,13 @@ fn add_options() -> Option<()> {
     let mut path = [0; libc::PATH_MAX as usize];
     let executable = executable(&mut path)?;
     let name = executable.to_bytes().rsplit(|&byte| byte == b'/').next()?;
-    // With a list after `--allow-run`, Deno refuses to start any program while `LD_PRELOAD` is set.
-    // Its task runner has no such limit, and starts the processes that matter.
-    if launcher::without_version(name) == b"deno" && preload::arguments().nth(1) != Some(b"task") {
-        environment::stop_preloading();
+    if launcher::takes_options(name) && preload::conflict().is_none() {
+        let mut answer = [0; MAX_ANSWER_BYTES];
+        if let Some(items) = recorder::ask(socket_name, &mut answer).and_then(launcher::items) {
+            restart::with_items(executable, items);
+        }
     }
-    if !launcher::takes_options(name) || preload::conflict().is_some() {
-        return None;
-    }
-    let mut answer = [0; MAX_ANSWER_BYTES];
-    let items = launcher::items(recorder::ask(socket_name, &mut answer)?)?;
-    restart::with_items(executable, items)
+    None
 }
 
 /// The path of the running program. `buffer` must hold zeros.

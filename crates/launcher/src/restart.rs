@@ -4,7 +4,7 @@ use core::ffi::{CStr, c_char, c_int};
 use core::ptr::null;
 
 use syscap_inproc::memory::{Mapping, READ_WRITE};
-use syscap_inproc::sys::{Errno, Fd};
+use syscap_inproc::sys::{self, Errno, Fd};
 use syscap_inproc::{call, preload};
 use syscap_rt::launcher::{AFTER_SUBCOMMAND, OPTION, READS, VARIABLE, WRITES};
 
@@ -48,10 +48,29 @@ pub fn with_items<'a>(
         *slot = pointer;
     }
     let new_variables = slots.get(argument_count + 1..)?;
+    let executable = original_path(executable);
     // SAFETY: both lists hold C strings, and end with a null pointer.
     unsafe { call!(SYS_execve, executable.as_ptr(), slots.as_ptr(), new_variables.as_ptr()) }
         .ok()?;
     None
+}
+
+/// The path by which the program was executed, if that is still its own file. The kernel names a
+/// process after that path, which may be a symbolic link.
+fn original_path(executable: &CStr) -> &CStr {
+    let identity = |path: &CStr| {
+        // SAFETY: the array is larger than the `stat` that the kernel writes to it, and the path is a C string.
+        unsafe {
+            let mut file = [0u64; 32];
+            call!(SYS_newfstatat, libc::AT_FDCWD, path.as_ptr(), &raw mut file, 0).ok()?;
+            // The structure starts with the device and the inode.
+            Some([file[0], file[1]])
+        }
+    };
+    let given = sys::auxv(libc::AT_EXECFN) as *const c_char;
+    // SAFETY: the kernel put that C string on the stack.
+    let given = (!given.is_null()).then(|| unsafe { CStr::from_ptr(given) });
+    given.filter(|given| identity(given).is_some() && identity(given) == identity(executable)).unwrap_or(executable)
 }
 
 fn open(path: &CStr, flags: c_int) -> Result<Fd, Errno> {

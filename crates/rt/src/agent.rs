@@ -21,6 +21,9 @@ pub const RECORDER_VARIABLE: &core::ffi::CStr = c"SYSCAP_AGENT_RECORDER";
 /// The environment variable that is set if perf events are allowed. It holds the number of seccomp
 /// filters that were installed when the recorder tested them.
 pub const PERF_EVENTS_VARIABLE: &core::ffi::CStr = c"SYSCAP_AGENT_EVENTS";
+/// The number of the recorder's own seccomp filters, if it has any. They are taken not to kill a
+/// process for reading its own memory through the kernel.
+pub const SECCOMP_FILTERS_VARIABLE: &core::ffi::CStr = c"SYSCAP_SECCOMP_FILTERS";
 
 /// The signal of the preloaded sampler's timers: a real-time signal that no common runtime uses.
 /// SIGPROF is unsuitable, because programs use it, and many catch it only to clean up and die.

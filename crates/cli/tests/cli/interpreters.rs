@@ -278,6 +278,18 @@ fn interpreters_survive_threads_that_unmap_memory_or_execute_a_program() {
 }
 
 #[test]
+fn python_keeps_its_frames_under_its_own_seccomp_filter() {
+    // The filter kills the process if it calls `process_vm_readv`, whose number on x86-64 is 310.
+    let script = "import ctypes, struct, time\n\
+        rules = ctypes.create_string_buffer(struct.pack(\"HBBI\" * 4, 32,0,0,0, 21,0,1,310, 6,0,0,1<<31, 6,0,0,0x7FFF0000))\n\
+        prctl = ctypes.CDLL(None).prctl; prctl(38, 1, 0, 0, 0)\n\
+        assert prctl(22, 2, struct.pack(\"HP\", 4, ctypes.addressof(rules))) == 0\n\
+        def spin():\n  while time.process_time() < 0.3: pass\nspin()";
+    let stacks = Sandbox::new().profile(&format!("{} -c '{script}'", PYTHON.interpreter));
+    assert!(stacks.under("spin") > 0.5 * stacks.sampled(), "{stacks:#?}");
+}
+
+#[test]
 fn a_lua_coroutine_shows_under_its_resumer_and_an_embedder_is_never_stopped() {
     let sandbox = Sandbox::new();
     sandbox.build_as("embedder", "embedder.c", "$(pkg-config --cflags --libs lua5.4)").run(

@@ -77,6 +77,40 @@ END",
 }
 
 #[test]
+fn node_is_unchanged_by_a_link_a_file_of_options_or_a_limit_on_file_size() {
+    let sandbox = Sandbox::new();
+    sandbox.run(
+        r#"ln -s $(command -v node) server; echo NODE_OPTIONS=--require=./early.js >.env
+           echo 'console.log(process.execArgv, require("fs").readFileSync("/proc/self/comm", "utf8"))' >early.js"#,
+    );
+    for command in ["./server early.js # node", "node --env-file .env early.js", "ulimit -f 1; node early.js"] {
+        assert_unchanged(&sandbox, &format!("RUN sh -c '{command}'"));
+    }
+    assert_contains(&warnings(&sandbox), "ulimit -f");
+}
+
+#[test]
+fn node_is_named_with_perf_denied_and_under_heap() {
+    let sandbox = Sandbox::new();
+    assert_named_from_inside(&sandbox, "node $FIXTURES/hot.js", "hot");
+    sandbox.record("--heap node -e 'function keep() { return Buffer.alloc(1 << 24, 1) } globalThis.a = [keep(), keep()]'");
+    assert!(sandbox.folded("--metric allocated").under("keep") > 3e7);
+}
+
+#[test]
+fn java_is_named_with_perf_denied_and_under_heap() {
+    assert_named_from_inside(&java_sandbox(), &format!("{JAVA} -cp . Hot"), "Hot.hot");
+}
+
+/// Checks that the signal sampler's stacks have `function`, beside the heap library.
+#[track_caller]
+fn assert_named_from_inside(sandbox: &Sandbox, command: &str, function: &str) {
+    sandbox.build("deny_perf").run(&format!("./deny_perf syscap record -q --heap {command}"));
+    let stacks = sandbox.folded("");
+    assert!(stacks.under(function) > 0.3 * stacks.sampled(), "{stacks:#?}");
+}
+
+#[test]
 fn native_programs_preload_nothing_and_a_namesake_gets_no_options() {
     let sandbox = Sandbox::new();
     sandbox.run("cp /bin/echo node");
@@ -212,6 +246,9 @@ fn matrix_deno_is_named_and_unharmed() {
     {
         assert_hot_under_caller(&profile_cleanly(&sandbox, command), "caller", "hot");
     }
+    assert_named_from_inside(&sandbox, "deno run $FIXTURES/hot.js", "hot");
+    let script = "unset LD_LIBRARY_PATH; syscap record -q --heap deno run --allow-run=true spawn.js";
+    assert_contains(&sandbox.run(script), "0");
     for wrapper in ["", "env"] {
         let script = format!("RUN {wrapper} deno run --allow-run=true spawn.js a");
         assert_eq!(
@@ -235,6 +272,7 @@ fn matrix_bun_is_named_and_its_children_inherit_nothing() {
         assert!(stacks.under("hot") > 0.6 * stacks.total(), "{stacks:#?}");
         assert!(stacks.under("caller;hot") > 0.0, "{stacks:#?}");
     }
+    assert_named_from_inside(&sandbox, "bun $FIXTURES/hot.js", "hot");
     assert_eq!(assert_unchanged(&sandbox, "RUN bun run show"), "0\n");
 }
 
@@ -253,6 +291,7 @@ fn matrix_dotnet_is_named_when_launched_wrapped_and_attached() {
     ));
     let stacks = profile_cleanly(&sandbox, &format!("{DOTNET} ../Hot.dll 2000"));
     assert_hot_under_caller(&stacks, "Program.Caller", "Program.Hot");
+    assert_named_from_inside(&sandbox, &format!("{DOTNET} Hot.dll 2000"), "Program.Hot");
     let script = format!("RUN {DOTNET} Hot.dll 500");
     assert_eq!(assert_unchanged(&sandbox, &script), "ready\ndone\n");
 

@@ -2,12 +2,14 @@
 //! themselves, and how they work without linking a C library.
 
 mod conflicts;
+mod deno;
 mod freestanding;
 mod hooks;
 
 use core::ffi::{CStr, c_char};
 use core::sync::atomic::Ordering::Relaxed;
 
+pub use deno::hide_from_deno;
 pub use conflicts::conflict;
 pub use freestanding::{asan_default_options, register_fork_handlers};
 pub use hooks::Hook;
@@ -26,6 +28,11 @@ pub fn has_c_library() -> bool {
 pub fn start(recorder: &CStr) -> bool {
     memory::limit_address_space();
     process_state::wipe_on_fork();
+    sys::note_seccomp_filters(crate::env::parse(syscap_rt::agent::SECCOMP_FILTERS_VARIABLE));
+    // The launcher library may yet execute the program again, and so does this itself.
+    if crate::env::variable(syscap_rt::launcher::RECORDER_VARIABLE).is_none() {
+        hide_from_deno();
+    }
     let names = [c"__vdso_clock_gettime", c"__kernel_clock_gettime"];
     let clock = objects().find_map(|object| names.iter().find_map(|name| object.function(name)));
     sys::VDSO_CLOCK_GETTIME.store(clock.unwrap_or(0) as *mut (), Relaxed);

@@ -154,12 +154,8 @@ fn open_enabled(period: u64, config: &PerfEventConfig) -> Result<Mapping, StartE
 
 /// Opens a disabled event on the calling thread, and maps its control page.
 fn open(period: u64, tested_filters: u32) -> Result<(Fd, Mapping), StartError> {
-    // SAFETY: the request takes no argument.
-    let mode = unsafe { call!(SYS_prctl, libc::PR_GET_SECCOMP) };
-    // A kernel without seccomp does not know the request. Any other error comes from a filter.
-    let is_filtered = !matches!(mode, Ok(0) | Err(sys::Errno(libc::EINVAL)));
     let are_tested = || sys::status_number(b"Seccomp_filters") == Some(tested_filters);
-    if is_filtered && !(tested_filters > 0 && are_tested()) {
+    if sys::has_seccomp_filter() && !(tested_filters > 0 && are_tested()) {
         return Err(StartError::Permanent);
     }
     let attributes = Attributes {

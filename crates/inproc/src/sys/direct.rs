@@ -1,6 +1,7 @@
 //! Direct system calls on x86-64 and AArch64, and the wrappers that only those architectures need.
 
 use core::ffi::{CStr, c_int, c_long};
+use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::{Errno, Fd, Result};
 
@@ -131,6 +132,23 @@ pub fn is_readable(address: u64) -> bool {
     address != 0 && result == Err(Errno(libc::EINVAL))
 }
 
+/// Whether a seccomp filter applies to the calling thread.
+pub fn has_seccomp_filter() -> bool {
+    // SAFETY: the request takes no argument.
+    let mode = unsafe { call!(SYS_prctl, libc::PR_GET_SECCOMP) };
+    // A kernel without seccomp does not know the request. Any other error comes from a filter.
+    !matches!(mode, Ok(0) | Err(Errno(libc::EINVAL)))
+}
+
+/// Whether the program started with no other seccomp filters than the recorder's, as in a container.
+static HAS_RECORDERS_FILTERS: AtomicBool = AtomicBool::new(false);
+
+/// Compares the filters that the program starts with to the number that the recorder has.
+pub fn note_seccomp_filters(recorders: Option<u32>) {
+    let are_equal = recorders.is_some() && status_number(b"Seccomp_filters") == recorders;
+    HAS_RECORDERS_FILTERS.store(are_equal, Relaxed);
+}
+
 /// Copies memory that another thread may be unmapping. Returns false if any of it is not mapped.
 ///
 /// # Safety
@@ -143,7 +161,13 @@ pub unsafe fn read_checked<T: ?Sized>(address: u64, value: &mut T) -> bool {
     // SAFETY: both the system call and the fallback write only to `value`, for which any bytes are
     // valid.
     unsafe {
-        match call!(SYS_process_vm_readv, super::tid(), &raw const to, 1, &raw const from, 1, 0) {
+        // A program's own filter may kill it for a call that it never makes.
+        let result = if HAS_RECORDERS_FILTERS.load(Relaxed) || !has_seccomp_filter() {
+            call!(SYS_process_vm_readv, super::tid(), &raw const to, 1, &raw const from, 1, 0)
+        } else {
+            Err(Errno(libc::EPERM))
+        };
+        match result {
             Ok(copied) => copied == len,
             Err(Errno(libc::EFAULT)) => false,
             // Old container runtimes deny that call. Checking first leaves only a very short window

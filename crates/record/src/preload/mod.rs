@@ -6,6 +6,7 @@ mod folder;
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, Permissions};
 use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -13,6 +14,8 @@ use std::process::Command;
 use anyhow::{Result, bail};
 use rustix::fs::{AtFlags, CWD, Timespec, Timestamps, UTIME_NOW};
 use syscap_base::files::StagedFile;
+use syscap_base::procfs;
+use syscap_rt::agent::SECCOMP_FILTERS_VARIABLE;
 
 /// A library or script that is embedded in the recorder.
 pub struct Library {
@@ -45,6 +48,9 @@ pub const NODE_SCRIPT: Library = Library {
 /// Adds `library` to the command's `LD_PRELOAD`, before or after the user's own entries.
 pub fn add_to_command(command: &mut Command, library: &Path, comes_first: bool) {
     add_to_list(command, "LD_PRELOAD", library.as_os_str(), comes_first);
+    if let Some(filters) = procfs::status("self", "Seccomp_filters").filter(|count| count != "0") {
+        command.env(OsStr::from_bytes(SECCOMP_FILTERS_VARIABLE.to_bytes()), filters);
+    }
     // By default, AddressSanitizer aborts if any library is loaded before its own.
     add_to_list(command, "ASAN_OPTIONS", "verify_asan_link_order=0".as_ref(), false);
 }

@@ -4,6 +4,7 @@
 //! create the file. So no other process may inherit them, which the launcher library sees to.
 
 use anyhow::{Result, ensure};
+use rustix::fs::StatVfsMountFlags;
 use syscap_rt::launcher::ADDED_VARIABLE;
 use syscap_symbols::file_contains;
 
@@ -13,6 +14,9 @@ use super::list_files::{self, ListFile};
 
 const VARIABLES: [(&str, &str); 2] =
     [("BUN_JSC_useJITDump", "1"), ("BUN_JSC_jitDumpDirectory", list_files::FOLDER)];
+/// The versions that have those variables, but are not known to work with them. Bun 1.3 maps its
+/// jitdump without the right to read it.
+const OLD_VERSIONS: [&str; 3] = ["1.2", "1.3", "1.4"];
 
 pub(super) fn options_to_add(invocation: &Invocation) -> Result<AddedOptions> {
     let Some(pid) = invocation.pid else { return Ok(AddedOptions::default()) };
@@ -21,6 +25,15 @@ pub(super) fn options_to_add(invocation: &Invocation) -> Result<AddedOptions> {
     if !is_inherited && VARIABLES.iter().any(|(name, _)| !invocation.variable(name).is_empty()) {
         return Ok(AddedOptions::default());
     }
+    let has_version = |start: &&str| {
+        file_contains(&invocation.executable, format!("/download/bun-v{start}.").as_bytes())
+    };
+    ensure!(!OLD_VERSIONS.iter().any(has_version), "versions before 1.5 abort with them; update Bun");
+    ensure!(
+        rustix::fs::statvfs(list_files::FOLDER)
+            .is_ok_and(|folder| !folder.f_flag.contains(StatVfsMountFlags::NOEXEC)),
+        "it would abort, since /tmp is mounted noexec"
+    );
     for (name, _) in VARIABLES {
         let option = name.trim_start_matches("BUN_JSC_");
         ensure!(

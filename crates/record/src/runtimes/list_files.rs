@@ -36,16 +36,30 @@ pub(super) fn check_writable(pid: Option<Pid>) -> Result<()> {
     tempfile::tempfile_in(FOLDER)
         .and_then(|mut file| file.write_all(b"\n"))
         .context("it could not write its function names to /tmp")?;
+    let limits = fs::read_to_string(match pid {
+        Some(pid) => format!("/proc/{pid}/limits"),
+        None => "/proc/self/limits".into(),
+    });
+    let limits = limits.unwrap_or_default();
+    let size_limit = limits.lines().find_map(|line| line.strip_prefix("Max file size"));
+    ensure!(
+        size_limit.is_none_or(|limit| limit.trim_start().starts_with("unlimited")),
+        "its function names could exceed `ulimit -f`, which would kill it"
+    );
     let candidates = match (pid, procfs::last_pid()) {
         (Some(Pid(pid)), _) => pid..=pid,
         (None, Some(Pid(last))) => last + 1..=last + UPCOMING_PIDS,
         (None, None) => return Ok(()),
     };
     for path in candidates.map(Pid).map(perf_map_path) {
+        let is_replaceable = |file: fs::Metadata| {
+            file.is_file()
+                && file.uid() == rustix::process::geteuid().as_raw()
+                && rustix::fs::access(&path, Access::WRITE_OK).is_ok()
+        };
         ensure!(
-            fs::symlink_metadata(&path).is_err()
-                || rustix::fs::access(&path, Access::WRITE_OK).is_ok(),
-            "it might have to overwrite {}, which is not writable",
+            fs::symlink_metadata(&path).ok().is_none_or(is_replaceable),
+            "it might have to overwrite {}, which is not a writable file of this user's",
             path.display()
         );
     }

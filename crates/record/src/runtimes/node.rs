@@ -6,6 +6,7 @@
 //! before the program starts.
 
 use std::ffi::OsString;
+use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use syscap_symbols::file_contains;
@@ -50,6 +51,9 @@ pub(super) fn options_to_add(invocation: &Invocation) -> Result<AddedOptions> {
     if variable.split_whitespace().any(|word| word == "-r" || word.starts_with("--require")) {
         bail!("the module that NODE_OPTIONS requires would see them in process.execArgv");
     }
+    if let Some(file) = environment_files(&given).find(|file| may_set_options(file, invocation)) {
+        bail!("they could conflict with the NODE_OPTIONS in {file}");
+    }
     list_files::check_writable(invocation.pid)?;
     let script = preload::install(&preload::NODE_SCRIPT)
         .context("the script that hides them from process.execArgv could not be installed")?;
@@ -61,4 +65,18 @@ pub(super) fn options_to_add(invocation: &Invocation) -> Result<AddedOptions> {
         list_file: Some(ListFile::PerfMap),
         ..AddedOptions::default()
     })
+}
+
+/// The files that `--env-file` and `--env-file-if-exists` name.
+fn environment_files(words: &[String]) -> impl Iterator<Item = &str> {
+    words.iter().enumerate().filter_map(|(index, word)| {
+        let rest = word.strip_prefix("--env-file")?;
+        let attached = rest.split_once('=').map(|(_, file)| file);
+        attached.or_else(|| words.get(index + 1).map(String::as_str))
+    })
+}
+
+fn may_set_options(file: &str, invocation: &Invocation) -> bool {
+    let folder = invocation.pid.map_or(".".into(), |pid| format!("/proc/{pid}/cwd"));
+    file_contains(&Path::new(&folder).join(file), b"NODE_OPTIONS")
 }

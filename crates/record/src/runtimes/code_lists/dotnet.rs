@@ -13,7 +13,7 @@ use syscap_base::procfs;
 use syscap_format::Pid;
 use syscap_symbols::file_contains;
 
-use super::temp_folder::TempFolder;
+use super::temp_folder::{TempFolder, has_open};
 use crate::runtimes::invocation::variables_of;
 use crate::runtimes::list_files::{FOLDER, perf_map_name};
 
@@ -86,6 +86,11 @@ impl PerfMapSession {
             socket_folder.metadata(&socket).is_some(),
             "it has no diagnostics socket; {REMEDY}"
         );
+        let name = perf_map_name(inner_pid);
+        ensure!(
+            map_folder.metadata(&name).is_none(),
+            "it would overwrite {FOLDER}/{name}; remove that file"
+        );
         let session = Self { socket_folder, socket, map_folder, inner_pid };
         match session.send(ENABLE_PERF_MAP, &PERF_MAP_ONLY.to_le_bytes(), ENABLE_TIMEOUT) {
             Ok(true) => Ok(Some(session)),
@@ -114,13 +119,6 @@ impl Drop for PerfMapSession {
         // .NET 8 writes this file too.
         self.map_folder.remove(&format!("perfinfo-{}.map", self.inner_pid));
     }
-}
-
-/// Whether the process has a file open that is called `name`.
-fn has_open(pid: Pid, name: &str) -> bool {
-    let mut descriptors =
-        std::fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
-    descriptors.any(|fd| std::fs::read_link(fd.path()).is_ok_and(|path| path.ends_with(name)))
 }
 
 /// The library's version string has the patch number and then two digits of the year, as in

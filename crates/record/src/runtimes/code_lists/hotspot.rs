@@ -18,7 +18,7 @@ use syscap_format::Pid;
 use syscap_symbols::{file_contains, open_regular};
 
 use super::perf_data::{self, AttachSupport};
-use super::temp_folder::TempFolder;
+use super::temp_folder::{TempFolder, has_open};
 use crate::runtimes::java::{FRAME_POINTER, TOO_OLD};
 use crate::runtimes::list_files::{FOLDER, perf_map_name};
 
@@ -102,6 +102,10 @@ impl Jvm {
         ensure!(
             existing.as_ref().is_none_or(|file| file.is_file() && file.uid() == user),
             "{FOLDER}/{name} belongs to another user; remove that file"
+        );
+        ensure!(
+            existing.is_none() || !has_open(self.pid, &name),
+            "an agent in it is writing {FOLDER}/{name}, which a request would overwrite"
         );
         let flag = send(&folder, &socket, "printflag", FRAME_POINTER)?;
         let warning = flag.contains(&format!("-{FRAME_POINTER}")).then(|| {
@@ -189,7 +193,7 @@ impl Jvm {
                 let age = folder.metadata(&trigger).map_or(0, |file| unix_time() - file.mtime());
                 ensure!(
                     age < START_TIMEOUT_SECONDS,
-                    "another tool has left {FOLDER}/{trigger} behind; remove that file"
+                    "an earlier request has left {FOLDER}/{trigger} behind; remove that file"
                 );
                 return Ok(false);
             }

@@ -34,10 +34,13 @@ pub(super) fn ask(pid: Pid, can_wait_for_exit: bool) -> Answer {
         procfs::threads(pid).into_iter().filter_map(|tid| procfs::thread_name(pid, tid)).collect();
 
     let answer = if let Some(library) = find(|path| path.ends_with("/libjvm.so")) {
+        // A JVM that monitors others maps their files too.
+        let own_name = format!("/{}", procfs::inner_pid(pid).unwrap_or(pid));
+        let is_own = |path: &&String| path.contains("/hsperfdata_") && path.ends_with(&own_name);
         let jvm = Jvm {
             pid,
             library: library.into(),
-            perf_data: find(|path| path.contains("/hsperfdata_")).map(PathBuf::from),
+            perf_data: files.iter().find(is_own).map(PathBuf::from),
             threads,
         };
         ask_java(&jvm, can_wait_for_exit)

@@ -70,3 +70,10 @@ impl TempFolder {
         Ok(stream)
     }
 }
+
+/// Whether the process has a file open that is called `name`.
+pub(super) fn has_open(pid: Pid, name: &str) -> bool {
+    let mut descriptors =
+        std::fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
+    descriptors.any(|fd| std::fs::read_link(fd.path()).is_ok_and(|path| path.ends_with(name)))
+}
