@@ -14,15 +14,23 @@ pub fn environment() -> *const *const c_char {
 /// Reads a variable, treating an empty one as unset. This avoids `getenv`, which shells replace,
 /// and the standard library's lock, which a forked child may find locked.
 pub fn variable(name: &CStr) -> Option<&'static [u8]> {
+    // SAFETY: the address is that of a C string, which no thread changes meanwhile.
+    let value = unsafe { CStr::from_ptr(value_address(name)?) }.to_bytes();
+    (!value.is_empty()).then_some(value)
+}
+
+/// The address of the C string that holds a variable's value.
+pub fn value_address(name: &CStr) -> Option<*const c_char> {
     let list = Some(environment()).filter(|list| !list.is_null())?;
     // SAFETY: the list holds C strings up to a null pointer, and no thread changes it meanwhile.
-    let entries = (0..).map_while(|index| unsafe {
+    let mut entries = (0..).map_while(|index| unsafe {
         let entry = *list.add(index);
-        (!entry.is_null()).then(|| CStr::from_ptr(entry).to_bytes())
+        (!entry.is_null()).then(|| (entry, CStr::from_ptr(entry).to_bytes()))
     });
-    let mut values =
-        entries.filter_map(|entry| entry.strip_prefix(name.to_bytes())?.strip_prefix(b"="));
-    values.next().filter(|value| !value.is_empty())
+    entries.find_map(|(entry, text)| {
+        text.strip_prefix(name.to_bytes())?.strip_prefix(b"=")?;
+        Some(entry.wrapping_add(name.count_bytes() + 1))
+    })
 }
 
 /// Reads a variable and parses its value.

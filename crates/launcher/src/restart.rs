@@ -70,7 +70,9 @@ fn original_path(executable: &CStr) -> &CStr {
     let given = sys::auxv(libc::AT_EXECFN) as *const c_char;
     // SAFETY: the kernel put that C string on the stack.
     let given = (!given.is_null()).then(|| unsafe { CStr::from_ptr(given) });
-    given.filter(|given| identity(given).is_some() && identity(given) == identity(executable)).unwrap_or(executable)
+    given
+        .filter(|given| identity(given).is_some() && identity(given) == identity(executable))
+        .unwrap_or(executable)
 }
 
 fn open(path: &CStr, flags: c_int) -> Result<Fd, Errno> {

@@ -12,9 +12,6 @@ pub const RECORDER_VARIABLE: &CStr = c"SYSCAP_LAUNCHER_RECORDER";
 /// The variable that holds `PID:NAME:NAME...`: the variables that were added for that process alone.
 pub const ADDED_VARIABLE: &CStr = c"SYSCAP_LAUNCHER_ADDED";
 
-/// The start of the library's file name.
-pub const LIBRARY_NAME: &str = "launcher";
-
 /// The library ignores an answer that is longer.
 pub const MAX_ANSWER_BYTES: usize = 16 << 10;
 

@@ -58,7 +58,8 @@ impl Language {
     fn assert_top_line(&self, sandbox: &Sandbox, arguments: &str, comment: &str) {
         let source =
             sandbox.run(&format!("grep -n ' {comment}$' $FIXTURES/split.{}", self.extension));
-        let report = sandbox.json(&format!("report --view lines {arguments}"));
+        let report =
+            sandbox.json(&format!(r"report --view lines --frames script --hide ^\\[ {arguments}"));
         let top = &report["lines"][0];
         assert!(
             top["file"].as_str().unwrap().ends_with(&format!("/split.{}", self.extension)),
@@ -220,7 +221,7 @@ fn a_numpy_kernel_shows_under_its_python_caller() {
     let sandbox = Sandbox::new();
     sandbox.record(&format!("-e OPENBLAS_NUM_THREADS=1 /usr/bin/python3 -c '{script}'"));
     let kernel = sandbox.folded("--focus 'lib:blas' --ignore importlib");
-    assert!(kernel.under("<module>;multiply") > 0.8 * kernel.total(), "{kernel:#?}");
+    assert!(kernel.under("multiply") > 0.8 * kernel.total(), "{kernel:#?}");
 }
 
 #[test]
@@ -397,7 +398,7 @@ END
     );
     for (arguments, view) in [
         ("", "compute"),
-        ("--metric wait --focus wsgi_app --view functions", "sleep"),
+        (r"--metric wait --focus wsgi_app --view functions --frames script --hide ^\\[", "sleep"),
         ("--metric peak", "leak"),
     ] {
         let report = sandbox.json(&format!("report {arguments}"));

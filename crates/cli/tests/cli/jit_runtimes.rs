@@ -83,7 +83,9 @@ fn node_is_unchanged_by_a_link_a_file_of_options_or_a_limit_on_file_size() {
         r#"ln -s $(command -v node) server; echo NODE_OPTIONS=--require=./early.js >.env
            echo 'console.log(process.execArgv, require("fs").readFileSync("/proc/self/comm", "utf8"))' >early.js"#,
     );
-    for command in ["./server early.js # node", "node --env-file .env early.js", "ulimit -f 1; node early.js"] {
+    for command in
+        ["./server early.js # node", "node --env-file .env early.js", "ulimit -f 1; node early.js"]
+    {
         assert_unchanged(&sandbox, &format!("RUN sh -c '{command}'"));
     }
     assert_contains(&warnings(&sandbox), "ulimit -f");
@@ -247,7 +249,8 @@ fn matrix_deno_is_named_and_unharmed() {
         assert_hot_under_caller(&profile_cleanly(&sandbox, command), "caller", "hot");
     }
     assert_named_from_inside(&sandbox, "deno run $FIXTURES/hot.js", "hot");
-    let script = "unset LD_LIBRARY_PATH; syscap record -q --heap deno run --allow-run=true spawn.js";
+    let script =
+        "unset LD_LIBRARY_PATH; syscap record -q --heap deno run --allow-run=true spawn.js";
     assert_contains(&sandbox.run(script), "0");
     for wrapper in ["", "env"] {
         let script = format!("RUN {wrapper} deno run --allow-run=true spawn.js a");

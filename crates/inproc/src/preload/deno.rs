@@ -17,11 +17,12 @@ pub fn hide_from_deno() {
 }
 
 fn remove_one_library() -> Option<()> {
-    let value = env::variable(c"LD_PRELOAD")?;
-    let start = value.as_ptr().cast_mut();
-    let len = value.len() + 1;
-    // SAFETY: the kernel put the string and its NUL on the stack, and nothing else refers to it now.
-    let list = unsafe { core::slice::from_raw_parts_mut(start, len) };
+    let start = env::value_address(c"LD_PRELOAD")?;
+    // SAFETY: the kernel put this C string on the stack, and nothing else refers to it now.
+    let list = unsafe {
+        let len = CStr::from_ptr(start).count_bytes() + 1;
+        core::slice::from_raw_parts_mut(start.cast_mut().cast::<u8>(), len)
+    };
 
     let mut offset = 0usize;
     let text = CStr::from_bytes_until_nul(list).ok()?.to_bytes();
@@ -41,6 +42,8 @@ fn remove_one_library() -> Option<()> {
 /// Whether `path` looks like `/var/cache/syscap/agent-0123abcd.so`.
 fn is_own_library(path: &[u8]) -> bool {
     let mut names = path.rsplit(|&byte| byte == b'/');
-    names.next().is_some_and(|file| matches!(file, [.., b'-', _, _, _, _, _, _, _, _, b'.', b's', b'o']))
+    names
+        .next()
+        .is_some_and(|file| matches!(file, [.., b'-', _, _, _, _, _, _, _, _, b'.', b's', b'o']))
         && names.next().is_some_and(|folder| folder.starts_with(b"syscap"))
 }

@@ -32,7 +32,7 @@ macro_rules! freestanding_library {
         // binds to them. They are in assembly, because the compiler would turn a loop back into
         // such a call.
         core::arch::global_asm!(
-            ".weak environ, getauxval, __errno_location",
+            ".weak environ, getauxval, __errno_location, pthread_self",
             ".macro syscap_function name",
             ".globl \\name",
             ".hidden \\name",

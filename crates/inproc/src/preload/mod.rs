@@ -9,8 +9,8 @@ mod hooks;
 use core::ffi::{CStr, c_char};
 use core::sync::atomic::Ordering::Relaxed;
 
-pub use deno::hide_from_deno;
 pub use conflicts::conflict;
+pub use deno::hide_from_deno;
 pub use freestanding::{asan_default_options, register_fork_handlers};
 pub use hooks::Hook;
 

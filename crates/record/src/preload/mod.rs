@@ -35,7 +35,7 @@ pub const HEAP: Library = Library {
     bytes: include_bytes!(concat!(env!("SYSCAP_PRELOADED"), "/libheap.so")),
 };
 pub const LAUNCHER: Library = Library {
-    name: syscap_rt::launcher::LIBRARY_NAME,
+    name: "launcher",
     extension: "so",
     bytes: include_bytes!(concat!(env!("SYSCAP_PRELOADED"), "/liblauncher.so")),
 };

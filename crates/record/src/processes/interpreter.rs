@@ -48,8 +48,6 @@ impl InterpreterState {
 
 fn exported_address(mapping: &Mapping<Arc<Module>>, name: &CStr) -> Option<u64> {
     let binary = mapping.module.binary.as_ref()?;
-    // A mapping starts on a page, which may be before its segment. Its middle is inside the segment.
-    let middle = mapping.addresses.start.midpoint(mapping.addresses.end);
-    let bias = middle.wrapping_sub(binary.address_of(mapping.offset_of(middle))?);
+    let bias = binary.load_bias(&mapping.addresses, mapping.offset)?;
     Some(binary.export(name.to_bytes())?.wrapping_add(bias))
 }

@@ -28,7 +28,10 @@ pub(super) fn options_to_add(invocation: &Invocation) -> Result<AddedOptions> {
     let has_version = |start: &&str| {
         file_contains(&invocation.executable, format!("/download/bun-v{start}.").as_bytes())
     };
-    ensure!(!OLD_VERSIONS.iter().any(has_version), "versions before 1.5 abort with them; update Bun");
+    ensure!(
+        !OLD_VERSIONS.iter().any(has_version),
+        "versions before 1.5 abort with them; update Bun"
+    );
     ensure!(
         rustix::fs::statvfs(list_files::FOLDER)
             .is_ok_and(|folder| !folder.f_flag.contains(StatVfsMountFlags::NOEXEC)),

@@ -61,11 +61,18 @@ mod prototype {
 #[derive(Clone, Copy)]
 pub struct Symbols {
     identification: u64,
+    /// The addresses of the functions through which a program runs a state or a coroutine.
+    protected_call: u64,
+    resume: u64,
 }
 
 impl Symbols {
     pub fn find(export: &dyn Fn(&CStr) -> Option<u64>) -> Option<Self> {
-        Some(Self { identification: export(c"lua_ident")? })
+        Some(Self {
+            identification: export(c"lua_ident")?,
+            protected_call: export(c"lua_pcallk").unwrap_or(0),
+            resume: export(c"lua_resume").unwrap_or(0),
+        })
     }
 
     pub(super) fn check_version(&self, memory: &impl ProcessMemory) -> Result<(), LayoutError> {
@@ -87,6 +94,7 @@ impl Symbols {
 }
 
 pub(super) fn walk(
+    symbols: &Symbols,
     memory: &impl ProcessMemory,
     thread: &Thread<'_>,
     sink: &mut FrameSink<'_>,
@@ -105,6 +113,8 @@ pub(super) fn walk(
             }
             frame = memory.u64(frame, frame::CALLER)?;
         }
+        let is_main = memory.u64(state, state::GLOBAL_STATE)? == state + state::SIZE;
+        sink.end_group(if is_main { symbols.protected_call } else { symbols.resume });
     }
     Some(())
 }

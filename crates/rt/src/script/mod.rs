@@ -50,7 +50,7 @@ enum Layout {
     Python(python::Layout),
     Ruby(&'static ruby::Layout),
     Php(php::Layout),
-    Lua,
+    Lua(lua::Symbols),
 }
 
 impl Interpreter {
@@ -77,7 +77,7 @@ impl Interpreter {
             Symbols::Python(symbols) => symbols.layout(memory).map(Layout::Python),
             Symbols::Ruby(symbols) => symbols.layout(memory).map(Layout::Ruby),
             Symbols::Php(symbols) => symbols.layout(memory).map(Layout::Php),
-            Symbols::Lua(symbols) => symbols.check_version(memory).map(|()| Layout::Lua),
+            Symbols::Lua(symbols) => symbols.check_version(memory).map(|()| Layout::Lua(*symbols)),
         }
     }
 }
@@ -121,7 +121,7 @@ impl ScriptWalker {
             Layout::Python(layout) => layout.walk(memory, thread, &mut self.last_state, &mut sink),
             Layout::Ruby(layout) => layout.walk(memory, thread, &mut self.last_state, &mut sink),
             Layout::Php(layout) => layout.walk(memory, thread, &mut sink),
-            Layout::Lua => lua::walk(memory, thread, &mut sink),
+            Layout::Lua(symbols) => lua::walk(symbols, memory, thread, &mut sink),
         };
         sink.finish(result.is_some());
         Ok(())

@@ -162,6 +162,20 @@ impl Binary {
         Some(address.wrapping_add(offset - bytes.start))
     }
 
+    /// What to add to link-time addresses, in a process that maps code from `offset` at `addresses`.
+    pub fn load_bias(&self, addresses: &Range<u64>, offset: u64) -> Option<u64> {
+        let end = offset.saturating_add(addresses.end - addresses.start);
+        // A mapping is made of whole pages, which may also hold parts of other segments.
+        let is_mapped_code = |segment: &object::Segment<'_, '_>| {
+            let (start, size) = segment.file_range();
+            segment.permissions().executable() && start < end && offset < start.saturating_add(size)
+        };
+        let elf = self.image.elf()?;
+        let segment = elf.segments().find(is_mapped_code)?;
+        let file_start = addresses.start.wrapping_sub(offset);
+        Some(file_start.wrapping_add(segment.file_range().0).wrapping_sub(segment.address()))
+    }
+
     pub fn segments(&self) -> impl Iterator<Item = Segment> {
         self.segments.iter().map(|(bytes, address)| Segment {
             offset: bytes.start,
