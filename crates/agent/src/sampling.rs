@@ -2,9 +2,11 @@
 //! across `fork`.
 
 use core::sync::atomic::Ordering::SeqCst;
-use core::sync::atomic::{AtomicI32, AtomicI64, AtomicU32, AtomicU64};
+use core::sync::atomic::{AtomicI32, AtomicI64, AtomicU8, AtomicU32, AtomicU64};
 
-use syscap_inproc::sampler::{PerfEvent, PerfEventConfig, Route, SamplerConfig, ThreadSlot};
+use syscap_inproc::sampler::{
+    KernelTime, PerfEvent, PerfEventConfig, Route, SamplerConfig, ThreadSlot,
+};
 use syscap_inproc::{call, env, preload, script, sys};
 use syscap_rt::agent::{self, EVENT_SIGNAL, TIMER_SIGNAL, note};
 use syscap_rt::ring::Header;
@@ -18,10 +20,19 @@ const MAX_THREADS: usize = 4096;
 
 /// The settings, which are copied at the start because a program may change its environment.
 static PERIOD: AtomicU64 = AtomicU64::new(0);
+static KERNEL_MODE: AtomicU8 = AtomicU8::new(0);
 static TESTED_SECCOMP_FILTERS: AtomicU32 = AtomicU32::new(0);
 /// When the latest `fork` began. The parent takes this time, because a daemon's parent may have
 /// exited before the child first runs.
 static FORKED_AT: AtomicI64 = AtomicI64::new(0);
+
+fn kernel_time() -> KernelTime {
+    match KERNEL_MODE.load(SeqCst) {
+        agent::KERNEL_TOO => KernelTime::Labelled,
+        agent::KERNEL_ONLY => KernelTime::Only,
+        _ => KernelTime::Unlabelled,
+    }
+}
 
 pub fn is_running() -> bool {
     TIMERS.is_held() && owner::is_this_process()
@@ -35,10 +46,15 @@ pub fn start() -> bool {
         return false;
     }
     PERIOD.store(period, SeqCst);
+    KERNEL_MODE.store(env::parse(agent::KERNEL_VARIABLE).unwrap_or(0), SeqCst);
     owner::PID.store(sys::pid(), SeqCst);
     if let Some(reason) = preload::conflict().or_else(|| (!TIMERS.claim()).then_some(SIGNAL_IN_USE))
     {
-        preload::warn(Header::SAMPLER, [b" was not sampled: ", reason.as_bytes()]);
+        let problem: &[u8] = match kernel_time() {
+            KernelTime::Only => b" has no samples of its system calls: ",
+            _ => b" was not sampled: ",
+        };
+        preload::warn(Header::SAMPLER, [problem, reason.as_bytes()]);
         return false;
     }
     let is_inherited_blocked =
@@ -72,6 +88,7 @@ pub fn acquire_slot() -> Option<&'static ThreadSlot> {
             period: PERIOD.load(SeqCst),
             is_cpu_time: true,
             events: EVENTS.is_held().then_some(events),
+            kernel_time: kernel_time(),
             has_native: true,
             has_labels: false,
             label_stack: || None,

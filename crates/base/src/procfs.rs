@@ -11,7 +11,7 @@ use std::fmt::Display;
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::PathBuf;
 use std::sync::{Arc, LazyLock};
 
@@ -87,10 +87,31 @@ pub fn schedstat(pid: Pid, tid: Tid) -> Option<SchedStat> {
     })
 }
 
-/// Where a thread is blocked, or `None` if it is running. This needs permission to trace the
-/// thread.
-pub fn blocked_syscall(pid: Pid, tid: Tid) -> io::Result<Option<BlockedSyscall>> {
-    Ok(parse_syscall(&fs::read_to_string(format!("/proc/{pid}/task/{tid}/syscall"))?))
+/// The file that says where a thread is blocked. Opening it takes several times as long as reading it.
+pub struct SyscallFile(File);
+
+impl SyscallFile {
+    pub fn open(pid: Pid, tid: Tid) -> io::Result<Self> {
+        File::open(format!("/proc/{pid}/task/{tid}/syscall")).map(Self)
+    }
+
+    /// Returns `None` if the thread is running. This needs permission to trace the thread.
+    pub fn read(&self) -> io::Result<Option<BlockedSyscall>> {
+        let mut line = [0; 256];
+        let len = self.0.read_at(&mut line, 0)?;
+        Ok(parse_syscall(&String::from_utf8_lossy(&line[..len])))
+    }
+}
+
+/// The path of an open file, or the kernel's name for another descriptor, such as `pipe:[123]`.
+pub fn descriptor_name(pid: Pid, tid: Tid, fd: i32) -> Option<String> {
+    let link = fs::read_link(format!("/proc/{pid}/task/{tid}/fd/{fd}")).ok()?;
+    Some(link.to_string_lossy().into_owned())
+}
+
+/// The clock ticks for which a thread has run in the kernel.
+pub fn system_ticks(pid: Pid, tid: Tid) -> Option<u64> {
+    Some(parse_file::<Stat>(&format!("/proc/{pid}/task/{tid}/stat"))?.stime)
 }
 
 /// Parses `running`, `NUMBER ARGUMENTS... SP PC` or `-1 SP PC`. The crate rejects the last form.
@@ -146,6 +167,11 @@ pub fn outer_tid(pid: Pid, inner: Tid) -> Option<Tid> {
     threads(pid)
         .into_iter()
         .find(|tid| status(tid, "NSpid").is_some_and(|ids| ids.ends_with(&suffix)))
+}
+
+/// The effective user id of a process.
+pub fn user(pid: Pid) -> Option<u32> {
+    status(pid, "Uid")?.split_whitespace().nth(1)?.parse().ok()
 }
 
 pub fn parent(pid: Pid) -> Option<Pid> {
@@ -269,7 +295,7 @@ mod tests {
         let pid = Pid(i32::MAX);
         assert_eq!(thread_state(pid, pid.into()), None);
         assert_eq!(schedstat(pid, pid.into()), None);
-        assert!(blocked_syscall(pid, pid.into()).is_err());
+        assert!(SyscallFile::open(pid, pid.into()).is_err());
         assert!(arguments(pid).is_empty() && !is_running(pid));
     }
 }

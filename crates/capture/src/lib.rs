@@ -37,7 +37,9 @@ pub use input::{Input, damage_warnings};
 pub use merge::merge;
 pub use method::describe_method;
 pub use output::Output;
-pub use stack::{Frame, FrameNames, ScriptFrame, Stack, StackBuf, TRUNCATED, instruction_address};
+pub use stack::{
+    Frame, FrameNames, KernelMarker, ScriptFrame, Stack, StackBuf, TRUNCATED, instruction_address,
+};
 pub use tree::{NodeId, Tree};
 
 /// The function and the library of an address at which nothing was mapped.

@@ -14,6 +14,38 @@ use syscap_format::Context;
 /// The marker that ends a stack which does not reach the root of its thread.
 pub const TRUNCATED: &str = "[truncated]";
 
+/// A marker for time in the kernel, for a user who may not sample the kernel's own functions. It displays
+/// as `[kernel: CALL]`, or as `[kernel: CALL on TARGET]`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct KernelMarker<'a> {
+    /// The name of the system call, or one of the constants.
+    pub call: &'a str,
+    /// The file, socket or pipe.
+    pub target: Option<&'a str>,
+}
+
+impl<'a> KernelMarker<'a> {
+    pub const UNKNOWN_CALL: &'static str = "system call";
+    pub const NO_CALL: &'static str = "page fault or interrupt";
+
+    pub fn parse(name: &'a str) -> Option<Self> {
+        let text = name.strip_prefix("[kernel: ")?.strip_suffix(']')?;
+        Some(match text.split_once(" on ") {
+            Some((call, target)) => Self { call, target: Some(target) },
+            None => Self { call: text, target: None },
+        })
+    }
+}
+
+impl fmt::Display for KernelMarker<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.target {
+            Some(target) => write!(f, "[kernel: {} on {target}]", self.call),
+            None => write!(f, "[kernel: {}]", self.call),
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Frame {
     /// Machine code. Its module is whatever the process had mapped at `address` at the time. The

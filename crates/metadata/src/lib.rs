@@ -34,6 +34,9 @@ pub struct RecordingInfo {
     pub unwind: String,
     /// Whether code in the kernel was sampled.
     pub kernel: bool,
+    /// Whether time in the kernel was sampled at the kernel's tick, with a marker for its system call.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub kernel_calls: bool,
     /// Whether time off the CPU was recorded.
     pub waits: bool,
     /// The mean number of bytes between sampled allocations: 0 if all were recorded, and `None` if none
@@ -199,6 +202,9 @@ pub struct RecordingEnd {
     pub cpu_ns: Option<u64>,
     /// The part of that CPU time which was spent in the kernel.
     pub system_ns: Option<u64>,
+    /// An estimate of the time for which the target's threads were ready to run, but had no CPU.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub runnable_ns: Option<u64>,
     /// The command's exit status, as a shell reports it.
     pub exit_status: Option<u8>,
 }

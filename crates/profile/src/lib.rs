@@ -20,10 +20,12 @@ pub use model::{
     CaptureInfo, CodeTable, Counter, Events, Function, FunctionId, FunctionKind, Heap, HeapSummary,
     LocationId, Log, Mark, Metric, MetricSource, NO_WAIT_STACK, Process, ProcessId, Profile,
     SCRIPT_NOT_READ, Sample, SampleKind, Sender, Stacks, Thread, ThreadId, TimeWindows, Unit, Wait,
+    length, overlap,
 };
 pub use query::{
-    CallNode, CallTree, Filter, FramePattern, Frames, HotLines, Quality, Selection, ThreadFilter,
-    ThreadTime, TimedValue,
+    Activity, CallNode, CallTree, CriticalPath, Deadlock, Filter, FramePattern, Frames, GroupBy,
+    HotLines, MarkGroup, Parallelism, PathStep, Quality, Selection, SerialPhase, TaskId,
+    ThreadFilter, ThreadTime, TimedValue,
 };
 pub use syscap_capture::{NodeId, Tree};
 

@@ -17,6 +17,7 @@ use crate::client_rings::ring::ClientRing;
 use crate::context::{SourceContext, global_stamp};
 use crate::source::Source;
 use crate::sources;
+use crate::sources::{AgentRole, SignalSource};
 
 /// An id that no process has.
 const PID: Pid = Pid(i32::MAX - 1);
@@ -42,7 +43,9 @@ pub fn ring(bytes: &[u8], mut file: File) -> File {
     let context = encoding_context.as_dyn();
     context.emit_metadata(global_stamp(), info).unwrap();
     context.update_processes().exec(Stamp::new(now(), PID), "app".into()).unwrap();
-    let mut listener = sources::listen_for_clients(heap_interval).unwrap();
+    let mut listener =
+        sources::listen_for_clients(SignalSource::new(AgentRole::Sampler, None), heap_interval)
+            .unwrap();
     listener.route(ring, (protocol != 0).then_some(PID));
     listener.drain(context).unwrap();
     listener.finish(context).unwrap();

@@ -24,9 +24,11 @@ mod runtimes;
 mod script_snapshot;
 mod session;
 mod signals;
+pub mod snapshot;
 mod source;
 pub mod sources;
 mod symbolizer;
+mod syscall_table;
 mod sysprofd;
 mod target;
 

@@ -7,8 +7,10 @@
 //! The preloaded sampler is built with its recorder, but a program's self-profiler may be older. So
 //! the encoding of samples, mappings, label names and thread names must never change.
 
+mod kernel_label;
 mod message;
 
+pub use kernel_label::KernelLabel;
 pub use message::{Addresses, Envelope, Fields, LabelNames, Message, ProcessStart, decode};
 
 use crate::event::{Origin, TRUNCATED, put, write_header};
@@ -21,6 +23,13 @@ pub const RECORDER_VARIABLE: &core::ffi::CStr = c"SYSCAP_AGENT_RECORDER";
 /// The environment variable that is set if perf events are allowed. It holds the number of seccomp
 /// filters that were installed when the recorder tested them.
 pub const PERF_EVENTS_VARIABLE: &core::ffi::CStr = c"SYSCAP_AGENT_EVENTS";
+/// The environment variable that asks for a [`KernelLabel`] on each sample in the kernel. It holds 0 or one of
+/// the next two values.
+pub const KERNEL_VARIABLE: &core::ffi::CStr = c"SYSCAP_AGENT_KERNEL";
+/// User code is sampled as usual.
+pub const KERNEL_TOO: u8 = 1;
+/// User code is not sampled, because the recorder's perf events do that.
+pub const KERNEL_ONLY: u8 = 2;
 /// The number of the recorder's own seccomp filters, if it has any. They are taken not to kill a
 /// process for reading its own memory through the kernel.
 pub const SECCOMP_FILTERS_VARIABLE: &core::ffi::CStr = c"SYSCAP_SECCOMP_FILTERS";

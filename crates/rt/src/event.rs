@@ -5,6 +5,10 @@
 //! field that a reader uses.
 
 const MARK_TYPE: u8 = 10;
+/// The group of a mark that says when and on which thread a `tracing` span ran. The mark has the span's name,
+/// and its message is the start of the span's own mark, in nanoseconds.
+pub const STRETCH_GROUP: &str = "syscap.stretch";
+
 /// The type of the capture frame that ends a ring.
 pub const END_TYPE: u8 = 0xFF;
 /// The marker that takes the place of the outermost address in a truncated stack. Only syscap's

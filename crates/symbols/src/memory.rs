@@ -1,6 +1,6 @@
 //! The memory of other processes, as the unwinder and the script walkers read it.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
@@ -35,6 +35,7 @@ pub struct RemoteMemory {
     tid: Tid,
     read_ahead: usize,
     window: RefCell<Window>,
+    read_count: Cell<u32>,
 }
 
 #[derive(Default)]
@@ -55,7 +56,12 @@ impl RemoteMemory {
 
     /// Each read fetches about `read_ahead` bytes.
     pub fn new(pid: Pid, tid: Tid, read_ahead: usize) -> Self {
-        Self { pid, tid, read_ahead, window: RefCell::default() }
+        Self { pid, tid, read_ahead, window: RefCell::default(), read_count: Cell::new(0) }
+    }
+
+    /// How often the process itself has been read so far.
+    pub fn read_count(&self) -> u32 {
+        self.read_count.get()
     }
 
     /// Reads a word from the process itself, and not from the window.
@@ -73,6 +79,7 @@ impl RemoteMemory {
 
     /// Returns how many bytes were read. The count is short where the memory ends or is protected.
     fn read(&self, address: u64, buffer: &mut [u8]) -> usize {
+        self.read_count.set(self.read_count.get() + 1);
         let local = libc::iovec { iov_base: buffer.as_mut_ptr().cast(), iov_len: buffer.len() };
         let remote = libc::iovec { iov_base: address as *mut _, iov_len: buffer.len() };
         // SAFETY: `local` is exactly `buffer`, and `remote` is never dereferenced in this process.

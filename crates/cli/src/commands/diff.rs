@@ -3,9 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use syscap_capture::Compression;
-use syscap_profile::diff::Diff;
-use syscap_profile::{Metric, Profile, Selection};
+use syscap_profile::diff::{Diff, MarkChange};
+use syscap_profile::{GroupBy, Metric, Profile, Selection};
 use syscap_views::Format;
 use syscap_views::export::diff_flame;
 use syscap_views::shared::{hidden_frames_hint, title, warnings};
@@ -16,13 +17,37 @@ use super::input::ImportArgs;
 use super::output::{ensure_not_input, is_closed_pipe, to_stdout, write_json, write_to};
 use super::selection::QueryArgs;
 use super::values;
+use crate::choice::choice;
 
 /// The exit status when `--fail-above` finds a regression.
 const REGRESSED: u8 = 1;
 /// The width of the table on the HTML page, in characters.
 const HTML_TABLE_COLUMNS: usize = 160;
 
-/// Compare two captures, and show how the time or memory of each function changed
+/// The quantity by which the two captures are judged.
+#[derive(Clone, Copy, PartialEq)]
+enum Measure {
+    Elapsed,
+    Metric(Metric),
+}
+
+fn measure_parser() -> impl TypedValueParser<Value = Measure> {
+    let elapsed =
+        PossibleValue::new("elapsed").help("The time from the command's start to its exit");
+    let metrics: Vec<_> = choice::<Metric>().possible_values().into_iter().flatten().collect();
+    PossibleValuesParser::new(metrics.into_iter().chain([elapsed]))
+        .map(|name| name.parse().map_or(Measure::Elapsed, Measure::Metric))
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum DiffView {
+    /// The cost of each function
+    Functions,
+    /// The count and the durations of each kind of mark
+    Marks,
+}
+
+/// Compare two captures, and show how the elapsed time, the functions or the marks changed
 #[derive(clap::Args)]
 #[command(
     after_help = "Record both captures with --repeat 5 to tell a change from noise. Exits with 1 if --fail-above finds a regression."
@@ -34,7 +59,21 @@ pub struct DiffArgs {
     /// The capture from after the change
     after: PathBuf,
 
-    /// Exit with 1 if the total has grown by more than this, such as 5%, after allowing for noise
+    /// The quantity to compare [default: cpu, or another metric if the captures have no CPU samples]
+    #[arg(long, value_parser = measure_parser())]
+    metric: Option<Measure>,
+
+    /// The table to print [default: functions]
+    #[arg(long, value_enum)]
+    view: Option<DiffView>,
+
+    /// Divide each kind of mark by its whole message, or by the value of FIELD=VALUE in its message.
+    /// This implies --view marks
+    #[arg(long, value_name = "message|FIELD", value_parser = values::group_by)]
+    group_by: Option<GroupBy>,
+
+    /// Exit with 1 if the total has grown by more than this, such as 5%, after allowing for noise. With
+    /// --view marks and no --metric, this applies to the median of each mark instead
     #[arg(long, value_name = "PERCENT", value_parser = values::growth_percent)]
     fail_above: Option<f64>,
 
@@ -43,7 +82,7 @@ pub struct DiffArgs {
     output: Option<PathBuf>,
 
     /// Which cost of each function to compare and to sort by
-    #[arg(long, value_parser = crate::choice::choice::<Sort>(), default_value_t = Sort::SelfValue)]
+    #[arg(long, value_parser = choice::<Sort>(), default_value_t = Sort::SelfValue)]
     sort: Sort,
 
     /// Show at most this many functions; 0 shows all [default: one screen, or all in JSON]
@@ -78,8 +117,10 @@ impl DiffArgs {
         }
         let load = |path| Profile::load(&self.import.open(path)?, &symbol_dirs);
         let profiles = [load(paths[0])?, load(paths[1])?].map(|profile| self.query.redact(profile));
+        let metric =
+            if let Some(Measure::Metric(metric)) = self.metric { Some(metric) } else { None };
         let select = |side: usize| {
-            Selection::new(&profiles[side], self.query.metric, &filter)
+            Selection::new(&profiles[side], metric, &filter)
                 .with_context(|| paths[side].display().to_string())
         };
         let sides = [select(0)?, select(1)?];
@@ -94,15 +135,23 @@ impl DiffArgs {
             "--from and --to would select some runs of a repeated capture and not others; filter \
              with --during or --focus instead"
         );
-        if self.fail_above.is_some() {
-            self.ensure_checkable(&sides)?;
-        }
+        let lists_marks = self.view.map_or(self.group_by.is_some(), |view| view == DiffView::Marks);
+        ensure!(lists_marks || self.group_by.is_none(), "--group-by works only with --view marks");
 
         let diff = Diff::new(sides.each_ref());
+        let marks =
+            lists_marks.then(|| MarkChange::compare(sides.each_ref(), self.group_by.as_ref()));
+        let judges_elapsed = self.metric == Some(Measure::Elapsed);
+        ensure!(
+            !judges_elapsed || diff.elapsed.is_some(),
+            "--metric elapsed needs captures that have times"
+        );
+        let check = |percent| self.find_regression(percent, &sides, &diff, marks.as_deref());
+        let regression = self.fail_above.map(check).transpose()?;
         let terminal = TerminalSize::of(std::io::stdout());
         let limit = match self.limit {
             Some(rows @ 1..) => rows,
-            None if !self.json => terminal.height.saturating_sub(9).max(5),
+            None if !self.json => terminal.height.saturating_sub(10).max(5),
             _ => usize::MAX,
         };
         let titles = profiles.each_ref().map(title_without_run_count);
@@ -113,14 +162,19 @@ impl DiffArgs {
             hidden_frames: sides.iter().find_map(hidden_frames_hint),
             sort: self.sort,
             limit,
+            judges_elapsed,
+            marks: marks.as_deref(),
         };
-        let regression = self.fail_above.map(|percent| diff.regresses(percent));
         if let Some(path) = &self.output {
             write_flame_graph(path, &comparison)?;
         }
         let printed = to_stdout(|out| {
             if self.json {
-                write_json(out, &comparison.to_json(regression), true)?;
+                write_json(
+                    out,
+                    &comparison.to_json(regression.as_ref().map(Option::is_some)),
+                    true,
+                )?;
             } else {
                 comparison.print(out, terminal.width)?;
             }
@@ -128,16 +182,22 @@ impl DiffArgs {
         });
         // The exit status must report a regression even if standard output is closed.
         printed.or_else(|error| if is_closed_pipe(&error) { Ok(()) } else { Err(error) })?;
-        if let (Some(percent), Some(true)) = (self.fail_above, regression) {
-            log::error!("the total has grown by more than {percent}%");
+        if let (Some(percent), Some(Some(subject))) = (self.fail_above, regression) {
+            log::error!("{subject} has grown by more than {percent}%");
             return Ok(REGRESSED);
         }
         Ok(0)
     }
 
-    /// Fails if a capture covers none or only a part of the work, because `--fail-above` would then
-    /// pass whatever the change did.
-    fn ensure_checkable(&self, [before, after]: &[Selection<'_>; 2]) -> Result<()> {
+    /// Returns the name of a figure that has grown by more than `percent`. Fails if a capture covers none or
+    /// only a part of the work, because `--fail-above` would then pass whatever the change did.
+    fn find_regression(
+        &self,
+        percent: f64,
+        [before, after]: &[Selection<'_>; 2],
+        diff: &Diff,
+        marks: Option<&[MarkChange]>,
+    ) -> Result<Option<String>> {
         for (path, side) in [(&self.before, before), (&self.after, after)] {
             ensure!(
                 !side.profile.info.is_unfinished(),
@@ -146,13 +206,27 @@ impl DiffArgs {
                 path.display()
             );
         }
+        if self.metric == Some(Measure::Elapsed) {
+            let elapsed = diff.elapsed.as_ref().filter(|elapsed| elapsed.is_of_commands);
+            let elapsed = elapsed.context("--fail-above can check the elapsed time only of commands that were recorded to their exit")?;
+            return Ok(elapsed.change.regresses(percent, 0.0).then(|| "the elapsed time".into()));
+        }
+        if let Some(marks) = marks.filter(|_| self.metric.is_none()) {
+            let mut shared = marks.iter().filter(|mark| mark.is_on_both_sides()).peekable();
+            ensure!(
+                shared.peek().is_some(),
+                "the captures share no mark, so --fail-above has nothing to check"
+            );
+            let slower = shared.find(|mark| mark.median.regresses(percent, 0.0));
+            return Ok(slower.map(|mark| format!("the median of {}", mark.title)));
+        }
         ensure!(
             after.total > 0 || matches!(after.metric, Metric::Leaked | Metric::ShortLived),
             "{} has no {} that passes the filters, so --fail-above has nothing to check",
             self.after.display(),
             after.metric.name()
         );
-        Ok(())
+        Ok(diff.regresses(percent).then(|| "the total".into()))
     }
 }
 

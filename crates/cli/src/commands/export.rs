@@ -114,7 +114,7 @@ fn export_sysprof(args: &SelectionArgs, path: &Path) -> Result<()> {
 /// Exports one Parquet file, or a partitioned folder of them. The captures are loaded one at a
 /// time, so there may be any number of them.
 fn export_parquet(args: &SelectionArgs, output: &Path) -> Result<()> {
-    let SelectionArgs { input, query } = args;
+    let SelectionArgs { input, metric, query } = args;
     let filter = query.filter()?;
     let symbol_dirs = query.symbols.search()?;
     let is_stdout = output == Path::new("-");
@@ -146,11 +146,11 @@ fn export_parquet(args: &SelectionArgs, output: &Path) -> Result<()> {
             }
         }
         let mut add_rows = || {
-            let selection = Selection::new(&profile, query.metric, &filter)?;
+            let selection = Selection::new(&profile, *metric, &filter)?;
             for warning in warnings::serious_warnings(&selection) {
                 log::warn!("{}: {warning}", path.display());
             }
-            let rows = parquet::CaptureRows::new(&selection, query.metric.is_some())?;
+            let rows = parquet::CaptureRows::new(&selection, metric.is_some())?;
             if is_folder { rows.write_partitions(output, &file_name) } else { table.add(&rows) }
         };
         add_rows().with_context(|| path.display().to_string())?;

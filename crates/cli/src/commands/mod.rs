@@ -12,6 +12,7 @@ mod record;
 mod report;
 mod selection;
 mod shell;
+mod stacks;
 mod symbolize;
 mod values;
 mod view;
@@ -41,6 +42,7 @@ enum Command {
     View(view::ViewArgs),
     Export(export::ExportArgs),
     Diff(diff::DiffArgs),
+    Stacks(stacks::StacksArgs),
     Info(info::InfoArgs),
     Dump(dump::DumpArgs),
     Merge(merge::MergeArgs),
@@ -102,6 +104,7 @@ pub fn run() -> u8 {
             Err(error) => Err(error),
         },
         Command::Export(export) => export.run(),
+        Command::Stacks(stacks) => stacks.run(),
         Command::Info(info) => info.run(),
         Command::Dump(dump) => dump.run(),
         Command::Merge(merge) => merge.run(),

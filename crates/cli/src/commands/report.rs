@@ -1,7 +1,7 @@
 //! `syscap report`, which prints a profile as text or JSON.
 
 use anyhow::{Result, ensure};
-use syscap_profile::Metric;
+use syscap_profile::{GroupBy, Metric};
 use syscap_views::text::{self, Options, Sort, TerminalSize, View};
 
 use super::output::{to_stdout, write_json};
@@ -29,6 +29,11 @@ pub struct ReportArgs {
     #[arg(long, value_name = "PERCENT", value_parser = values::percent)]
     min_percent: Option<f64>,
 
+    /// Divide each kind of mark by its whole message, or by the value of FIELD=VALUE in its message,
+    /// such as a field of a tracing span. This implies --view marks
+    #[arg(long, value_name = "message|FIELD", value_parser = values::group_by)]
+    group_by: Option<GroupBy>,
+
     /// Print JSON. Names are not shortened, and every row is included by default
     #[arg(long)]
     json: bool,
@@ -39,21 +44,28 @@ pub struct ReportArgs {
 
 impl ReportArgs {
     pub fn run(self) -> Result<()> {
-        let Self { view, sort, limit, min_percent, json, mut selection } = self;
+        let Self { view, sort, limit, min_percent, group_by, json, mut selection } = self;
         let limit = limit.map(|rows| if rows == 0 { usize::MAX } else { rows });
-        if view == Some(View::Waits) {
+        let view = view.or(group_by.as_ref().map(|_| View::Marks));
+        ensure!(
+            group_by.is_none() || view == Some(View::Marks),
+            "--group-by works only with --view marks"
+        );
+        if let Some(view) = view.filter(|view| view.needs_waits()) {
             ensure!(
-                *selection.query.metric.get_or_insert(Metric::Wait) == Metric::Wait,
-                "--view waits works only with --metric wait"
+                *selection.metric.get_or_insert(Metric::Wait) == Metric::Wait,
+                "--view {view} works only with --metric wait"
             );
         }
-        selection.with_selection(false, |selection| {
-            let options = Options {
-                view: view.unwrap_or(View::default_for(selection.metric)),
-                sort,
-                limit,
-                min_percent,
-            };
+        let needs_timestamps =
+            matches!(view, Some(View::Locks | View::CriticalPath | View::Slowest));
+        selection.with_selection(needs_timestamps, |selection| {
+            // The header of this view is about waits, if there are any.
+            let is_about_waits = view == Some(View::Syscalls) && selection.profile.info.has_waits();
+            let waits = is_about_waits.then(|| selection.with_metric(Metric::Wait));
+            let selection = waits.as_ref().unwrap_or(selection);
+            let view = view.unwrap_or(View::default_for(selection.metric));
+            let options = Options { view, sort, limit, min_percent, group_by };
             to_stdout(|out| {
                 if json {
                     return Ok(write_json(out, &text::to_json(selection, &options), true)?);

@@ -15,19 +15,19 @@ pub struct SelectionArgs {
     #[command(flatten)]
     pub input: InputArgs,
 
+    /// The quantity to show [default: cpu, or another metric if the capture has no CPU samples]
+    #[arg(long, value_parser = crate::choice::choice::<Metric>())]
+    pub metric: Option<Metric>,
+
     #[command(flatten)]
     pub query: QueryArgs,
 }
 
-/// The metric and the filters to apply to a profile.
+/// The filters to apply to a profile.
 #[derive(clap::Args)]
 pub struct QueryArgs {
     #[command(flatten)]
     pub symbols: SymbolArgs,
-
-    /// The quantity to show [default: cpu, or another metric if the capture has no CPU samples]
-    #[arg(long, value_parser = crate::choice::choice::<Metric>())]
-    pub metric: Option<Metric>,
 
     /// Remove the arguments from all command lines, since they may contain secrets
     #[arg(long)]
@@ -57,6 +57,10 @@ pub struct QueryArgs {
     /// Keep only the time inside marks that are longer than this, such as 16ms
     #[arg(long, value_name = "TIME", value_parser = values::duration, help_heading = "Filters")]
     slower_than: Option<Duration>,
+
+    /// With --during or --slower-than, keep only the thread that sent each mark
+    #[arg(long, help_heading = "Filters")]
+    own_thread: bool,
 
     /// Keep only stacks that contain a matching function. Write file:REGEX to match the path of a
     /// source file instead, or lib:REGEX to match a library
@@ -95,6 +99,10 @@ impl QueryArgs {
         if let (Some(from), Some(to)) = (self.from, self.to) {
             ensure!(from < to, "--from must be earlier than --to");
         }
+        ensure!(
+            !self.own_thread || self.during.is_some() || self.slower_than.is_some(),
+            "--own-thread needs --during or --slower-than, to say which marks"
+        );
         Ok(Filter {
             pids: self.pid.clone(),
             threads: self.thread.clone(),
@@ -102,6 +110,7 @@ impl QueryArgs {
             to: self.to,
             during: self.during.clone(),
             slower_than: self.slower_than,
+            own_thread: self.own_thread,
             focus: self.focus.clone(),
             ignore: self.ignore.clone(),
             hide_idle: self.hide_idle,
@@ -127,7 +136,7 @@ impl SelectionArgs {
         };
         let profile = load(&self.input.open()?, &self.query.symbols.search()?)?;
         let profile = self.query.redact(profile);
-        let result = view(&Selection::new(&profile, self.query.metric, &filter)?);
+        let result = view(&Selection::new(&profile, self.metric, &filter)?);
         // The process is about to exit, which frees the profile faster than dropping it would.
         std::mem::forget(profile);
         result

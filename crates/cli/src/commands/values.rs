@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use regex::Regex;
 use syscap_format::{Pid, Tid};
-use syscap_profile::ThreadFilter;
+use syscap_profile::{GroupBy, ThreadFilter};
 
 const MAX_LABEL_BYTES: usize = 255;
 
@@ -61,6 +61,14 @@ pub fn pid(text: &str) -> Result<Pid, String> {
     match text.parse() {
         Ok(pid @ 1..) => Ok(Pid(pid)),
         _ => Err("a process id is a number above 0".into()),
+    }
+}
+
+pub fn group_by(text: &str) -> Result<GroupBy, String> {
+    match text {
+        "" => Err("expected message, or the name of a field".into()),
+        "message" => Ok(GroupBy::Message),
+        field => Ok(GroupBy::Field(field.into())),
     }
 }
 

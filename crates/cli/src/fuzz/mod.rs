@@ -93,7 +93,13 @@ fn load_and_render(file: File, choice: usize) {
     let views = View::VARIANTS;
     let view = Some(views[choice / 8 % views.len()]).filter(|&view| view != View::Waits);
     let view = view.unwrap_or(View::default_for(selection.metric));
-    let options = text::Options { view, sort: Sort::SelfValue, limit: None, min_percent: None };
+    let options = text::Options {
+        view,
+        sort: Sort::SelfValue,
+        limit: None,
+        min_percent: None,
+        group_by: None,
+    };
     text::print(out, selection, &options, TerminalSize { width: 80, height: 24 }).unwrap();
     text::to_json(selection, &options);
     details::details(&profile.info);

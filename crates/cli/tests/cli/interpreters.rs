@@ -71,7 +71,8 @@ impl Language {
     /// Checks a capture with about `stacks` independent stacks.
     #[track_caller]
     fn assert_split(&self, sandbox: &Sandbox, stacks: f64) {
-        let folded = sandbox.folded("");
+        // With `--heap=all`, much of an interpreter's start-up is spent in the heap library.
+        let folded = sandbox.folded("--ignore ^syscap_heap::");
         let chains = self.chains.map(|chain| chain.map(|name| self.name(name)));
         let [heavy, light] = chains.map(|chain| folded.under(&chain.join(";")));
         let tolerance = (4.0 * (0.75 * 0.25 / stacks).sqrt()).max(0.03);

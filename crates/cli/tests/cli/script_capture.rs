@@ -69,9 +69,10 @@ impl ScriptCapture {
             stack: Some(0),
             waker: None,
         };
-        let stacks = vec![WaitStack { user, kernel: vec!["do_nanosleep".into()] }.into()];
+        let stacks =
+            vec![WaitStack { user, kernel: vec!["do_nanosleep".into()], call: None }.into()];
         self.now.0 += millis * MILLISECOND;
-        self.emit(Event::Waits(&WaitBatch { stacks, waits: vec![wait], wakers: Vec::new() }));
+        self.emit(Event::Waits(&WaitBatch { stacks, waits: vec![wait], ..WaitBatch::default() }));
         self
     }
 

@@ -22,6 +22,17 @@ pub fn conflict() -> Option<&'static str> {
     if objects().any(|object| SANITIZERS.iter().any(|name| object.defines(name))) {
         return Some("it is built with a sanitizer");
     }
-    let is_traced = sys::status_number(b"TracerPid").is_some_and(|tracer| tracer != 0);
+    let is_traced =
+        sys::status_number(b"TracerPid").is_some_and(|tracer| tracer != 0 && !is_recorder(tracer));
     is_traced.then_some("it runs under a debugger or a tracer")
+}
+
+/// Whether the thread `tracer` is the recorder's, which may trace an interpreter before its libraries start.
+fn is_recorder(tracer: u32) -> bool {
+    let mut name = [0; 16];
+    let path = sys::numbered_path(b"/proc/", tracer, b"/comm");
+    let name =
+        CStr::from_bytes_until_nul(&path).ok().and_then(|path| sys::read_file(path, &mut name));
+    name.and_then(|name| name.strip_suffix(b"\n"))
+        == Some(syscap_rt::script::TRACER_NAME.as_bytes())
 }

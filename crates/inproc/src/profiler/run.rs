@@ -19,7 +19,7 @@ use super::settings::Settings;
 use super::signals::EventHandler;
 use super::{background, metadata, tasks};
 use crate::client::labels::current_label_stack;
-use crate::sampler::{PAUSED_PERIODS, PerfEvent, Route, SamplerConfig};
+use crate::sampler::{KernelTime, PAUSED_PERIODS, PerfEvent, Route, SamplerConfig};
 use crate::{process, sys};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
@@ -161,6 +161,7 @@ fn record(
     let placeholder_event = if settings.is_cpu_time { PerfEvent::placeholder() } else { None };
     let event_handler = placeholder_event.as_ref().and_then(|_| EventHandler::install(settings));
     let config = SamplerConfig {
+        kernel_time: KernelTime::Unlabelled,
         period,
         is_cpu_time: settings.is_cpu_time,
         events: event_handler.as_ref().map(EventHandler::config),

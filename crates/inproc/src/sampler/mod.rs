@@ -7,6 +7,7 @@
 //! whether a sample is due, and the [`SampleStream`] walks the stack and sends the sample.
 
 mod event;
+mod kernel_call;
 mod pacer;
 mod slot;
 mod stream;
@@ -16,7 +17,8 @@ use core::ffi::{c_int, c_void};
 use core::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 pub use event::PerfEvent;
-use pacer::Interruption;
+use kernel_call::FinishedCall;
+use pacer::{Interruption, Weight};
 use slot::State;
 pub use slot::ThreadSlot;
 pub use stream::{PAUSED_PERIODS, SampleStream};
@@ -40,6 +42,17 @@ pub enum Route {
     Local,
 }
 
+/// What the sampler does about time in the kernel.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum KernelTime {
+    /// That time counts for the code that entered the kernel.
+    Unlabelled,
+    /// Its samples also get a label for the system call.
+    Labelled,
+    /// Its samples get that label, and no other time is sampled.
+    Only,
+}
+
 /// How a thread is sampled, what its stacks hold, and where they go.
 #[derive(Clone, Copy)]
 pub struct SamplerConfig {
@@ -50,6 +63,7 @@ pub struct SamplerConfig {
     pub is_cpu_time: bool,
     /// The configuration of the thread's perf event, or `None` if the thread gets only its timer.
     pub events: Option<PerfEventConfig>,
+    pub kernel_time: KernelTime,
     /// Whether samples include native frames.
     pub has_native: bool,
     /// Whether samples include labels.
@@ -148,9 +162,16 @@ pub unsafe fn handle_signal(info: *const libc::siginfo_t, context: *const c_void
         let config = stream.config;
         // SAFETY: the kernel's mask is the first word of the C library's.
         let blocked_signals = unsafe { *(&raw const context.uc_sigmask).cast::<u64>() };
-        let interruption = Interruption { address: registers.pc(), blocked_signals };
-        let sample = |periods| {
+        let is_labelled = config.kernel_time != KernelTime::Unlabelled;
+        let call =
+            (is_labelled && expiry.is_some()).then(|| FinishedCall::find(&registers)).flatten();
+        let interruption =
+            Interruption { address: registers.pc(), blocked_signals, follows_call: call.is_some() };
+        let sample = |Weight { periods, is_in_kernel }| {
             let is_at_tick = config.is_cpu_time && !slot.event.is_running();
+            if is_labelled && is_in_kernel {
+                stream.label_next_sample(call.as_ref());
+            }
             stream.sample(registers, periods, is_at_tick);
         };
         match expiry {

@@ -4,8 +4,8 @@
 use syscap_rt::agent::EVENT_SIGNAL;
 use syscap_rt::weights::Weights;
 
-use super::SamplerConfig;
 use super::event::{PerfEvent, StartError};
+use super::{KernelTime, SamplerConfig};
 use crate::sys;
 
 /// The minimum period of a perf event, in nanoseconds. A signal costs tens of microseconds, so a
@@ -23,6 +23,15 @@ const USER_TICKS_CLOCK: libc::clockid_t = -3;
 pub struct Interruption {
     pub address: u64,
     pub blocked_signals: u64,
+    /// Whether the thread is known to have just returned from a system call.
+    pub follows_call: bool,
+}
+
+/// What a sample stands for.
+#[derive(Clone, Copy)]
+pub struct Weight {
+    pub periods: u64,
+    pub is_in_kernel: bool,
 }
 
 pub struct Pacer {
@@ -32,6 +41,8 @@ pub struct Pacer {
     /// The CPU time until which no sample is taken. A deep stack may take longer than a period to
     /// walk, and the thread must get at least as much time for its own work.
     throttled_until: i64,
+    /// The thread's tick-based user time and kernel time at the last timer signal.
+    tick_times: [i64; 2],
 }
 
 fn event_period(config: &SamplerConfig) -> u64 {
@@ -53,16 +64,16 @@ impl Pacer {
             weights: Weights::new(period, super::random()),
             is_refused: false,
             throttled_until: 0,
+            tick_times: [0; 2],
         }
     }
 
-    /// Handles a signal of the thread's perf event. `sample` takes a sample that stands for the given
-    /// number of periods.
-    pub fn event_fired(&mut self, interruption: Interruption, sample: impl FnOnce(u64)) {
+    /// Handles a signal of the thread's perf event. `sample` takes a sample.
+    pub fn event_fired(&mut self, interruption: Interruption, sample: impl FnOnce(Weight)) {
         let now = cpu_time();
         self.weights.event_fired(now, interruption.address);
         if now >= self.throttled_until {
-            self.sample(sample);
+            self.sample(false, sample);
             self.throttled_until = 2 * cpu_time() - now;
         }
     }
@@ -75,7 +86,7 @@ impl Pacer {
         event: &PerfEvent,
         intervals: u32,
         interruption: Interruption,
-        sample: impl FnOnce(u64),
+        sample: impl FnOnce(Weight),
     ) {
         // The program may block the event's signal or take it over at any time.
         let events = config.events.filter(|events| {
@@ -88,8 +99,13 @@ impl Pacer {
                 event.stop();
             }
             if self.weights.timer_fired(cpu_time(), system_time(), interruption.address) {
-                self.sample(sample);
+                self.sample(true, sample);
             }
+            return;
+        }
+        let is_in_kernel = config.kernel_time != KernelTime::Unlabelled
+            && (self.were_all_ticks_in_kernel() || interruption.follows_call);
+        if config.kernel_time == KernelTime::Only && !is_in_kernel {
             return;
         }
         self.weights.timer_fired_without_event(u64::from(intervals) * config.timer_interval());
@@ -98,12 +114,20 @@ impl Pacer {
                 event.start(event_period(config), &events) == Err(StartError::Permanent);
             self.weights.event_started(event_period(config), cpu_time(), system_time());
         }
-        self.sample(sample);
+        self.sample(is_in_kernel, sample);
     }
 
-    fn sample(&mut self, sample: impl FnOnce(u64)) {
+    /// Whether there have been ticks since the last call, and all found the thread in the kernel.
+    fn were_all_ticks_in_kernel(&mut self) -> bool {
+        let times = [sys::clock(USER_TICKS_CLOCK), system_time()];
+        let [user_before, system_before] = core::mem::replace(&mut self.tick_times, times);
+        let [user, system] = times;
+        user == user_before && system > system_before
+    }
+
+    fn sample(&mut self, is_in_kernel: bool, sample: impl FnOnce(Weight)) {
         if let periods @ 1.. = self.weights.take_periods() {
-            sample(periods);
+            sample(Weight { periods, is_in_kernel });
         }
     }
 }

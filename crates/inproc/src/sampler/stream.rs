@@ -3,13 +3,14 @@
 
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use syscap_rt::agent::{self, MAX_NATIVE_FRAMES, note};
+use syscap_rt::agent::{self, KernelLabel, MAX_NATIVE_FRAMES, note};
 use syscap_rt::event::{self, Origin};
 use syscap_rt::label::{self, Label};
 use syscap_rt::ring::Header;
 use syscap_rt::script::{NativeStack, ScriptStack, ScriptWalker};
 use syscap_rt::unwind::Registers;
 
+use super::kernel_call::FinishedCall;
 use super::{Route, SamplerConfig};
 use crate::ring::Ring;
 use crate::stack::{Caller, LoadedCode, SentMappings, Walker};
@@ -50,6 +51,8 @@ pub struct SampleStream {
     mappings: SentMappings,
     /// A cache of the addresses of labels whose names have been sent.
     sent_labels: [u64; 256],
+    /// The label that becomes the leaf of the next sample.
+    kernel_label: Option<u64>,
 }
 
 impl SampleStream {
@@ -57,6 +60,7 @@ impl SampleStream {
         Self {
             config,
             sent_labels: [0; 256],
+            kernel_label: None,
             ring: None,
             unsent_periods: 0,
             retry_at_periods: 0,
@@ -85,6 +89,17 @@ impl SampleStream {
         self.send_note(kind, time, [&digits[..], until_nul(&name)].into_iter().chain(arguments));
     }
 
+    /// Marks the next sample as time in the kernel, which was spent in `call` or else in no system call.
+    #[inline(never)]
+    pub(super) fn label_next_sample(&mut self, call: Option<&FinishedCall>) {
+        const MAX_NAME_BYTES: usize = 400;
+        let mut link = [0; MAX_NAME_BYTES];
+        let mut name = [0; MAX_NAME_BYTES];
+        let len = call.map_or(KernelLabel::NoCall, |call| call.label(&mut link)).write(&mut name);
+        let function = name.get(..len).unwrap_or_default();
+        self.kernel_label = self.send_label_name(&Label { function, file: b"", line: 0 }, now());
+    }
+
     /// Sends a sample of the interrupted thread. This uses many pages of the handler's stack.
     pub(super) fn sample(&mut self, registers: Registers, periods: u64, is_at_tick: bool) {
         let labels = (self.config.label_stack)();
@@ -110,6 +125,7 @@ impl SampleStream {
                 None if self.config.has_native => self.sample_native(&caller, info),
                 None => self.send_stack([agent::NO_LABEL].into_iter(), 1, info),
             };
+        self.kernel_label = None;
         if is_sent {
             return;
         }
@@ -201,6 +217,8 @@ impl SampleStream {
         depth: usize,
         info: SampleInfo,
     ) -> bool {
+        let depth = depth + usize::from(self.kernel_label.is_some());
+        let stack = self.kernel_label.into_iter().chain(stack);
         self.send(event::THREAD_STACK_OFFSET + 8 * depth, info.time, |buffer, origin| {
             for (index, address) in stack.take(depth).enumerate() {
                 event::put(buffer, event::THREAD_STACK_OFFSET + 8 * index, &address.to_ne_bytes());

@@ -109,17 +109,34 @@ pub fn until_nul(text: &[u8]) -> &[u8] {
     CStr::from_bytes_until_nul(text).map_or(text, CStr::to_bytes)
 }
 
-/// The number that `/proc` gives for `field` in the calling thread's status.
-pub fn status_number(field: &[u8]) -> Option<u32> {
-    let path = c"/proc/thread-self/status";
+/// Joins a path around a decimal number. The result ends in a NUL, and is cut short if it does not fit.
+pub fn numbered_path(prefix: &[u8], number: u32, suffix: &[u8]) -> [u8; 40] {
+    let powers = (0..=number.checked_ilog10().unwrap_or(0)).rev();
+    let digits = powers.map(|power| b'0' + (number / 10u32.pow(power) % 10) as u8);
+    let bytes = prefix.iter().copied().chain(digits).chain(suffix.iter().copied());
+    let mut path = [0; 40];
+    for (slot, byte) in path.iter_mut().take(39).zip(bytes) {
+        *slot = byte;
+    }
+    path
+}
+
+/// Returns as much of the start of a file as one read gives.
+pub fn read_file<'a>(path: &core::ffi::CStr, buffer: &'a mut [u8]) -> Option<&'a [u8]> {
     let flags = libc::O_RDONLY | libc::O_CLOEXEC;
-    let mut status = [0u8; 2048];
-    // SAFETY: the path is a C string, and the kernel writes no more than `status` holds.
+    // SAFETY: the path is a C string, and the kernel writes no more than `buffer` holds.
     let len = unsafe {
         let file = Fd(call!(SYS_openat, libc::AT_FDCWD, path.as_ptr(), flags).ok()? as c_int);
-        call!(SYS_read, file.0, status.as_mut_ptr(), status.len()).ok()?
+        call!(SYS_read, file.0, buffer.as_mut_ptr(), buffer.len()).ok()?
     };
-    let mut lines = status.get(..len)?.split(|&byte| byte == b'\n');
+    buffer.get(..len)
+}
+
+/// The number that `/proc` gives for `field` in the calling thread's status.
+pub fn status_number(field: &[u8]) -> Option<u32> {
+    let mut status = [0u8; 2048];
+    let mut lines =
+        read_file(c"/proc/thread-self/status", &mut status)?.split(|&byte| byte == b'\n');
     let value = lines.find_map(|line| line.strip_prefix(field)?.strip_prefix(b":\t"))?;
     str::from_utf8(value).ok()?.parse().ok()
 }
@@ -162,7 +179,7 @@ pub unsafe fn read_checked<T: ?Sized>(address: u64, value: &mut T) -> bool {
     // valid.
     unsafe {
         // A program's own filter may kill it for a call that it never makes.
-        let result = if HAS_RECORDERS_FILTERS.load(Relaxed) || !has_seccomp_filter() {
+        let result = if has_only_recorders_filters() {
             call!(SYS_process_vm_readv, super::tid(), &raw const to, 1, &raw const from, 1, 0)
         } else {
             Err(Errno(libc::EPERM))
@@ -182,4 +199,9 @@ pub unsafe fn read_checked<T: ?Sized>(address: u64, value: &mut T) -> bool {
             Err(_) => false,
         }
     }
+}
+
+/// Whether the program has no seccomp filter of its own, which might kill it for an unusual system call.
+pub fn has_only_recorders_filters() -> bool {
+    HAS_RECORDERS_FILTERS.load(Relaxed) || !has_seccomp_filter()
 }

@@ -4,12 +4,14 @@
 //! Each run of a repeated command is one measurement. With several runs on both sides, a change gets
 //! a confidence interval, and so a verdict.
 
+mod latency;
 mod script_names;
 mod statistics;
 
 use std::sync::Arc;
 
 use foldhash::HashMap;
+pub use latency::{Elapsed, MarkChange};
 use script_names::{ScriptNames, name_and_file, script_names};
 use statistics::StudentT;
 pub use statistics::{CONFIDENCE, Change, Verdict};
@@ -31,6 +33,9 @@ pub struct Diff {
     /// The number of runs on each side.
     pub runs: [usize; 2],
     pub total: Change,
+    /// The index of a side on which nothing passes the filters. There are then no verdicts.
+    pub empty_side: Option<usize>,
+    pub elapsed: Option<Elapsed>,
     /// How far the totals may differ only because of where samples happened to fall.
     sampling_error: f64,
     pub functions: Vec<FunctionChange>,
@@ -82,13 +87,27 @@ impl Diff {
         let resolution = resolution(selections[0]).max(resolution(selections[1]));
         let variance = sampling_variance(selections[0]) + sampling_variance(selections[1]);
         let totals = sides.each_ref().map(|side| &side.totals[..]);
-        let total = Change::new(totals, runs, resolution, Some(&mut StudentT::for_intervals(1)));
+        // A filter that matches nothing is more likely a renamed function than a perfect speed-up.
+        let may_be_zero = matches!(selections[0].metric, Metric::Leaked | Metric::ShortLived);
+        let empty_side = selections
+            .iter()
+            .position(|side| side.total == 0 && side.filter.can_drop_samples() && !may_be_zero);
+        let total = Change::new(
+            totals,
+            runs,
+            resolution,
+            empty_side.is_none().then_some(&mut StudentT::for_intervals(1)),
+        );
 
         let comparison = Comparison {
             sides: &sides,
             runs,
             resolution,
-            min_notable: total.before.max(total.after) / MIN_SHARE_DIVISOR,
+            min_notable: if empty_side.is_some() {
+                f64::INFINITY
+            } else {
+                total.before.max(total.after) / MIN_SHARE_DIVISOR
+            },
             name_count: names.len() as u32,
         };
         let self_changes = comparison.changes(|function| &function.own);
@@ -107,6 +126,8 @@ impl Diff {
             metric: selections[0].metric,
             runs,
             total,
+            empty_side,
+            elapsed: Elapsed::new(selections),
             sampling_error: Z_SCORE * resolution * variance.sqrt(),
             functions,
             names,
@@ -117,8 +138,7 @@ impl Diff {
 
     /// Whether the total has grown by more than `percent`, beyond what chance explains.
     pub fn regresses(&self, percent: f64) -> bool {
-        self.total.difference() - self.total.margin.unwrap_or(self.sampling_error)
-            > self.total.before * percent / 100.0
+        self.total.regresses(percent, self.sampling_error)
     }
 }
 

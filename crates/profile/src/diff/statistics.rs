@@ -71,6 +71,17 @@ impl Change {
         self.after - self.before
     }
 
+    /// Whether the value has grown by more than `percent`, beyond its margin or else beyond `noise`.
+    pub fn regresses(&self, percent: f64, noise: f64) -> bool {
+        self.difference() - self.margin.unwrap_or(noise) > self.before * percent / 100.0
+    }
+
+    /// The lowest and the highest that the true difference may be. No value can fall below zero.
+    pub fn interval(&self) -> Option<[f64; 2]> {
+        let margin = self.margin?;
+        Some([(self.difference() - margin).max(-self.before), self.difference() + margin])
+    }
+
     pub fn verdict(&self) -> Option<Verdict> {
         let margin = self.margin?;
         Some(if self.difference() > margin {

@@ -1,9 +1,11 @@
 //! Collects marks, logs and counters, which may come in any order.
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use syscap_format::{CounterId, CounterValue, Nanos, Pid, RawCounterValue, Severity, Stamp, Tid};
 
-use crate::model::{Counter, Events, Log, Mark, Sender};
+use syscap_rt::event::STRETCH_GROUP;
+
+use crate::model::{Counter, Events, Log, Mark, Sender, Stretch};
 
 #[derive(Default)]
 pub struct EventCollector {
@@ -12,6 +14,8 @@ pub struct EventCollector {
     mark_kinds: HashMap<Vec<u8>, u32>,
     /// The key and the index of the previous mark's kind. The next mark usually has the same.
     previous_kind: (Vec<u8>, u32),
+    /// The process, the start and the name of each span that has stretches.
+    span_names: Vec<(Pid, Nanos, Vec<u8>)>,
     /// The index of each counter. Sysprof's recorder lets the ids of different processes collide.
     counter_indices: HashMap<(Pid, CounterId), usize>,
     /// When each counter was defined.
@@ -30,14 +34,44 @@ impl EventCollector {
         name: &[u8],
         message: &[u8],
     ) {
-        let mark = Mark {
-            start: stamp.time,
-            duration: duration.max(Nanos(0)),
-            kind: self.intern_mark_kind(group, name),
-            sender: self.events.senders.insert_full(Sender { pid: stamp.pid, tid }).0 as u32,
-            message_offset: self.store_mark_message(message),
-        };
-        self.events.marks.push(mark);
+        let sender = self.events.senders.insert_full(Sender { pid: stamp.pid, tid }).0 as u32;
+        let duration = duration.max(Nanos(0));
+        if group == STRETCH_GROUP.as_bytes()
+            && let Ok(span_start) = to_text(message).parse()
+        {
+            let key = (stamp.pid, Nanos(span_start));
+            let stretches = self.events.stretches.entry(key).or_default();
+            if stretches.is_empty() {
+                self.span_names.push((key.0, key.1, name.into()));
+            }
+            stretches.push(Stretch {
+                span: stamp.time..Nanos(stamp.time.0.saturating_add(duration.0)),
+                sender,
+            });
+            return;
+        }
+        let kind = self.intern_mark_kind(group, name);
+        let message_offset = self.store_mark_message(message);
+        self.events.marks.push(Mark { start: stamp.time, duration, kind, sender, message_offset });
+    }
+
+    /// Adds a mark for each span that ran, but had not closed when the recording ended.
+    fn add_unclosed_spans(&mut self) {
+        if self.span_names.is_empty() {
+            return;
+        }
+        let events = &self.events;
+        let closed: HashSet<_> =
+            events.marks.iter().map(|mark| (events.sender(mark.sender).pid, mark.start)).collect();
+        for (pid, start, name) in std::mem::take(&mut self.span_names) {
+            let key = (pid, start);
+            let last = self.events.stretches[&key].iter().max_by_key(|stretch| stretch.span.end);
+            if let Some(last) = last.filter(|_| !closed.contains(&key)) {
+                let duration = Nanos(last.span.end.0.saturating_sub(start.0));
+                let tid = self.events.sender(last.sender).tid;
+                self.add_mark(Stamp::new(start, pid), tid, duration, b"unclosed span", &name, b"");
+            }
+        }
     }
 
     /// Returns the message's offset. A mark shares the previous mark's message if they are equal.
@@ -123,6 +157,7 @@ impl EventCollector {
     }
 
     pub fn finish(mut self) -> Events {
+        self.add_unclosed_spans();
         self.assign_undefined_values();
         // A definition's own value is often a placeholder, so it counts only if there is no other.
         for (counter, time) in self.events.counters.iter_mut().zip(self.definition_times) {

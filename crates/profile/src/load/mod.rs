@@ -21,6 +21,8 @@ mod resolver;
 mod tests;
 mod totals;
 mod unsampled;
+mod wait_causes;
+mod wait_estimates;
 mod waits;
 
 use anyhow::{Context, Result};

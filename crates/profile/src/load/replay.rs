@@ -76,7 +76,7 @@ impl RawProfile {
         let (processes, threads) = tracker.finish();
         self.unsampled.finish(&mut samples, &mut stacks, &mut resolver.code);
         let totals = self.totals.finish(&mut stacks, &mut resolver.code);
-        let (waits, wakers) = self.waits.finish(&mut stacks, &mut resolver.code);
+        let (waits, scheduling) = self.waits.finish(&mut stacks, &mut resolver.code);
         let heap = self.heap.finish(&mut stacks, &mut resolver);
         let code = resolver.into_code();
         // The summary of the heap needs memory too.
@@ -89,7 +89,7 @@ impl RawProfile {
             threads,
             samples,
             waits,
-            wakers,
+            scheduling,
             heap,
             totals,
             events: self.events,

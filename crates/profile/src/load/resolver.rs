@@ -12,7 +12,7 @@ use syscap_base::procfs::boot_id;
 use syscap_base::text::file_name;
 use syscap_capture::symbols::{ModuleId, SymbolInfo};
 use syscap_capture::sysprof_symbols::SymbolRange;
-use syscap_capture::{ANONYMOUS, Frame, KERNEL, ScriptFrame, UNKNOWN};
+use syscap_capture::{ANONYMOUS, Frame, KERNEL, KernelMarker, ScriptFrame, UNKNOWN};
 use syscap_format::{Context, Pid};
 use syscap_symbols::SymbolDirs;
 use syscap_symbols::address_map::Mapping;
@@ -204,6 +204,21 @@ impl<'a> Resolver<'a> {
 
     /// Adds the location of a script frame or a marker.
     pub fn named_frame(&mut self, frame: &Frame) -> Locations {
+        // All calls of one kind share a function, and the file that they work on is their location's.
+        if let Frame::Marker(name) = frame
+            && let Some(KernelMarker { call, target: Some(target) }) = KernelMarker::parse(name)
+        {
+            let function = self
+                .code
+                .add_function(Function::named(KernelMarker { call, target: None }.to_string(), ""));
+            return [self.code.add_location(Location {
+                function,
+                file: Some(target.into()),
+                line: 0,
+                is_inlined: false,
+            })]
+            .into();
+        }
         match frame {
             Frame::Script(script) => self.add_script(script),
             Frame::Marker(name) => self.add_without_source(Function {

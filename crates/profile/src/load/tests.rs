@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use syscap_capture::metadata::{PartStart, Program, RecordingInfo, ThreadName, Unsampled};
 use syscap_capture::symbols::{ModuleId, SourceFrame, SymbolBatch, SymbolEntry, SymbolInfo};
-use syscap_capture::waits::{Cause, WaitBatch, WaitRecord, WaitStack};
+use syscap_capture::waits::{Cause, WaitBatch, WaitRecord, WaitStack, Waker};
 use syscap_capture::{
     Encoder, Event, FileSummary, Frame, Input, MappedCode, NodeId, SampleOrigin, Sink, Stack,
     StackBuf, emit_metadata,
@@ -102,6 +102,7 @@ fn emit_recording(sink: &mut dyn Sink) -> Result<()> {
     let stack = WaitStack {
         user: StackBuf::Frames(frames[1..].to_vec()),
         kernel: vec!["futex_wait".into()],
+        call: None,
     };
     let wait = WaitRecord {
         tid: Tid(11),
@@ -112,8 +113,12 @@ fn emit_recording(sink: &mut dyn Sink) -> Result<()> {
         stack: Some(0),
         waker: Some(0),
     };
-    let waits =
-        WaitBatch { stacks: vec![Arc::new(stack)], wakers: vec!["app".into()], waits: vec![wait] };
+    let waits = WaitBatch {
+        stacks: vec![Arc::new(stack)],
+        wakers: vec![Waker { name: "app".into(), tid: None }],
+        waits: vec![wait],
+        ..WaitBatch::default()
+    };
     sink.emit(at(50, PARENT), Event::Waits(&waits))?;
     emit_symbol(sink, 0)
 }

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::ffi::CStr;
 use std::ops::Range;
 
+use foldhash::HashMap;
 use syscap_format::{CounterValue, Nanos, Pid, RawCounterValue, Severity, Tid};
 
 use crate::IndexSet;
@@ -17,12 +18,36 @@ pub struct Events {
     pub marks: Vec<Mark>,
     /// The messages of all marks, each ending in a NUL.
     pub(crate) mark_messages: Vec<u8>,
+    /// The stretches of each span, by its process and its start.
+    pub(crate) stretches: HashMap<(Pid, Nanos), Vec<Stretch>>,
     /// The logs, in time order.
     pub logs: Vec<Log>,
     pub counters: Vec<Counter>,
 }
 
+/// A time in which a `tracing` span was entered.
+pub struct Stretch {
+    pub span: Range<Nanos>,
+    /// An index into [`Events::senders`].
+    pub sender: u32,
+}
+
 impl Events {
+    pub fn sender(&self, index: u32) -> Sender {
+        self.senders[index as usize]
+    }
+
+    /// The stretches in which the mark's span ran, if it was suspended in between or ran in none.
+    pub fn suspended_stretches(&self, mark: &Mark) -> Option<&[Stretch]> {
+        let stretches = self.stretches.get(&(self.sender(mark.sender).pid, mark.start))?;
+        // A span that is entered where it is created is like any other mark.
+        let is_plain = |only: &Stretch| {
+            only.sender == mark.sender
+                && only.span.end.0.saturating_sub(only.span.start.0) >= mark.duration.0 / 10 * 9
+        };
+        (!matches!(&stretches[..], [only] if is_plain(only))).then_some(stretches)
+    }
+
     pub fn message(&self, mark: &Mark) -> Cow<'_, str> {
         let rest = &self.mark_messages[mark.message_offset..];
         CStr::from_bytes_until_nul(rest).unwrap_or_default().to_string_lossy()

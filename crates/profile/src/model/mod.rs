@@ -17,11 +17,11 @@ pub use code::{
     CodeTable, Function, FunctionId, FunctionKind, Location, LocationId, MMAP, SCRIPT_NOT_READ,
     Stacks,
 };
-pub use events::{Counter, Events, Log, Mark, Sender};
+pub use events::{Counter, Events, Log, Mark, Sender, Stretch};
 pub use heap::{AllocationSite, Heap, HeapSummary, ProcessHeap};
 pub use metric::{Metric, MetricSource, Unit};
 pub use process::{Process, ProcessId, Thread, ThreadId};
 pub use profile::Profile;
 pub use sample::{Sample, SampleKind, Total};
-pub use time_windows::TimeWindows;
-pub use waits::{NO_WAIT_STACK, NOT_SAMPLED, Wait};
+pub use time_windows::{ThreadIntervals, TimeWindows, length, overlap};
+pub use waits::{Hold, NO_WAIT_STACK, NOT_SAMPLED, Scheduling, ThreadChange, Wait};

@@ -1,13 +1,11 @@
 //! The profile itself, which holds all the other types of the model.
 
-use std::sync::Arc;
-
 use syscap_capture::arguments;
 use syscap_capture::overlap::SampleExtent;
 
 use super::{
-    CaptureInfo, CodeTable, Events, Heap, Process, ProcessId, Sample, Stacks, Thread, ThreadId,
-    Total, Wait,
+    CaptureInfo, CodeTable, Events, Heap, Process, ProcessId, Sample, Scheduling, Stacks, Thread,
+    ThreadId, Total, Wait,
 };
 
 pub struct Profile {
@@ -19,8 +17,7 @@ pub struct Profile {
     /// The samples, in time order.
     pub samples: Vec<Sample>,
     pub waits: Vec<Wait>,
-    /// The names of the threads and interrupts that ended waits.
-    pub wakers: Vec<Arc<str>>,
+    pub scheduling: Scheduling,
     pub heap: Heap,
     pub totals: Vec<Total>,
     pub events: Events,
@@ -58,8 +55,8 @@ impl Profile {
             thread.name = arguments::without_options(&thread.name).into();
             thread.program = arguments::without_options(&thread.program).into();
         }
-        for waker in &mut self.wakers {
-            *waker = arguments::without_options(waker).into();
+        for waker in &mut self.scheduling.wakers {
+            waker.name = arguments::without_options(&waker.name).into();
         }
     }
 }

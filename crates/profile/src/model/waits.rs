@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use syscap_capture::NodeId;
-use syscap_capture::waits::Cause;
-use syscap_format::Nanos;
+use syscap_capture::waits::{BlockedCall, Cause, Waker};
+use syscap_format::{Nanos, Tid};
 
 use super::ThreadId;
 
@@ -23,10 +23,45 @@ pub struct Wait {
     pub cause: Cause,
     /// How many waits start in `span`.
     pub count: u32,
-    /// Whether the recorder got the thread's stack before the wait ended.
     pub has_stack: bool,
-    /// An index into the profile's wakers.
+    /// Whether the stack, the cause and the call are those of a similar wait, since this one was not inspected.
+    pub is_estimated: bool,
+    /// An index into [`Scheduling::calls`].
+    pub call: Option<u32>,
+    /// An index into [`Scheduling::wakers`].
     pub waker: Option<u32>,
+}
+
+/// What waits refer to, and how threads depend on each other.
+#[derive(Default)]
+pub struct Scheduling {
+    pub calls: Vec<BlockedCall>,
+    pub wakers: Vec<Waker>,
+    /// The holds, in the order of their starts.
+    pub holds: Vec<Hold>,
+    pub thread_changes: Vec<ThreadChange>,
+}
+
+impl Scheduling {
+    pub fn call_of(&self, wait: &Wait) -> Option<&BlockedCall> {
+        wait.call.map(|index| &self.calls[index as usize])
+    }
+}
+
+/// A time in which `holder` was seen to keep `waiter` waiting, by a mutex or by not exiting.
+#[derive(Clone)]
+pub struct Hold {
+    pub span: Range<Nanos>,
+    pub waiter: ThreadId,
+    /// A thread of the waiter's process.
+    pub holder: Tid,
+}
+
+/// The start of a thread by `creator`, or else its exit.
+pub struct ThreadChange {
+    pub time: Nanos,
+    pub thread: ThreadId,
+    pub creator: Option<Tid>,
 }
 
 impl Wait {

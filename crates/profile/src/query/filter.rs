@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 use regex::Regex;
 use syscap_format::{Nanos, Pid, Tid};
 
 use super::FramePattern;
-use crate::model::{Mark, Profile, Sender, Thread, TimeWindows};
+use crate::model::{Mark, Profile, Sender, Thread, ThreadId, ThreadIntervals, TimeWindows};
 
 #[derive(Clone, Debug)]
 pub enum ThreadFilter {
@@ -56,6 +56,8 @@ pub struct Filter {
     pub during: Option<Regex>,
     /// Keeps the time inside marks that last longer than this.
     pub slower_than: Option<Duration>,
+    /// Makes each of those marks count only for the thread that sent it.
+    pub own_thread: bool,
     /// Keeps the stacks that have a matching frame.
     pub focus: Option<FramePattern>,
     /// Leaves out the stacks that have a matching frame.
@@ -161,6 +163,39 @@ impl Filter {
         }
         let matches = self.mark_matcher(profile);
         let marks = profile.events.marks.iter().filter(|mark| matches(mark));
-        TimeWindows::with_marks(bounds, marks.map(Mark::span).collect())
+        let spans = marks.clone().map(Mark::span).collect();
+        TimeWindows::with_marks(bounds, spans, self.intervals_by_thread(profile, marks))
+    }
+
+    /// Returns `None` if all `marks` count for every thread. A span that was suspended never does.
+    fn intervals_by_thread<'a>(
+        &self,
+        profile: &Profile,
+        marks: impl Iterator<Item = &'a Mark>,
+    ) -> Option<ThreadIntervals> {
+        let events = &profile.events;
+        let mut intervals = ThreadIntervals::default();
+        let mut by_sender = HashMap::<Sender, Vec<_>>::default();
+        for mark in marks {
+            let sender = events.sender(mark.sender);
+            match events.suspended_stretches(mark) {
+                _ if sender.tid.is_none() => intervals.shared.push(mark.span()),
+                Some(stretches) => {
+                    for stretch in stretches {
+                        by_sender
+                            .entry(events.sender(stretch.sender))
+                            .or_default()
+                            .push(stretch.span.clone());
+                    }
+                }
+                None if self.own_thread => by_sender.entry(sender).or_default().push(mark.span()),
+                None => intervals.shared.push(mark.span()),
+            }
+        }
+        for (thread, id) in profile.threads.iter().zip((0..).map(ThreadId)) {
+            let sender = Sender { pid: profile.process(thread.process).pid, tid: Some(thread.tid) };
+            intervals.own.extend(by_sender.get(&sender).map(|spans| (id, spans.clone())));
+        }
+        (!by_sender.is_empty()).then_some(intervals)
     }
 }

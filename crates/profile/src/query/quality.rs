@@ -6,8 +6,10 @@ use foldhash::HashMap;
 use syscap_capture::NodeId;
 use syscap_capture::metadata::RecordingEnd;
 
+use syscap_capture::waits::Cause;
+
 use super::Selection;
-use crate::model::{CaptureInfo, CodeTable, MetricSource, Profile, Sample, Stacks};
+use crate::model::{CaptureInfo, CodeTable, MetricSource, Profile, Sample, Stacks, Wait};
 
 /// The limit on one wait's or one site's weight, so that sums of weights do not overflow.
 const MAX_WEIGHT: u64 = 1 << 40;
@@ -22,6 +24,10 @@ pub struct Quality {
     pub unnamed: Vec<(Arc<str>, u64)>,
     /// The CPU time that samples stand for, in microseconds.
     pub sampled_cpu: Option<u64>,
+    /// The CPU time that context switches show beyond the samples, in microseconds.
+    pub switched_cpu: u64,
+    /// An estimate of the time that threads waited for a CPU, in microseconds.
+    pub runnable: Option<u64>,
     /// The CPU time that the kernel counted, in microseconds.
     pub counted_cpu: Option<u64>,
     /// The share of the counted time that was spent in the kernel, in microseconds.
@@ -106,12 +112,15 @@ impl Quality {
             !info.recordings().any(|recording| recording.sampler == "signal")
                 || sampled_cpu <= Some(counted.saturating_add(counted / 10 + 10_000))
         };
+        let unsampled_waits = profile.waits.iter().filter(|wait| wait.cause == Cause::Unsampled);
         Self {
             samples: totals[NodeId::ROOT.slot()],
             truncated,
             frames,
             unnamed,
             sampled_cpu,
+            switched_cpu: unsampled_waits.map(Wait::nanos).fold(0, u64::saturating_add) / 1_000,
+            runnable: counted_micros(info, |end| end.runnable_ns),
             counted_cpu: counted_micros(info, |end| end.cpu_ns).filter(is_complete),
             system_cpu: counted_micros(info, |end| end.system_ns),
         }

@@ -1,6 +1,7 @@
 //! The data of a profile that passes a filter, summed by thread and stack.
 
 use std::borrow::Cow;
+use std::ops::Range;
 
 use anyhow::{Result, ensure};
 use foldhash::HashMap;
@@ -12,7 +13,7 @@ use super::Filter;
 use super::shown_stacks::ShownStacks;
 use crate::model::{
     HeapSummary, Log, Mark, Metric, MetricSource, Profile, Sample, SampleKind, Stacks, ThreadId,
-    TimeWindows, Wait,
+    TimeWindows, Wait, length, overlap,
 };
 
 /// The sum for one thread and one stack.
@@ -80,16 +81,25 @@ impl<'a> Selection<'a> {
         if !metrics.contains(&self.metric) {
             metrics.push(self.metric);
         }
-        metrics
-            .into_iter()
-            .map(|metric| {
-                Self::with_windows(self.profile, metric, self.filter, self.windows.clone())
-            })
-            .collect()
+        metrics.into_iter().map(|metric| self.with_metric(metric)).collect()
+    }
+
+    /// The same selection for another metric. It is empty if the capture lacks that.
+    pub fn with_metric(&self, metric: Metric) -> Self {
+        Self::with_windows(self.profile, metric, self.filter, self.windows.clone())
     }
 
     /// The same selection for each finished run of a repeated command. Any other capture is one run.
     pub fn by_run(&self) -> impl Iterator<Item = Self> {
+        self.run_spans().into_iter().map(|run| {
+            let mut windows = self.windows.clone();
+            windows.bounds = overlap(&windows.bounds, &run);
+            Self::with_windows(self.profile, self.metric, self.filter, windows)
+        })
+    }
+
+    /// The time of each finished run. The first has no start, and the last may have no end.
+    pub fn run_spans(&self) -> Vec<Range<Nanos>> {
         let mut boundaries = self.profile.info.run_starts.clone();
         boundaries.sort_unstable();
         match boundaries.first_mut() {
@@ -99,12 +109,7 @@ impl<'a> Selection<'a> {
         if boundaries.len() == 1 || !self.profile.info.is_unfinished() {
             boundaries.push(Nanos(i64::MAX));
         }
-        (1..boundaries.len()).map(move |run| {
-            let mut windows = self.windows.clone();
-            windows.bounds.start = windows.bounds.start.max(boundaries[run - 1]);
-            windows.bounds.end = windows.bounds.end.min(boundaries[run]);
-            Self::with_windows(self.profile, self.metric, self.filter, windows)
-        })
+        boundaries.windows(2).map(|pair| pair[0]..pair[1]).collect()
     }
 
     fn with_windows(
@@ -160,21 +165,31 @@ impl<'a> Selection<'a> {
             _ => None,
         };
         samples[start..end.max(start)].iter().filter_map(with_value).filter(|(sample, _)| {
-            self.keeps(sample.thread, sample.stack) && self.windows.contains(sample.time)
+            self.keeps(sample.thread, sample.stack)
+                && self.windows.contains_in(sample.thread, sample.time)
         })
     }
 
     /// The waits that count for the metric, each with its nanoseconds within the windows.
     pub fn kept_waits(&self) -> impl Iterator<Item = (&'a Wait, u64)> {
-        let counts_for_metric = |wait: &Wait| {
-            self.metric == Metric::Wall
-                || (self.metric == Metric::Wait && wait.cause != Cause::Unsampled)
+        let counts_for_metric = |wait: &Wait| match self.metric {
+            Metric::Wait => wait.cause != Cause::Unsampled,
+            Metric::Cpu => wait.cause == Cause::Unsampled,
+            metric => metric == Metric::Wall,
         };
         self.profile
             .waits
             .iter()
             .filter(move |wait| counts_for_metric(wait) && self.keeps(wait.thread, wait.stack))
-            .map(|wait| (wait, self.windows.overlap_nanos(wait.span.clone())))
+            .map(|wait| {
+                (
+                    wait,
+                    self.windows
+                        .intersect_in(wait.thread, wait.span.clone())
+                        .map(|span| length(&span))
+                        .sum(),
+                )
+            })
             .filter(|&(_, nanos)| nanos > 0)
     }
 
@@ -183,6 +198,18 @@ impl<'a> Selection<'a> {
         let senders = self.filter.kept_senders(self.profile);
         let marks = self.profile.events.marks.iter();
         marks.filter(move |mark| senders[mark.sender as usize] && self.windows.covers(mark.span()))
+    }
+
+    /// The marks that tables list. One thread's fast mark may lie inside another thread's slow mark of the
+    /// same kind. So if the filter matches any mark of a kind, only the matching marks of that kind count.
+    pub fn listed_marks(&self) -> impl Iterator<Item = &Mark> {
+        let events = &self.profile.events;
+        let matches_filter = self.filter.mark_matcher(self.profile);
+        let mut kind_has_match = vec![false; events.mark_kinds.len()];
+        for mark in &events.marks {
+            kind_has_match[mark.kind as usize] |= matches_filter(mark);
+        }
+        self.marks().filter(move |mark| matches_filter(mark) || !kind_has_match[mark.kind as usize])
     }
 
     /// The logs that the kept threads sent within the windows.

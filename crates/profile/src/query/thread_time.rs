@@ -11,8 +11,8 @@ use crate::model::{Profile, ThreadId};
 pub struct ThreadTime {
     pub running: u64,
     pub waiting: u64,
-    /// Whether the thread ran for under 1% of its time, and did 90% of its waiting in one stack. The
-    /// main thread of a process never counts as idle.
+    /// Whether the thread ran for under 1% of its time, and did 90% of its waiting in one stack. Neither
+    /// the main thread of a process nor a thread that waits for a lock counts as idle.
     pub is_idle: bool,
 }
 
@@ -30,6 +30,9 @@ impl Profile {
             let sum =
                 if wait.cause == Cause::Unsampled { &mut time.running } else { &mut time.waiting };
             *sum = sum.saturating_add(wait.nanos());
+            if wait.cause == Cause::Lock {
+                continue;
+            }
             let in_stack = nanos_by_stack.entry((wait.thread, wait.stack)).or_default();
             *in_stack = in_stack.saturating_add(wait.nanos());
         }

@@ -54,14 +54,14 @@ impl Selection<'_> {
         }
         for (wait, _) in self.kept_waits() {
             let stack = self.map_stack(wait.stack);
-            for span in self.windows.intersect(wait.span.clone()) {
+            for span in self.windows.intersect_in(wait.thread, wait.span.clone()) {
                 let value = span.end.0.abs_diff(span.start.0) as f64 / 1e3;
                 visit(TimedValue {
                     span,
                     thread: wait.thread,
                     stack,
                     value,
-                    cause: Some(wait.cause),
+                    cause: (self.metric != Metric::Cpu).then_some(wait.cause),
                 });
             }
         }
@@ -83,7 +83,9 @@ impl Selection<'_> {
                     _ => return,
                 };
                 let site = heap.sites[event.site as usize];
-                if self.keeps(site.thread, site.stack) && self.windows.contains(event.time) {
+                if self.keeps(site.thread, site.stack)
+                    && self.windows.contains_in(site.thread, event.time)
+                {
                     visit(TimedValue::instant(
                         event.time,
                         site.thread,

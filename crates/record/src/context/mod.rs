@@ -2,14 +2,17 @@
 
 mod pending_counts;
 mod script_names;
+mod socket_names;
 mod stacks;
 mod summary;
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use anyhow::Result;
 use pending_counts::PendingCounts;
 use script_names::ScriptNames;
+use socket_names::SocketNames;
 pub use stacks::{InferredSample, MAX_DEPTH, SampledStack, mixed_frames};
 pub use summary::Summary;
 use syscap_base::clock::now;
@@ -28,6 +31,7 @@ pub struct SourceContext<S: ?Sized = dyn Sink> {
     processes: ProcessTracker,
     symbolizer: SymbolizerThread,
     script_names: ScriptNames,
+    socket_names: SocketNames,
     counts: PendingCounts,
     summary: Summary,
     segment: SegmentState,
@@ -56,6 +60,7 @@ impl<S: Sink + 'static> SourceContext<S> {
             processes: ProcessTracker::new(),
             symbolizer: SymbolizerThread::start()?,
             script_names: ScriptNames::default(),
+            socket_names: SocketNames::default(),
             counts: PendingCounts::default(),
             summary: Summary::default(),
             segment: SegmentState::default(),
@@ -67,6 +72,10 @@ impl<S: Sink + 'static> SourceContext<S> {
 
     pub fn sink_mut(&mut self) -> &mut S {
         &mut self.sink
+    }
+
+    pub fn into_sink(self) -> S {
+        self.sink
     }
 
     /// The context as sources see it.
@@ -133,6 +142,11 @@ impl SourceContext {
             }
         }
         Ok(())
+    }
+
+    /// Turns the kernel's name for a descriptor of `pid` into the name that reports show.
+    pub fn describe_descriptor(&mut self, pid: Pid, link: &str) -> Arc<str> {
+        self.socket_names.describe(pid, link)
     }
 
     /// Returns a counter id that no other source uses.

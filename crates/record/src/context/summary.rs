@@ -1,5 +1,6 @@
 //! The figures that sources report to the session, instead of emitting them as events.
 
+use syscap_base::procfs::SchedStat;
 use syscap_capture::metadata::RecordingEnd;
 use syscap_format::{Nanos, Stamp};
 
@@ -11,11 +12,21 @@ pub struct Summary {
     short_lived_exits: Option<Vec<Stamp>>,
     /// The duration of the longest mark since the flight recorder last checked.
     longest_mark: Nanos,
+    /// The scheduler's totals for those threads that were polled in the current segment.
+    polled: SchedStat,
 }
 
 impl Summary {
     pub fn take_end(&mut self) -> RecordingEnd {
-        std::mem::take(&mut self.end)
+        let SchedStat { running, runnable, .. } = std::mem::take(&mut self.polled);
+        let scale = |cpu_ns| (cpu_ns as f64 * runnable as f64 / running as f64) as u64;
+        let runnable_ns = self.end.cpu_ns.filter(|_| running > 0).map(scale);
+        RecordingEnd { runnable_ns, ..std::mem::take(&mut self.end) }
+    }
+
+    pub fn add_polled_time(&mut self, change: SchedStat) {
+        self.polled.running += change.running;
+        self.polled.runnable += change.runnable;
     }
 
     /// Starts to keep the exits of short-lived processes. The list grows until it is taken.

@@ -21,7 +21,8 @@ use crate::runtimes::{CodeListRequester, Environment, program_of};
 use crate::source::Source;
 use crate::sources::perf::{PerfAccess, PerfSource, Sampling, Unwind};
 use crate::sources::{
-    self, AgentPreloader, ChildCaptureSource, CounterSource, PolledWaitSource, SwitchWaitSource,
+    self, AgentPreloader, AgentRole, ChildCaptureSource, CounterSource, PolledWaitSource,
+    RunQueueSource, SignalSource, SwitchWaitSource,
 };
 use crate::target::Target;
 
@@ -53,43 +54,81 @@ impl SourceSet {
             && options.sampler != Sampler::Signal
             && !matches!(interpreter_agent, Some(Ok(_)));
 
+        let has_switches =
+            options.waits && (has_perf || (is_command && PerfAccess::probe().is_ok()));
+        let switches = has_switches.then(|| SwitchWaitSource::new(has_perf));
+        let observed = |mut perf: PerfSource| {
+            if let Some(switches) = &switches {
+                perf.set_scheduler_observer(switches.observer());
+            }
+            Box::new(perf)
+        };
+
         let mut sources: Vec<Box<dyn Source>> = Vec::new();
         if has_perf {
-            let perf = PerfSource::open(&options.target, options.sampling, options.waits, info)?;
-            let period = if info.is_cpu_time { info.period } else { 0 };
-            sources.extend(with_waits(perf, options.waits.then(|| SwitchWaitSource::new(period))));
+            sources.push(observed(PerfSource::open(
+                &options.target,
+                options.sampling,
+                options.waits,
+                info,
+            )?));
         }
+        let role = if has_perf { AgentRole::KernelOnly } else { AgentRole::Sampler };
         let mut listener_address = String::new();
         if !options.command.is_empty() {
-            let listener = sources::listen_for_clients(options.heap_interval)?;
+            let samples =
+                SignalSource::new(role, switches.as_ref().map(SwitchWaitSource::observer));
+            let listener = sources::listen_for_clients(samples, options.heap_interval)?;
             listener_address = listener.address();
             sources.push(Box::new(listener));
             sources.push(Box::new(ChildCaptureSource::new(options.trace_variables.clone())));
         }
-        if !has_perf {
-            if let Some(period) = signal_period {
-                sources.push(Box::new(AgentPreloader::install(period, listener_address, info)?));
-                if let Some(refusal) = perf_refusal {
-                    info.notes.push(format!("perf events are not allowed: {}", refusal.reason));
+        let lacks_kernel_time = options.waits && options.sampler == Sampler::Auto && !info.kernel;
+        match (signal_period, perf_refusal) {
+            (Some(period), _) if has_perf && lacks_kernel_time => {
+                match AgentPreloader::install(role, period, listener_address, info) {
+                    Ok(preloader) => sources.push(Box::new(preloader)),
+                    Err(error) => {
+                        info.notes.push(format!("time in the kernel is not sampled: {error}"))
+                    }
                 }
-            } else if perf_refusal.is_some() {
-                info.notes
-                    .push("perf events are not allowed, so children were not followed".into());
-            } else {
-                bail!(
-                    "--sampler signal samples the CPU time of a command; -p, -a and --event need perf"
+            }
+            _ if has_perf => {}
+            (Some(period), refusal) => {
+                sources.push(Box::new(AgentPreloader::install(
+                    role,
+                    period,
+                    listener_address,
+                    info,
+                )?));
+                info.notes.extend(
+                    refusal
+                        .map(|refusal| format!("perf events are not allowed: {}", refusal.reason)),
                 );
             }
-            if options.waits && is_command && PerfAccess::probe().is_ok() {
-                let perf = PerfSource::open_beside_agent(info)?;
-                sources.extend(with_waits(perf, Some(SwitchWaitSource::beside_agent())));
-            } else if options.waits {
-                ensure!(
-                    options.segmentation.is_none(),
-                    "--waits can be combined with --rotate or --last only where perf events are allowed"
-                );
-                sources.push(Box::new(PolledWaitSource::new()));
+            (None, Some(_)) => {
+                info.notes.push("perf events are not allowed, so children were not followed".into())
             }
+            (None, None) => bail!(
+                "--sampler signal samples the CPU time of a command; -p, -a and --event need perf"
+            ),
+        }
+        if has_switches && !has_perf {
+            sources.push(observed(PerfSource::open_beside_agent(info)?));
+        }
+        // The waits come after perf and the samplers, so that they inspect threads once those have caught up.
+        if let Some(mut switches) = switches {
+            switches.set_period(if info.is_cpu_time { info.period } else { 0 });
+            sources.push(Box::new(switches));
+        } else if options.waits {
+            ensure!(
+                options.segmentation.is_none(),
+                "--waits can be combined with --rotate or --last only where perf events are allowed"
+            );
+            sources.push(Box::new(PolledWaitSource::new()));
+        }
+        if options.target != Target::System {
+            sources.push(Box::new(RunQueueSource::new()));
         }
         sources.push(Box::new(CodeListRequester::new(options)));
         if options.counters {
@@ -111,13 +150,6 @@ impl SourceSet {
         }
         Ok(())
     }
-}
-
-/// The waits come after perf, so that they inspect threads only once perf has caught up.
-fn with_waits(mut perf: PerfSource, waits: Option<SwitchWaitSource>) -> Vec<Box<dyn Source>> {
-    let Some(waits) = waits else { return vec![Box::new(perf)] };
-    perf.set_scheduler_observer(waits.observer());
-    vec![Box::new(perf), Box::new(waits)]
 }
 
 /// Whether the command is an interpreter that can load the signal sampler, and its frames are wanted.

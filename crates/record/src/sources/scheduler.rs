@@ -13,7 +13,9 @@ use crate::context::SourceContext;
 pub enum SchedulerEvent {
     /// The thread existed before the recording started.
     Adopted,
-    Created,
+    Created {
+        creator: Tid,
+    },
     SwitchedIn,
     SwitchedOut {
         is_preempted: bool,
@@ -24,6 +26,10 @@ pub enum SchedulerEvent {
         waker: Option<(Pid, Tid)>,
     },
     Sampled,
+    /// The signal sampler took a sample that stands for this many periods. The event may come out of order.
+    SampledInside {
+        periods: u64,
+    },
     Renamed,
     Execed,
     Exited,

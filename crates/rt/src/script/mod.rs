@@ -32,6 +32,8 @@ use crate::label::Label;
 
 /// The variable that, if it is 1, keeps the preloaded libraries from reading script frames.
 pub const NO_SCRIPTS_VARIABLE: &CStr = c"SYSCAP_NO_SCRIPT_FRAMES";
+/// The name of the threads with which the recorder traces interpreters.
+pub const TRACER_NAME: &str = "syscap-tracer";
 
 /// The exported symbols through which an interpreter is read.
 #[derive(Clone, Copy)]

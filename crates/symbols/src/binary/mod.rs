@@ -9,14 +9,14 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
-use object::{Object, ObjectSegment, ObjectSymbol};
+use object::{Object, ObjectSegment, ObjectSymbol, SymbolKind};
 use syscap_rt::unwind::{CodeInfo, MAX_ENTRY_STUB_LEN, UnwindEntry};
 
 use crate::image::Image;
 use crate::mapped::MappedFile;
 use crate::open_files::OpenFiles;
 use crate::root::ForeignRoot;
-use crate::{go, plt};
+use crate::{demangle, go, plt};
 use symbol_table::SymbolTable;
 use unwind_tables::UnwindTables;
 
@@ -248,6 +248,24 @@ impl Binary {
     pub fn symbol_at(&self, address: u64) -> Option<(u64, &[u8])> {
         let listed = self.symbols.get_or_init(|| SymbolTable::new(self)).find(self, address);
         listed.or_else(|| self.go_table()?.symbol(address))
+    }
+
+    /// The name of the variable that contains `address`. It ends in an offset if the variable is larger
+    /// than any one lock. This searches the whole symbol table.
+    pub fn variable_at(&self, address: u64) -> Option<String> {
+        const MAX_LOCK_BYTES: u64 = 64;
+        let own = self.image.elf()?;
+        own.segments().find(|segment| address.wrapping_sub(segment.address()) < segment.size())?;
+        let elf = self.image_with(".symtab").and_then(Image::elf).unwrap_or(own);
+        let symbol = elf.symbols().chain(elf.dynamic_symbols()).find(|symbol| {
+            symbol.kind() == SymbolKind::Data
+                && address.wrapping_sub(symbol.address()) < symbol.size()
+        })?;
+        let name = demangle::readable(symbol.name_bytes().ok()?);
+        Some(match address - symbol.address() {
+            offset @ 1.. if symbol.size() > MAX_LOCK_BYTES => format!("{name}+{offset:#x}"),
+            _ => name,
+        })
     }
 
     /// The address of the symbol `name`, if this is a 64-bit file that exports it.

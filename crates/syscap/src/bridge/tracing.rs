@@ -3,6 +3,7 @@
 use std::fmt::{self, Write};
 use std::thread::{self, ThreadId};
 
+use syscap_rt::event::STRETCH_GROUP;
 use tracing_core::dispatcher::SetGlobalDefaultError;
 use tracing_core::field::{Field, Visit};
 use tracing_core::span::{Attributes, Id, Record};
@@ -25,7 +26,11 @@ pub fn init_tracing() -> Result<(), SetGlobalDefaultError> {
     tracing_core::dispatcher::set_global_default(Dispatch::new(subscriber))
 }
 
-/// A layer that records a mark each time a span is entered, and a log message for each event.
+/// A layer that records a mark for each span, and a log message for each event.
+///
+/// A mark lasts from the span's creation to its close, across awaits and threads. The layer also
+/// records each stretch in which the span was entered, so that reports can tell the span's own work
+/// from that of other tasks.
 ///
 /// A mark's group is the span's crate, and its message is the span's fields. Unlike the rest of this
 /// crate, the layer allocates for each span during a recording, as `tracing`'s registry does.
@@ -42,7 +47,9 @@ impl TracingLayer {
 
 /// The data that the layer stores with each span.
 struct SpanData {
+    created: Time,
     fields: String,
+    was_entered: bool,
     /// The entries that have not exited yet. A span may be entered on several threads, and
     /// recursively on one.
     entered: Vec<(ThreadId, Time)>,
@@ -55,7 +62,12 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for TracingLayer {
         {
             let mut fields = String::new();
             attributes.record(&mut FieldWriter { out: &mut fields, is_first: true });
-            span.extensions_mut().replace(SpanData { fields, entered: Vec::new() });
+            span.extensions_mut().replace(SpanData {
+                created: Time::now(),
+                fields,
+                was_entered: false,
+                entered: Vec::new(),
+            });
         }
     }
 
@@ -79,10 +91,22 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for TracingLayer {
             let current = thread::current().id();
             let end = Time::now();
             if let Some(index) = data.entered.iter().rposition(|(thread, _)| *thread == current) {
-                let group = span.target().split("::").next().unwrap_or_default();
                 let (_, start) = data.entered.remove(index);
-                crate::mark!(group, span.name(), start..end, "{}", data.fields);
+                data.was_entered = true;
+                crate::mark!(STRETCH_GROUP, span.name(), start..end, "{}", data.created.as_nanos());
             }
+        });
+    }
+
+    fn on_close(&self, id: Id, context: Context<'_, S>) {
+        with_span_data(&id, &context, |data, span| {
+            let end = Time::now();
+            // An empty stretch says that no work of the closing thread belongs to the span.
+            if !data.was_entered {
+                crate::mark!(STRETCH_GROUP, span.name(), end..end, "{}", data.created.as_nanos());
+            }
+            let group = span.target().split("::").next().unwrap_or_default();
+            crate::mark!(group, span.name(), data.created..end, "{}", data.fields);
         });
     }
 

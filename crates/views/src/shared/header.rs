@@ -3,9 +3,10 @@
 use foldhash::HashSet;
 use syscap_base::text::{count, escape_control, micros, percent, pluralize, share};
 use syscap_capture::describe_method;
-use syscap_capture::waits::Cause;
 use syscap_format::Pid;
-use syscap_profile::{CaptureInfo, Frames, Metric, MetricSource, Profile, Quality, Selection};
+use syscap_profile::{
+    CaptureInfo, Frames, Metric, MetricSource, Profile, Quality, Selection, Wait,
+};
 
 use super::heap;
 use super::warnings::{self, Warning};
@@ -65,7 +66,8 @@ pub fn lines(selection: &Selection<'_>, subject: Subject) -> Vec<Line> {
     if selection.windows.mark_count > 0 {
         let time = micros(selection.windows.marked_micros());
         let marks = pluralize(selection.windows.mark_count, "mark");
-        lines.push(Line::Filter(format!("Only the {time} inside {marks}.")));
+        let scope = if selection.windows.is_by_thread() { ", and only their own work" } else { "" };
+        lines.push(Line::Filter(format!("Only the {time} inside {marks}{scope}.")));
     }
     if subject == Subject::Metric {
         lines.extend(filter_summary(selection, &quality).map(Line::Filter));
@@ -93,7 +95,7 @@ fn metric_summary(selection: &Selection<'_>, quality: &Quality) -> (Vec<String>,
     let (summary, mut figures) = match selection.metric.source() {
         MetricSource::Heap => (heap::summary_lines(selection), Vec::new()),
         MetricSource::Waits if info.has_waits() => {
-            (vec![waits_summary(selection)], vec![missing_wait_stacks(selection.profile)])
+            (vec![waits_summary(selection)], wait_figures(selection.profile))
         }
         _ => (vec![samples_summary(info, quality)], sampling_figures(info, quality)),
     };
@@ -128,8 +130,10 @@ fn samples_summary(info: &CaptureInfo, quality: &Quality) -> String {
     let duration = micros(info.duration_micros());
     let mut line = match quality.sampled_cpu.filter(|_| quality.samples > 0) {
         Some(sampled) => {
-            let mut cpu = micros(sampled);
+            // With waits, the time between context switches counts too, so that all views agree.
+            let mut cpu = micros(sampled.saturating_add(quality.switched_cpu));
             if let Some(counted) = quality.counted_cpu
+                && !info.has_waits()
                 && share(sampled, counted) < 0.95
             {
                 cpu += &format!(" sampled of {}", micros(counted));
@@ -174,13 +178,25 @@ fn waits_summary(selection: &Selection<'_>) -> String {
     line
 }
 
-fn missing_wait_stacks(profile: &Profile) -> String {
-    let blocked =
-        profile.waits.iter().filter(|wait| ![Cause::Cpu, Cause::Unsampled].contains(&wait.cause));
-    let without_stack = blocked.clone().filter(|wait| !wait.has_stack);
-    let missing = saturating_sum(without_stack.map(|wait| wait.nanos())) / 1_000;
-    let total = saturating_sum(blocked.map(|wait| wait.nanos())) / 1_000;
-    format!("Blocked time without a stack: {}", percent(missing, total))
+/// The microseconds of blocked time without a stack, with an estimated stack, and in all.
+pub fn wait_shares(profile: &Profile) -> Option<[u64; 3]> {
+    let sum = |is_counted: fn(&Wait) -> bool| {
+        let waits = profile.waits.iter().filter(|wait| wait.cause.is_blocked() && is_counted(wait));
+        saturating_sum(waits.map(Wait::nanos)) / 1_000
+    };
+    profile
+        .info
+        .has_waits()
+        .then(|| [sum(|wait| !wait.has_stack), sum(|wait| wait.is_estimated), sum(|_| true)])
+}
+
+fn wait_figures(profile: &Profile) -> Vec<String> {
+    let [missing, estimated, total] = wait_shares(profile).unwrap_or_default();
+    let mut figures = vec![format!("Blocked time without a stack: {}", percent(missing, total))];
+    if estimated > 0 {
+        figures.push(format!("Estimated from similar waits: {}", percent(estimated, total)));
+    }
+    figures
 }
 
 fn sampling_figures(info: &CaptureInfo, quality: &Quality) -> Vec<String> {

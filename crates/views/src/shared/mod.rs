@@ -1,10 +1,14 @@
 //! The wording, layout and lookups that text reports, exports and the web viewer have in common.
 
+pub(crate) mod call_site;
+pub(crate) mod calls;
 pub(crate) mod colour;
+pub(crate) mod deadlocks;
 pub mod details;
 pub(crate) mod flame;
 pub(crate) mod header;
 pub(crate) mod heap;
+pub(crate) mod latency;
 pub(crate) mod shorten;
 pub(crate) mod sources;
 pub(crate) mod time;

@@ -1,9 +1,9 @@
-//! Fits a long function name into a column, dropping its least informative parts first.
+//! Fits a long function name or a command line into a column, dropping its least informative parts first.
 //!
 //! Argument lists go first, from the most deeply nested outward. Namespaces go next. If the name is
 //! still too long, its start is truncated.
 
-use syscap_base::text::{escape_control, truncate_start};
+use syscap_base::text::{escape_control, file_name, truncate, truncate_start};
 use unicode_width::UnicodeWidthStr;
 
 /// Argument lists that are nested deeper than this are all dropped in the first step.
@@ -19,6 +19,31 @@ pub fn shorten(name: &str, columns: usize) -> String {
         let [unqualified, bare] = unqualified_forms(&name);
         truncate_start(if unqualified.width() <= columns { &unqualified } else { &bare }, columns)
     })
+}
+
+/// Fits a command line into `width`. Directories are dropped first, and then every argument that is neither
+/// an operand with a file name nor the value of an option that names the result.
+pub fn shorten_command(line: &str, width: usize) -> String {
+    const NAMING_OPTIONS: [&str; 2] = ["--crate-name", "-p"];
+    let line = escape_control(line);
+    if line.width() <= width {
+        return line.into_owned();
+    }
+    let whole: Vec<&str> = line.split(' ').collect();
+    let without_directory = |word| if str::starts_with(word, '-') { word } else { file_name(word) };
+    let mut words: Vec<&str> = whole.iter().copied().map(without_directory).collect();
+    let is_telling = |index: usize| {
+        let word = whole[index];
+        (file_name(word).contains('.') && !word.starts_with('-') && !word.contains('='))
+            || NAMING_OPTIONS.contains(&whole[index - 1])
+    };
+    if words.join(" ").width() > width && (1..words.len()).any(is_telling) {
+        for index in (1..words.len()).filter(|&index| !is_telling(index)) {
+            words[index] = "…";
+        }
+        words.dedup();
+    }
+    truncate(&words.join(" "), width)
 }
 
 /// Returns ever shorter forms of a name, down to its last component, for the viewer to choose from.
@@ -96,7 +121,13 @@ fn without_namespaces(name: &str) -> String {
 
 #[cfg(test)]
 mod tests {
-    use super::shorten;
+    use super::{shorten, shorten_command};
+
+    #[test]
+    fn a_compiler_keeps_its_crate_and_drops_its_dependencies() {
+        let line = "/bin/rustc --crate-name app --edition=2024 src/lib.rs -C a=b --extern dep=/target/libdep.rlib";
+        assert_eq!(shorten_command(line, 40), "rustc … app … lib.rs …");
+    }
 
     #[test]
     fn the_function_itself_survives() {

@@ -4,9 +4,10 @@ use std::io::{self, Write};
 
 use serde_json::{Value, json};
 use syscap_base::text::{escape_control, pluralize, truncate};
-use syscap_profile::diff::{CONFIDENCE, Change, Diff, FunctionChange, Verdict};
-use syscap_profile::{MetricSource, Unit};
+use syscap_profile::diff::{CONFIDENCE, Change, Diff, FunctionChange, MarkChange, Verdict};
+use syscap_profile::{Metric, MetricSource, Unit};
 
+use super::diff_marks;
 use super::options::Sort;
 use super::style::{bold, dim, yellow};
 use super::table::print_omitted;
@@ -22,62 +23,89 @@ pub struct Comparison<'a> {
     pub sort: Sort,
     /// The maximum number of functions to list.
     pub limit: usize,
+    /// Whether the elapsed time comes first, because it is what the user asked about.
+    pub judges_elapsed: bool,
+    /// The marks to list in place of the functions.
+    pub marks: Option<&'a [MarkChange]>,
+}
+
+pub(super) fn verdict(change: &Change, metric: Metric) -> Option<&'static str> {
+    let is_time = metric.unit() == Unit::Microseconds || metric.source() == MetricSource::Samples;
+    change.verdict().map(|verdict| match (verdict, is_time) {
+        (Verdict::More, true) => "slower",
+        (Verdict::Less, true) => "faster",
+        (Verdict::More, false) => "more",
+        (Verdict::Less, false) => "less",
+        (Verdict::Unclear, _) => "no clear change",
+    })
+}
+
+fn format_magnitude(value: f64, metric: Metric) -> String {
+    metric.format(value.abs().round() as u64)
+}
+
+fn format_signed(value: f64, metric: Metric) -> String {
+    let sign = match value.round() {
+        0.0 => "",
+        ..0.0 => "-",
+        _ => "+",
+    };
+    format!("{sign}{}", format_magnitude(value, metric))
+}
+
+/// Describes a change, with its verdict, in one line.
+fn summarize(name: &str, change: &Change, metric: Metric) -> String {
+    let relative = |value: f64| {
+        if change.before > 0.0 {
+            format!("{:+.1}%", 100.0 * value / change.before)
+        } else {
+            format_signed(value, metric)
+        }
+    };
+    let [before, after] =
+        [change.before, change.after].map(|value| format_magnitude(value, metric));
+    let figures =
+        format!("{name}: {before} before, {after} after, {}", relative(change.difference()));
+    match verdict(change, metric).zip(change.interval()) {
+        Some((verdict, [low, high])) => {
+            format!("{figures} ({} to {}): {verdict}.", relative(low), relative(high))
+        }
+        None => format!("{figures}."),
+    }
+}
+
+pub(super) fn change_json(change: &Change, metric: Metric) -> Value {
+    json!({
+        "before": change.before,
+        "after": change.after,
+        "change": change.difference(),
+        "margin": change.margin,
+        "verdict": verdict(change, metric),
+    })
 }
 
 impl Comparison<'_> {
-    fn verdict(&self, change: &Change) -> Option<&'static str> {
-        let is_time = self.diff.metric.unit() == Unit::Microseconds
-            || self.diff.metric.source() == MetricSource::Samples;
-        change.verdict().map(|verdict| match (verdict, is_time) {
-            (Verdict::More, true) => "slower",
-            (Verdict::Less, true) => "faster",
-            (Verdict::More, false) => "more",
-            (Verdict::Less, false) => "less",
-            (Verdict::Unclear, _) => "no clear change",
-        })
-    }
-
-    fn format_magnitude(&self, value: f64) -> String {
-        self.diff.metric.format(value.abs().round() as u64)
-    }
-
-    fn format_signed(&self, value: f64) -> String {
-        let sign = if value.round() == 0.0 {
-            ""
-        } else if value < 0.0 {
-            "-"
-        } else {
-            "+"
-        };
-        format!("{sign}{}", self.format_magnitude(value))
-    }
-
-    /// Describes the change in the total, with its verdict, in one line.
+    /// Describes the change in the metric's total.
     pub fn summary(&self) -> String {
-        let total = self.diff.total;
-        let relative = |value: f64| {
-            if total.before > 0.0 {
-                format!("{:+.1}%", 100.0 * value / total.before)
-            } else {
-                self.format_signed(value)
+        let Diff { metric, total, empty_side, .. } = self.diff;
+        match empty_side {
+            Some(side) => {
+                let [before, after] =
+                    [total.before, total.after].map(|value| format_magnitude(value, *metric));
+                let side = ["before", "after"][*side];
+                format!(
+                    "{}: {before} before, {after} after. There is no verdict, since nothing passes the filters {side}.",
+                    metric.name()
+                )
             }
-        };
-        let before = self.format_magnitude(total.before);
-        let after = self.format_magnitude(total.after);
-        let difference = total.difference();
-        let figures = format!(
-            "{}: {before} before, {after} after, {}",
-            self.diff.metric.name(),
-            relative(difference)
-        );
-        match self.verdict(&total).zip(total.margin) {
-            Some((verdict, margin)) => format!(
-                "{figures} ({} to {}): {verdict}.",
-                relative(difference - margin),
-                relative(difference + margin)
-            ),
-            None => format!("{figures}."),
+            None => summarize(metric.name(), total, *metric),
         }
+    }
+
+    fn elapsed_summary(&self) -> Option<String> {
+        let elapsed = self.diff.elapsed.as_ref()?;
+        let name = if elapsed.is_of_commands { "elapsed" } else { "elapsed in the recordings" };
+        Some(summarize(name, &elapsed.change, Metric::Wall))
     }
 
     /// The change by which functions are ranked: that of the self value or that of the total.
@@ -98,7 +126,10 @@ impl Comparison<'_> {
 
     pub fn print(&self, out: &mut dyn Write, width: usize) -> io::Result<()> {
         self.print_header(out, width)?;
-        self.print_functions(out, width)
+        match self.marks {
+            Some(marks) => diff_marks::print(out, marks, self.limit, width),
+            None => self.print_functions(out, width),
+        }
     }
 
     fn print_header(&self, out: &mut dyn Write, width: usize) -> io::Result<()> {
@@ -107,15 +138,20 @@ impl Comparison<'_> {
             let title = escape_control(&self.titles[index]);
             writeln!(out, "{}", truncate(&format!("{side:<6}  {runs}: {title}"), width))?;
         }
-        writeln!(out, "{}", bold(&self.summary()))?;
-        let method = match self.diff.total.margin {
-            Some(_) => format!(
+        let mut summaries: Vec<_> =
+            [self.summary()].into_iter().chain(self.elapsed_summary()).collect();
+        if self.judges_elapsed {
+            summaries.reverse();
+        }
+        for summary in summaries {
+            writeln!(out, "{}", bold(&summary))?;
+        }
+        let method = match self.diff.runs {
+            [(2..), (2..)] => format!(
                 "Figures are means for one run, with {:.0}% confidence intervals.",
                 100.0 * CONFIDENCE
             ),
-            None => {
-                "Run-to-run noise is unknown; record both with --repeat 5 for a verdict.".into()
-            }
+            _ => "Run-to-run noise is unknown; record both with --repeat 5 for a verdict.".into(),
         };
         writeln!(out, "{}", dim(&method))?;
         if let Some(hint) = self.hidden_frames {
@@ -128,6 +164,7 @@ impl Comparison<'_> {
     }
 
     fn print_functions(&self, out: &mut dyn Write, width: usize) -> io::Result<()> {
+        let metric = self.diff.metric;
         let has_verdicts = self.diff.total.margin.is_some();
         let cells = |[before, after, change, margin, verdict]: [&str; 5]| {
             let verdict_cells =
@@ -145,14 +182,14 @@ impl Comparison<'_> {
             let change = self.ranked_change(row);
             let margin = change
                 .margin
-                .map(|margin| format!("±{}", self.format_magnitude(margin)))
+                .map(|margin| format!("±{}", format_magnitude(margin, metric)))
                 .unwrap_or_default();
             let cells = cells([
-                &self.format_magnitude(change.before),
-                &self.format_magnitude(change.after),
-                &self.format_signed(change.difference()),
+                &format_magnitude(change.before, metric),
+                &format_magnitude(change.after, metric),
+                &format_signed(change.difference(), metric),
                 &margin,
-                self.verdict(change).unwrap_or_default(),
+                verdict(change, metric).unwrap_or_default(),
             ]);
             let name = shorten(&row.name, width.saturating_sub(titles.len()).max(16));
             writeln!(out, "{cells}{name}")?;
@@ -160,23 +197,16 @@ impl Comparison<'_> {
         print_omitted(out, rows.len().saturating_sub(self.limit), "function")
     }
 
-    fn change_json(&self, change: &Change) -> Value {
-        json!({
-            "before": change.before,
-            "after": change.after,
-            "change": change.difference(),
-            "margin": change.margin,
-            "verdict": self.verdict(change),
-        })
-    }
-
-    /// `regression` says whether the total exceeded `--fail-above`, if that option was given.
+    /// `regression` says whether the growth exceeded `--fail-above`, if that option was given.
     pub fn to_json(&self, regression: Option<bool>) -> Value {
+        let metric = self.diff.metric;
+        let elapsed =
+            self.diff.elapsed.as_ref().map(|elapsed| change_json(&elapsed.change, Metric::Wall));
         let functions = self.rows().into_iter().take(self.limit).map(|function| {
             json!({
                 "name": &*function.name,
-                "self": self.change_json(&function.own),
-                "total": self.change_json(&function.total),
+                "self": change_json(&function.own, metric),
+                "total": change_json(&function.total, metric),
             })
         });
         json!({
@@ -184,10 +214,12 @@ impl Comparison<'_> {
             "unit": self.diff.metric.unit().name(),
             "runs": { "before": self.diff.runs[0], "after": self.diff.runs[1] },
             "confidence": CONFIDENCE,
-            "total": self.change_json(&self.diff.total),
+            "total": change_json(&self.diff.total, metric),
+            "elapsed": elapsed,
             "regression": regression,
             "warnings": self.warnings,
             "functions": functions.collect::<Vec<_>>(),
+            "marks": self.marks.map(|marks| diff_marks::to_json(marks, self.limit)),
         })
     }
 }

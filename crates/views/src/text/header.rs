@@ -42,7 +42,7 @@ pub fn print(
     Ok(lines.len())
 }
 
-fn wrap(text: &str, width: usize, indent: &str) -> Vec<String> {
+pub fn wrap(text: &str, width: usize, indent: &str) -> Vec<String> {
     fill_lines(escape_control(text).split(' '), " ", width, indent)
 }
 
@@ -85,6 +85,8 @@ pub fn trust_json(selection: &Selection<'_>) -> Value {
         "lost_samples": if_counted(info.loss.samples),
         "lost_events": if_counted(info.loss.all_events()),
         "cpu_sampled": quality.sampled_cpu,
+        "estimated_wait_share": header::wait_shares(profile).map(|[_, estimated, total]| share(estimated, total)),
+        "unexplained_wait_share": header::wait_shares(profile).map(|[missing, _, total]| share(missing, total)),
         "cpu_counted": quality.counted_cpu,
         "truncated_samples": if_counted(quality.truncated),
         "unnamed_frame_share": share(quality.unnamed_frames(), quality.frames),

@@ -40,7 +40,8 @@ impl<'a> Lines<'a> {
                 line: location.line,
             }
         });
-        let paths = entries.iter().filter_map(|entry| entry.key.file);
+        let paths =
+            entries.iter().filter(|entry| entry.key.line > 0).filter_map(|entry| entry.key.file);
         let sources = SourceFiles::read(&profile.info, paths);
         Self { selection, entries, omitted, sources }
     }

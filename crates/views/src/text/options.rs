@@ -1,6 +1,6 @@
 //! The settings of a text report.
 
-use syscap_profile::Metric;
+use syscap_profile::{GroupBy, Metric};
 
 #[derive(
     Clone,
@@ -28,8 +28,16 @@ pub enum View {
     Processes,
     /// Where each thread waits, and why
     Waits,
-    /// The count and duration of each kind of mark
+    /// Blocked time and kernel CPU time, by system call, file and caller
+    Syscalls,
+    /// Each contended lock, with its waiters and what its holder did meanwhile
+    Locks,
+    /// The processes and threads that set the elapsed time
+    CriticalPath,
+    /// The count and the durations of each kind of mark
     Marks,
+    /// The longest single marks, each split into CPU time and waits
+    Slowest,
     /// Log messages, in time order
     Logs,
     /// The range of each counter
@@ -41,13 +49,19 @@ impl View {
         if metric == Metric::Wait { Self::Waits } else { Self::Functions }
     }
 
+    /// Whether the view has nothing to show without waits.
+    pub fn needs_waits(self) -> bool {
+        matches!(self, Self::Waits | Self::Locks | Self::CriticalPath)
+    }
+
     pub(super) fn shows_stacks(self) -> bool {
         matches!(self, Self::Functions | Self::Tree | Self::Callers | Self::Lines | Self::Waits)
     }
 
     /// Whether the view shows the selection's metric, as opposed to marks, logs or counters.
     pub(super) fn shows_metric(self) -> bool {
-        self.shows_stacks() || self == Self::Processes
+        self.shows_stacks()
+            || matches!(self, Self::Processes | Self::Syscalls | Self::Locks | Self::CriticalPath)
     }
 }
 
@@ -81,4 +95,6 @@ pub struct Options {
     /// Rows with a smaller percentage of the total are omitted. `None` selects a default for the
     /// view and the output.
     pub min_percent: Option<f64>,
+    /// How the marks view divides each kind of mark.
+    pub group_by: Option<GroupBy>,
 }

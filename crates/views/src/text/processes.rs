@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use serde_json::{Value, json};
-use syscap_base::text::{escape_control, file_name, micros, truncate};
+use syscap_base::text::micros;
 use syscap_format::{Nanos, Tid};
 use syscap_profile::{Process, Selection};
 use unicode_width::UnicodeWidthStr;
@@ -13,6 +13,7 @@ use unicode_width::UnicodeWidthStr;
 use super::outline::guides;
 use super::style::{bold, dim};
 use super::table::{Limits, Table, print_omitted};
+use crate::shared::shorten::shorten_command;
 
 pub struct Processes<'a> {
     selection: &'a Selection<'a>,
@@ -143,25 +144,6 @@ fn preorder(processes: &[Process]) -> Vec<(usize, usize)> {
         }
     }
     order
-}
-
-/// Fits a command line into `width`. Directories are dropped first, and then every argument that
-/// does not look like a file name.
-fn shorten_command(line: &str, width: usize) -> String {
-    let line = escape_control(line);
-    if line.width() <= width {
-        return line.into_owned();
-    }
-    let without_directory = |word| if str::starts_with(word, '-') { word } else { file_name(word) };
-    let mut words: Vec<&str> = line.split(' ').map(without_directory).collect();
-    let is_file = |word: &str| word.contains('.') && !word.starts_with('-');
-    if words.join(" ").width() > width && words.iter().skip(1).any(|word| is_file(word)) {
-        for word in words.iter_mut().skip(1).filter(|word| !is_file(word)) {
-            *word = "…";
-        }
-        words.dedup();
-    }
-    truncate(&words.join(" "), width)
 }
 
 fn value_cells([pid, start, wall, self_value, total]: [&str; 5]) -> String {

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use serde_json::{Value, json};
-use syscap_profile::{Metric, Selection};
+use syscap_profile::{Activity, Metric, Selection};
 
 use super::counters::Counters;
 use super::functions::Functions;
@@ -17,11 +17,13 @@ use super::terminal::TerminalSize;
 use super::waits::Waits;
 use super::{callers, header, tree};
 use crate::shared::heap;
+use crate::shared::latency::{critical_path, locks, slowest, syscalls};
 
 /// The lines around a table's rows: a blank line, the column titles, the count of omitted rows, and
 /// the shell's next prompt.
 const RESERVED_LINES: usize = 4;
 const MIN_ROWS: usize = 5;
+const MAX_SLOWEST_IN_JSON: usize = 1_000;
 
 pub fn print(
     out: &mut dyn Write,
@@ -38,6 +40,8 @@ pub fn print(
         View::Functions | View::Lines | View::Waits => (free_rows, 0.0),
         View::Tree => (usize::MAX, 1.0),
         View::Callers => (10, 1.0),
+        View::Syscalls | View::Locks | View::Slowest => (8, 0.0),
+        View::CriticalPath => (20, 0.0),
         View::Processes | View::Marks | View::Logs | View::Counters => (usize::MAX, 0.0),
     };
     writeln!(out)?;
@@ -65,6 +69,8 @@ pub fn print_summary(
 
 pub fn to_json(selection: &Selection<'_>, options: &Options) -> Value {
     let view = options.view.to_string();
+    let default_limit =
+        if options.view == View::Slowest { MAX_SLOWEST_IN_JSON } else { usize::MAX };
     json!({
         "view": view,
         "metric": selection.metric.name(),
@@ -73,7 +79,7 @@ pub fn to_json(selection: &Selection<'_>, options: &Options) -> Value {
         "samples": selection.samples,
         "trust": header::trust_json(selection),
         "heap": heap::to_json(selection),
-        &view: build_table(selection, options, usize::MAX, 0.0).to_json(),
+        &view: build_table(selection, options, default_limit, 0.0).to_json(),
     })
 }
 
@@ -88,14 +94,22 @@ fn build_table<'a>(
         max_rows: options.limit.unwrap_or(default_limit),
         min_value: (min_percent / 100.0 * selection.total as f64).ceil() as u64,
     };
+    let wall = || selection.with_metric(Metric::Wall);
+    let activity = || Activity::new(selection.profile);
     match options.view {
+        View::Syscalls => Box::new(syscalls::explain(&wall(), limits.max_rows)),
+        View::Locks => Box::new(locks::explain(&wall(), &activity(), limits.max_rows)),
+        View::CriticalPath => {
+            Box::new(critical_path::explain(&wall(), &activity(), limits.max_rows))
+        }
+        View::Slowest => Box::new(slowest::explain(&wall(), &activity(), limits.max_rows)),
         View::Functions => Box::new(Functions::new(selection, options.sort, limits)),
         View::Lines => Box::new(Lines::new(selection, options.sort, limits)),
         View::Tree => Box::new(tree::outline(selection, limits)),
         View::Callers => Box::new(callers::outline(selection, limits)),
         View::Processes => Box::new(Processes::new(selection, limits)),
         View::Waits => Box::new(Waits::new(selection, limits)),
-        View::Marks => Box::new(Marks::new(selection, limits)),
+        View::Marks => Box::new(Marks::new(selection, options.group_by.as_ref(), limits)),
         View::Logs => Box::new(Logs::new(selection, limits)),
         View::Counters => Box::new(Counters::new(selection, limits)),
     }

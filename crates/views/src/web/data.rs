@@ -8,8 +8,8 @@ use syscap_base::text::truncate;
 use syscap_profile::{CallNode, CallTree, LocationId, NodeId, Profile, Selection, ThreadId};
 
 use super::columns::Columns;
-use super::events;
 use super::rows::MetricRows;
+use super::{events, explanations};
 use crate::shared::colour::hue;
 use crate::shared::details::details;
 use crate::shared::shorten::shorter_names;
@@ -87,6 +87,7 @@ pub fn encode(selection: &Selection<'_>) -> Vec<u8> {
         "lines": lines(&selections, &table.lines, &branches),
         "processes": processes(selection),
         "threads": threads(profile),
+        "explanations": explanations::encode(selection),
         "marks": events::marks(selection, &mut columns),
         "logs": events::logs(selection),
         "counters": events::counters(selection, &mut columns),
@@ -192,7 +193,10 @@ fn lines(
 ) -> Value {
     let profile = selections[0].profile;
     let hottest: IndexSet<LocationId> = selections.iter().flat_map(hottest_lines).collect();
-    let paths = hottest.iter().filter_map(|&id| profile.code.location(id).file.as_deref());
+    let locations = hottest.iter().map(|&id| profile.code.location(id));
+    let paths = locations
+        .filter(|location| location.line > 0)
+        .filter_map(|location| location.file.as_deref());
     let sources = SourceFiles::read(&profile.info, paths);
     let lines = lines.iter().map(|id| {
         let location = profile.code.location(*id);

@@ -6,6 +6,7 @@
 mod columns;
 mod data;
 mod events;
+mod explanations;
 mod peer;
 mod rows;
 mod server;
@@ -41,6 +42,8 @@ const MODULES: &[&str] = &modules![
     "functions",
     "lines",
     "events",
+    "marks",
+    "explanations",
     "details",
     "main"
 ];

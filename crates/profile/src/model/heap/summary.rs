@@ -148,7 +148,7 @@ impl Summarizer<'_> {
     fn add(&mut self, process: &ProcessHeap, event: HeapEvent, is_recorded: bool) {
         let index = event.site as usize;
         if event.action == HeapAction::Unfreed {
-            if self.windows.contains(event.time) {
+            if self.windows.contains_in(self.heap.sites[index].thread, event.time) {
                 let site = &mut self.summary.sites[index];
                 site.leaked = site.leaked.saturating_add(self.heap.bytes(process, &event));
             }
@@ -162,6 +162,9 @@ impl Summarizer<'_> {
             return;
         }
 
+        let is_kept = self.is_in_window
+            && (!self.windows.is_by_thread()
+                || self.windows.contains_in(self.heap.sites[index].thread, event.time));
         let site = &mut self.summary.sites[index];
         let mark = &mut self.marks[mark_index(self.heap, index)];
         let bytes = self.heap.bytes(process, &event);
@@ -170,15 +173,14 @@ impl Summarizer<'_> {
             let bytes = bytes.min(site.live);
             site.live -= bytes;
             mark.live = mark.live.saturating_sub(bytes);
-            site.short_lived +=
-                u64::from(event.action == HeapAction::FreeShortLived && self.is_in_window);
+            site.short_lived += u64::from(event.action == HeapAction::FreeShortLived && is_kept);
             return;
         }
         site.live = site.live.saturating_add(bytes);
         mark.live = mark.live.saturating_add(bytes);
         if self.is_in_window {
             mark.raise(event.time);
-            if event.action == HeapAction::Allocate {
+            if event.action == HeapAction::Allocate && is_kept {
                 site.allocated = site.allocated.saturating_add(bytes);
                 site.allocations += self.heap.weight(process, &event);
                 site.recorded += 1;

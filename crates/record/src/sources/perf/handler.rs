@@ -265,7 +265,7 @@ impl RecordHandler {
             Body::Comm { .. } => (record.tid, SchedulerEvent::Renamed),
             Body::Fork { pid, tid } => {
                 stamp.pid = pid;
-                (tid, SchedulerEvent::Created)
+                (tid, SchedulerEvent::Created { creator: record.tid })
             }
             Body::Exit => (record.tid, SchedulerEvent::Exited),
             _ => return Ok(()),

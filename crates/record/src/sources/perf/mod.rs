@@ -28,6 +28,7 @@ pub use access::{PerfAccess, Refusal};
 pub use config::PerfConfig;
 pub use event::SampledEvent;
 pub(crate) use source::PerfSource;
+pub(crate) use stops::{ProbeState, StackProbe};
 pub use sys::PerfEvent;
 
 /// What to sample, and how.

@@ -13,7 +13,7 @@ use std::time::Duration;
 use anyhow::Result;
 use exits::ExitWatcher;
 use foldhash::HashSet;
-pub use preloader::AgentPreloader;
+pub use preloader::{AgentPreloader, AgentRole};
 use stream::SampleStream;
 use syscap_capture::SampleOrigin;
 use syscap_capture::metadata::Loss;
@@ -25,10 +25,13 @@ use crate::client_rings::listener::{RingSource, Route};
 use crate::client_rings::ring::ClientRing;
 use crate::context::SourceContext;
 use crate::source::Source;
+use crate::sources::scheduler::SharedObserver;
 
 pub struct SignalSource {
     rings: FrameRings<SampleHandler>,
     handler: SampleHandler,
+    role: AgentRole,
+    observer: Option<SharedObserver>,
 }
 
 #[derive(Default)]
@@ -37,8 +40,9 @@ struct SampleHandler {
 }
 
 impl SignalSource {
-    pub fn new() -> Self {
-        Self { rings: FrameRings::new(), handler: SampleHandler::default() }
+    /// `observer` is told about each sample of the signal sampler.
+    pub fn new(role: AgentRole, observer: Option<SharedObserver>) -> Self {
+        Self { rings: FrameRings::new(), handler: SampleHandler::default(), role, observer }
     }
 
     fn run_round(&mut self, round: Round, context: &mut SourceContext) -> Result<()> {
@@ -70,7 +74,13 @@ impl RingSource for SignalSource {
             Header::SELF_PROFILER => SampleOrigin::Program,
             _ => SampleOrigin::Sampler,
         };
-        let stream = SampleStream::new(pid, writing_thread(&ring, Some(pid)), origin);
+        let stream = SampleStream::new(
+            pid,
+            writing_thread(&ring, Some(pid)),
+            origin,
+            self.role,
+            self.observer.clone(),
+        );
         self.rings.add(ring, Some(pid), stream);
     }
 
@@ -131,7 +141,7 @@ impl FrameHandler for SampleHandler {
     fn close(&mut self, stream: &SampleStream, context: &mut SourceContext) {
         if stream.is_main {
             self.exits.watch(stream.pid);
-        } else if stream.origin == SampleOrigin::Sampler
+        } else if stream.reports_processes()
             && let Some(process) = context.processes_mut().get_mut(stream.pid)
         {
             process.data.forget_thread(stream.tid);

@@ -7,13 +7,20 @@ use foldhash::HashMap;
 use syscap_base::clock::now;
 use syscap_base::text;
 use syscap_capture::metadata::StackFlaw;
-use syscap_capture::{Event, Frame, SampleOrigin, Stack, UNKNOWN, instruction_address};
+use syscap_capture::{
+    Event, Frame, KernelMarker, SampleOrigin, Stack, UNKNOWN, instruction_address,
+};
 use syscap_format::{Nanos, Pid, Stamp, Tid};
-use syscap_rt::agent::{self, Addresses, Envelope, MAX_NATIVE_FRAMES, Message, ProcessStart};
+use syscap_rt::agent::{
+    self, Addresses, Envelope, KernelLabel, MAX_NATIVE_FRAMES, Message, ProcessStart,
+};
 use syscap_rt::event;
 use syscap_symbols::maps::MapRecord;
 
+use super::AgentRole;
 use crate::context::{MAX_DEPTH, SampledStack, SourceContext};
+use crate::sources::scheduler::{SchedulerEvent, SharedObserver};
+use crate::syscall_table::{self, Operand};
 
 const MAX_NAME_BYTES: usize = 255;
 
@@ -21,11 +28,25 @@ fn to_name(bytes: &[u8]) -> String {
     text::truncate_bytes(String::from_utf8_lossy(bytes).into_owned(), MAX_NAME_BYTES)
 }
 
+fn kernel_marker(pid: Pid, label: KernelLabel<'_>, context: &mut SourceContext) -> Frame {
+    let (call, link) = match label {
+        KernelLabel::Call { number, link } => (syscall_table::name(number.into()), link),
+        KernelLabel::UnknownCall => (KernelMarker::UNKNOWN_CALL.into(), &[][..]),
+        KernelLabel::NoCall => (KernelMarker::NO_CALL.into(), &[][..]),
+    };
+    let has_target = !link.is_empty() && syscall_table::operand(&call) == Operand::Descriptor;
+    let target =
+        has_target.then(|| context.describe_descriptor(pid, &String::from_utf8_lossy(link)));
+    Frame::Marker(KernelMarker { call: &call, target: target.as_deref() }.to_string().into())
+}
+
 pub struct SampleStream {
     pub pid: Pid,
     pub tid: Tid,
     /// Whether the samples are the signal sampler's, or those of the program's self-profiler.
     pub origin: SampleOrigin,
+    role: AgentRole,
+    observer: Option<SharedObserver>,
     /// Whether the ring reported its process's start. Such a ring lasts as long as the program does.
     pub is_main: bool,
     /// The labels or script frames that words stand for.
@@ -38,17 +59,30 @@ pub struct SampleStream {
 }
 
 impl SampleStream {
-    pub fn new(pid: Pid, tid: Tid, origin: SampleOrigin) -> Self {
+    pub fn new(
+        pid: Pid,
+        tid: Tid,
+        origin: SampleOrigin,
+        role: AgentRole,
+        observer: Option<SharedObserver>,
+    ) -> Self {
         Self {
             pid,
             tid,
             origin,
+            role,
+            observer,
             is_main: false,
             labels: HashMap::default(),
             periods: 0,
             addresses: Vec::new(),
             frames: Vec::new(),
         }
+    }
+
+    /// Whether the ring is the recorder's only account of its process and thread.
+    pub fn reports_processes(&self) -> bool {
+        self.origin == SampleOrigin::Sampler && self.role == AgentRole::Sampler
     }
 
     /// Handles one capture frame. Returns false if it is not valid in this ring.
@@ -62,8 +96,12 @@ impl SampleStream {
                 if is_self_profiler {
                     self.emit_program_samples(stamp, stack, periods, context)?;
                 } else {
-                    if is_at_tick {
+                    if is_at_tick && self.role == AgentRole::Sampler {
                         context.count_tick_samples(periods);
+                    }
+                    if let Some(observer) = &self.observer {
+                        let event = SchedulerEvent::SampledInside { periods };
+                        observer.borrow_mut().observe(stamp, self.tid, event, context)?;
                     }
                     self.emit_samples(stamp, stack, periods, context)?;
                 }
@@ -73,12 +111,15 @@ impl SampleStream {
                     self.labels.entry(word).or_insert_with(|| {
                         if is_self_profiler {
                             Frame::from_name(&String::from_utf8_lossy(name))
+                        } else if let Some(label) = KernelLabel::parse(name) {
+                            kernel_marker(self.pid, label, context)
                         } else {
                             context.script_frame(self.pid, name)
                         }
                     });
                 }
             }
+            _ if !is_self_profiler && !self.reports_processes() => {}
             Message::Mapping { .. } => {
                 let Some(map) = MapRecord::from_message(self.pid, message) else {
                     return Ok(false);
@@ -140,13 +181,22 @@ impl SampleStream {
         self.addresses.clear();
         self.addresses
             .extend(stack.iter().take_while(|&word| word != event::TRUNCATED).take(MAX_DEPTH));
+        // Below a marker, the interrupted address is read as a return address, which lies past its instruction.
+        if let [leaf, interrupted, ..] = &mut self.addresses[..]
+            && event::is_code(*interrupted)
+            && matches!(self.labels.get(leaf), Some(Frame::Marker(name)) if KernelMarker::parse(name).is_some())
+        {
+            *interrupted = interrupted.wrapping_add(1);
+        }
         let mut native_depth = 0;
         for (depth, &word) in
             self.addresses.iter().enumerate().filter(|(_, word)| event::is_code(**word))
         {
-            context
-                .update_processes()
-                .map_jit_code(stamp, instruction_address(word, depth == 0))?;
+            if self.role == AgentRole::Sampler {
+                context
+                    .update_processes()
+                    .map_jit_code(stamp, instruction_address(word, depth == 0))?;
+            }
             native_depth += 1;
         }
         context.processes_mut().refresh_jit_code(self.pid);

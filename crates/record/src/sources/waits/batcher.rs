@@ -8,7 +8,9 @@ use foldhash::HashMap;
 use indexmap::IndexSet;
 use syscap_base::clock::now;
 use syscap_capture::Event;
-use syscap_capture::waits::{Cause, WaitBatch, WaitRecord, WaitStack};
+use syscap_capture::waits::{
+    Cause, HoldRecord, ThreadChange, WaitBatch, WaitRecord, WaitStack, Waker, length_class,
+};
 use syscap_format::{Nanos, Pid, Stamp, Tid};
 
 use super::inspector::ThreadSnapshot;
@@ -29,7 +31,7 @@ pub struct Wait<'a> {
     pub count: u32,
     pub cause: Cause,
     pub snapshot: Option<&'a ThreadSnapshot>,
-    pub waker: Option<&'a Arc<str>>,
+    pub waker: Option<&'a Waker>,
 }
 
 #[derive(Default)]
@@ -38,12 +40,16 @@ pub struct WaitBatcher(BTreeMap<Pid, ProcessWaits>);
 #[derive(Default)]
 struct ProcessWaits {
     stacks: IndexSet<Arc<WaitStack>, foldhash::fast::RandomState>,
-    wakers: IndexSet<Arc<str>, foldhash::fast::RandomState>,
+    wakers: IndexSet<Waker, foldhash::fast::RandomState>,
     records: Vec<WaitRecord>,
     /// The index of the record that holds each sum.
     sums: HashMap<SumKey, usize>,
     /// The index of each thread's latest record.
     latest: HashMap<Tid, usize>,
+    holds: Vec<HoldRecord>,
+    /// The index of each waiter's latest hold.
+    latest_holds: HashMap<Tid, usize>,
+    threads: Vec<ThreadChange>,
 }
 
 /// What the waits in one sum have in common.
@@ -51,6 +57,7 @@ struct ProcessWaits {
 struct SumKey {
     tid: Tid,
     slot: i64,
+    length_class: u32,
     cause: Cause,
     stack: Option<u32>,
     waker: Option<u32>,
@@ -67,12 +74,31 @@ impl WaitBatcher {
         process.add(WaitRecord { tid, start, nanos, count, cause, stack, waker });
     }
 
+    pub fn add_hold(&mut self, pid: Pid, hold: HoldRecord) {
+        let ProcessWaits { holds, latest_holds, .. } = self.0.entry(pid).or_default();
+        match latest_holds.get(&hold.waiter).map(|&index| &mut holds[index]) {
+            Some(last) if (last.holder, last.end) == (hold.holder, hold.start) => {
+                last.end = hold.end
+            }
+            _ => {
+                latest_holds.insert(hold.waiter, holds.len());
+                holds.push(hold);
+            }
+        }
+    }
+
+    pub fn add_thread_change(&mut self, pid: Pid, change: ThreadChange) {
+        self.0.entry(pid).or_default().threads.push(change);
+    }
+
     pub fn emit(&mut self, context: &mut SourceContext) -> Result<()> {
         for (pid, process) in std::mem::take(&mut self.0) {
             let batch = WaitBatch {
                 stacks: process.stacks.into_iter().collect(),
                 wakers: process.wakers.into_iter().collect(),
                 waits: process.records,
+                holds: process.holds,
+                threads: process.threads,
             };
             context.emit(Stamp::new(now(), pid), Event::Waits(&batch))?;
         }
@@ -87,7 +113,14 @@ impl ProcessWaits {
         let index = if let Some(index) = self.continued_record(&record) {
             index
         } else if new_index > MAX_UNSUMMED_RECORDS && nanos < SHORT_WAIT_NANOS {
-            let key = SumKey { tid, slot: start.0 / SUM_SLOT_NANOS, cause, stack, waker };
+            let key = SumKey {
+                tid,
+                slot: start.0 / SUM_SLOT_NANOS,
+                length_class: length_class(nanos),
+                cause,
+                stack,
+                waker,
+            };
             *self.sums.entry(key).or_insert(new_index)
         } else {
             new_index

@@ -13,6 +13,7 @@ use syscap_capture::waits::Cause;
 use syscap_format::{Nanos, Pid, Stamp, Tid};
 
 use super::batcher::{Wait, WaitBatcher};
+use super::holders::HolderPoll;
 use super::inspector::{Inspection, ThreadInspector, ThreadSnapshot};
 use super::stack::{BlockedStackWalker, MAPS_REFRESH_INTERVAL};
 use crate::context::SourceContext;
@@ -41,6 +42,7 @@ struct ThreadPoll {
     /// When to inspect the thread again, if its stack was truncated. The mappings of its process
     /// may not have been known yet.
     retry_time: Option<Nanos>,
+    holder_poll: Option<HolderPoll>,
 }
 
 impl PolledWaitSource {
@@ -81,6 +83,14 @@ impl PolledWaitSource {
             poll.snapshot = last.snapshot.clone();
             poll.retry_time = last.retry_time;
         }
+        if let Some(blocker) = poll.snapshot.as_ref().and_then(|snapshot| snapshot.blocker) {
+            poll.holder_poll = last.holder_poll.filter(|_| is_same_wait);
+            if let Some(hold) =
+                self.inspector.futexes.poll(pid, tid, blocker, time, &mut poll.holder_poll)
+            {
+                self.batcher.add_hold(pid, hold);
+            }
+        }
         poll.unaccounted = self.add_waits(pid, tid, &last, &poll, is_same_wait);
         Ok(Some(poll))
     }
@@ -118,8 +128,9 @@ impl PolledWaitSource {
             let share = blocked.min(elapsed / 2).max(0);
             // This nanosecond carries the count, since the share may be empty.
             add(time, 1, 1, current.cause, Some(current));
-            add(time - share, share, 0, current.cause, Some(current));
+            // The reader estimates that the rest belongs to the wait that follows it without a gap.
             add(time - blocked, blocked - share, 0, Cause::Unknown, None);
+            add(time - share, share, 0, current.cause, Some(current));
             blocked = blocked.min(0);
         }
         blocked
@@ -141,7 +152,7 @@ impl PolledWaitSource {
         let Inspection::Blocked(snapshot) = self.inspector.inspect(pid, tid, context)? else {
             return Ok(None);
         };
-        Ok((procfs::schedstat(pid, tid) == Some(totals)).then_some(snapshot))
+        Ok((procfs::schedstat(pid, tid) == Some(totals)).then(|| snapshot.into_complete()))
     }
 }
 

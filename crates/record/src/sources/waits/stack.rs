@@ -58,16 +58,12 @@ impl BlockedStackWalker {
         stamp: Stamp,
         tid: Tid,
         syscall: &BlockedSyscall,
+        memory: &LiveStack,
         context: &mut SourceContext,
     ) -> Result<Vec<Frame>> {
-        let memory = LiveStack {
-            memory: RemoteMemory::new(stamp.pid, tid, READ_AHEAD_BYTES),
-            sp: syscall.sp,
-            needed_frame_pointer: Cell::new(false),
-        };
         context.processes_mut().refresh_jit_code(stamp.pid);
         let process = context.update_processes().into_process(stamp)?;
-        let mut walk = self.walk_process(process, syscall, &memory);
+        let mut walk = self.walk_process(process, syscall, memory);
         let outermost = self.walker.addresses(&walk).last().copied().unwrap_or(0);
         let is_unmapped = walk.end == End::BadTables || process.maps().find(outermost).is_none();
         if walk.end != End::Root && self.take_maps_refresh(stamp, is_unmapped.then_some(outermost))
@@ -75,18 +71,15 @@ impl BlockedStackWalker {
             for map in code_maps(stamp.pid, sysprofd::read_proc_file) {
                 context.update_processes().map(stamp, &map)?;
             }
-            walk = self.walk_process(
-                context.update_processes().into_process(stamp)?,
-                syscall,
-                &memory,
-            );
+            walk =
+                self.walk_process(context.update_processes().into_process(stamp)?, syscall, memory);
         }
         let native = NativeStack {
             addresses: self.walker.addresses(&walk),
             stack_pointers: self.walker.stack_pointers(),
             reaches_root: walk.end == End::Root,
         };
-        let mut frames = with_script_frames(stamp, tid, syscall.sp, &native, context)?;
+        let mut frames = with_script_frames(stamp, tid, memory, &native, context)?;
         if !native.reaches_root {
             frames.push(Frame::truncated());
         }
@@ -146,7 +139,7 @@ impl BlockedStackWalker {
 fn with_script_frames(
     stamp: Stamp,
     tid: Tid,
-    sp: u64,
+    stack: &LiveStack,
     native: &NativeStack<'_>,
     context: &mut SourceContext,
 ) -> Result<Vec<Frame>> {
@@ -155,9 +148,15 @@ fn with_script_frames(
     let process = context.update_processes().into_process(stamp)?;
     let (maps, state) = process.maps_and_data();
     let Some(interpreter) = state.interpreter.symbols(maps) else { return Ok(native_frames()) };
+    stack.has_script.set(true);
     let inner_tid = procfs::inner_pid(Pid(tid.0)).map_or(tid.0, |inner| inner.0);
-    let thread =
-        Thread { tid: inner_tid, pthread: None, is_main: tid == pid.into(), sp, registers: None };
+    let thread = Thread {
+        tid: inner_tid,
+        pthread: None,
+        is_main: tid == pid.into(),
+        sp: stack.sp,
+        registers: None,
+    };
     let mut snapshot = match ScriptSnapshot::take(
         &mut ScriptWalker::new(interpreter),
         &PagedMemory::new(pid, tid),
@@ -205,11 +204,34 @@ fn guess_frame_pointers(
 }
 
 /// A thread's stack above `sp`.
-struct LiveStack {
+pub struct LiveStack {
     memory: RemoteMemory,
     sp: u64,
     /// Whether a walk has tried to read through the placeholder for the frame pointer.
     needed_frame_pointer: Cell<bool>,
+    /// Whether an interpreter's frames were read too.
+    has_script: Cell<bool>,
+    reads_for_copy: u32,
+}
+
+impl LiveStack {
+    /// Copies the top of the stack at once. The rest is read when a walk needs it.
+    pub fn copy(pid: Pid, tid: Tid, sp: u64) -> Self {
+        let memory = RemoteMemory::new(pid, tid, READ_AHEAD_BYTES);
+        memory.word(sp);
+        let reads_for_copy = memory.read_count();
+        Self {
+            memory,
+            sp,
+            needed_frame_pointer: Cell::new(false),
+            has_script: Cell::new(false),
+            reads_for_copy,
+        }
+    }
+
+    pub fn was_read_after_copy(&self) -> bool {
+        self.has_script.get() || self.memory.read_count() > self.reads_for_copy
+    }
 }
 
 impl Memory for LiveStack {

@@ -1,15 +1,14 @@
 //! The source of waits that follows each thread on and off the CPU by the kernel's context switches.
 
 use std::cell::RefCell;
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 use std::rc::Rc;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use foldhash::HashMap;
-use syscap_base::clock::now;
 use syscap_base::procfs;
+use syscap_capture::waits::{ThreadChange, Waker};
 use syscap_format::{Nanos, Pid, Stamp, Tid};
 
 use super::batcher::WaitBatcher;
@@ -24,33 +23,31 @@ use crate::sources::scheduler::{SchedulerEvent, SchedulerObserver, SharedObserve
 const POLL_INTERVAL: Duration = Duration::from_millis(1);
 /// The limit on the time that one round spends inspecting threads.
 const INSPECTION_BUDGET: Duration = Duration::from_micros(500);
+/// The limit on the polls of holders in one round.
+const MAX_HOLDER_POLLS: usize = 32;
 /// While a recording goes on, unsampled CPU time is emitted only if it exceeds this many periods.
 const MIN_UNSAMPLED_PERIODS: i64 = 4;
 
-/// This source must be drained after the source that reports to its observer.
+/// This source must be drained after the sources that report to its observer.
 pub struct SwitchWaitSource {
     tracker: Rc<RefCell<SwitchTracker>>,
     inspector: ThreadInspector,
 }
 
 impl SwitchWaitSource {
-    /// `period` is the nanoseconds of CPU time that a sample stands for, or 0 if it stands for none.
-    pub fn new(period: u64) -> Self {
-        let tracker = SwitchTracker { period: period as i64, ..SwitchTracker::default() };
-        Self {
-            tracker: Rc::new(RefCell::new(tracker)),
-            inspector: ThreadInspector::new(BlockedStackWalker::new()),
-        }
+    /// `has_all_mappings` says whether perf reports the mappings of the recorded processes.
+    pub fn new(has_all_mappings: bool) -> Self {
+        let walker = if has_all_mappings {
+            BlockedStackWalker::new()
+        } else {
+            BlockedStackWalker::refreshing_maps()
+        };
+        Self { tracker: Rc::default(), inspector: ThreadInspector::new(walker) }
     }
 
-    /// A source for threads that the signal sampler samples. Their samples are not observed, and their
-    /// mappings are not all reported.
-    pub fn beside_agent() -> Self {
-        let tracker = SwitchTracker { ignores_cpu_time: true, ..SwitchTracker::default() };
-        Self {
-            tracker: Rc::new(RefCell::new(tracker)),
-            inspector: ThreadInspector::new(BlockedStackWalker::refreshing_maps()),
-        }
+    /// Sets the nanoseconds of CPU time that a sample stands for. By default, it stands for none.
+    pub fn set_period(&mut self, period: u64) {
+        self.tracker.borrow_mut().period = period as i64;
     }
 
     pub fn observer(&self) -> SharedObserver {
@@ -64,7 +61,10 @@ impl Source for SwitchWaitSource {
     }
 
     fn drain(&mut self, context: &mut SourceContext) -> Result<()> {
-        self.tracker.borrow_mut().inspect_blocked(&mut self.inspector, context)
+        let mut tracker = self.tracker.borrow_mut();
+        tracker.inspect_blocked(&mut self.inspector, context)?;
+        tracker.poll_holders(&mut self.inspector);
+        Ok(())
     }
 
     fn flush(&mut self, context: &mut SourceContext) -> Result<()> {
@@ -84,16 +84,18 @@ impl Source for SwitchWaitSource {
 #[derive(Default)]
 struct SwitchTracker {
     period: i64,
-    /// Whether CPU time that no observed sample stands for is left out.
-    ignores_cpu_time: bool,
     threads: HashMap<Tid, ThreadTimeline>,
+    /// The threads that exited since the last flush. The signal sampler may still deliver their samples.
+    exited: Vec<ThreadTimeline>,
+    /// The threads that may be waiting for a mutex or joining a thread, in the order of their next poll.
+    held_up: VecDeque<Tid>,
     /// The threads that may have blocked since they were last inspected.
     uninspected: BTreeSet<Tid>,
     last_inspected: i32,
     /// All scheduler events from before this time have been observed.
     horizon: Nanos,
-    /// The cached names of wakers. `None` stands for an interrupt.
-    waker_names: HashMap<Option<Tid>, Arc<str>>,
+    /// The cached wakers. `None` stands for an interrupt.
+    wakers: HashMap<Option<Tid>, Waker>,
     batcher: WaitBatcher,
 }
 
@@ -110,7 +112,11 @@ impl SchedulerObserver for SwitchTracker {
                 timeline(&mut self.threads, stamp, tid, State::Unknown);
                 self.uninspected.insert(tid);
             }
-            SchedulerEvent::Created => {
+            SchedulerEvent::Created { creator } => {
+                self.batcher.add_thread_change(
+                    stamp.pid,
+                    ThreadChange { tid, time: stamp.time, creator: Some(creator) },
+                );
                 self.threads.insert(tid, ThreadTimeline::new(stamp, tid, State::Runnable));
             }
             SchedulerEvent::SwitchedIn => {
@@ -129,8 +135,15 @@ impl SchedulerObserver for SwitchTracker {
             SchedulerEvent::Sampled => {
                 running_timeline(&mut self.threads, stamp, tid).note_sample(self.period);
             }
+            SchedulerEvent::SampledInside { periods } => {
+                let mut candidates =
+                    self.threads.get_mut(&tid).into_iter().chain(self.exited.iter_mut().rev());
+                if let Some(thread) = candidates.find(|thread| thread.tid == tid) {
+                    thread.note_sample(periods as i64 * self.period);
+                }
+            }
             SchedulerEvent::Renamed => {
-                self.waker_names.remove(&Some(tid));
+                self.wakers.remove(&Some(tid));
             }
             SchedulerEvent::Execed => self.exec(stamp, context)?,
             SchedulerEvent::Exited => self.exit(stamp, tid, context)?,
@@ -147,9 +160,12 @@ impl SwitchTracker {
     fn wake(&mut self, time: Nanos, tid: Tid, waker: Option<(Pid, Tid)>, context: &SourceContext) {
         let Some(thread) = self.threads.get_mut(&tid) else { return };
         if thread.may_be_blocked() && thread.wakeup.is_none() {
-            let name = self.waker_names.entry(waker.map(|(_, tid)| tid));
-            let name = name.or_insert_with(|| waker_name(waker, context));
-            thread.wakeup = Some((time, name.clone()));
+            let tid = waker.map(|(_, tid)| tid);
+            let waker = self
+                .wakers
+                .entry(tid)
+                .or_insert_with(|| Waker { name: waker_name(waker, context).into(), tid });
+            thread.wakeup = Some((time, waker.clone()));
         }
     }
 
@@ -167,23 +183,13 @@ impl SwitchTracker {
     }
 
     fn exit(&mut self, stamp: Stamp, tid: Tid, context: &mut SourceContext) -> Result<()> {
-        let min_unsampled = self.min_unsampled(true);
         let thread = running_timeline(&mut self.threads, stamp, tid);
-        thread.flush(stamp.time, min_unsampled, &mut self.batcher);
+        thread.account_until(stamp.time, &mut self.batcher);
         announce(thread, tid, stamp.time, context)?;
-        self.threads.remove(&tid);
+        self.batcher
+            .add_thread_change(stamp.pid, ThreadChange { tid, time: stamp.time, creator: None });
+        self.exited.extend(self.threads.remove(&tid));
         Ok(())
-    }
-
-    /// The nanoseconds of unsampled CPU time from which a thread's are emitted.
-    fn min_unsampled(&self, is_last: bool) -> i64 {
-        if self.ignores_cpu_time {
-            i64::MAX
-        } else if is_last {
-            1
-        } else {
-            MIN_UNSAMPLED_PERIODS * self.period + 1
-        }
     }
 
     /// Inspects blocked threads in round-robin order, until the budget is used up.
@@ -202,9 +208,15 @@ impl SwitchTracker {
             if !thread.may_be_blocked() {
                 continue;
             }
-            let before = now();
             match inspector.inspect(thread.pid, tid, context)? {
-                Inspection::Blocked(snapshot) => thread.snapshot = Some((before..now(), snapshot)),
+                Inspection::Blocked(snapshot) => {
+                    if snapshot.user.blocker.is_some()
+                        && !std::mem::replace(&mut thread.is_held_up, true)
+                    {
+                        self.held_up.push_front(tid);
+                    }
+                    thread.snapshot = Some(snapshot);
+                }
                 // Only a recording of the whole system gets events for a thread after its exit.
                 Inspection::Exited
                     if context.processes().thread_name(thread.pid, tid).is_none() =>
@@ -215,6 +227,17 @@ impl SwitchTracker {
             }
         }
         Ok(())
+    }
+
+    fn poll_holders(&mut self, inspector: &mut ThreadInspector) {
+        for _ in 0..self.held_up.len().min(MAX_HOLDER_POLLS) {
+            let next = self.held_up.pop_front().and_then(|tid| self.threads.get_mut(&tid));
+            let Some(thread) = next else { continue };
+            thread.is_held_up = thread.poll_holder(&mut inspector.futexes, &mut self.batcher);
+            if thread.is_held_up {
+                self.held_up.push_back(thread.tid);
+            }
+        }
     }
 
     /// Flushes everything, and drops the snapshots, since only the ending segment has their symbols.
@@ -233,8 +256,11 @@ impl SwitchTracker {
     /// Emits the waits up to the horizon, including those that are still going on. Unless this
     /// `is_last`, a thread is left out while its snapshot is missing or not yet known to be valid.
     fn flush(&mut self, is_last: bool, context: &mut SourceContext) -> Result<()> {
-        self.waker_names.clear();
-        let min_unsampled = self.min_unsampled(is_last);
+        self.wakers.clear();
+        for mut thread in self.exited.drain(..) {
+            thread.add_unsampled(1, &mut self.batcher);
+        }
+        let min_unsampled = if is_last { 1 } else { MIN_UNSAMPLED_PERIODS * self.period + 1 };
         for (&tid, thread) in &mut self.threads {
             let is_uninspected = self.uninspected.contains(&tid);
             // An adopted thread that was not found blocked, and has had no event, ran all along.
@@ -242,9 +268,13 @@ impl SwitchTracker {
                 thread.note_running();
             }
             let awaits_snapshot = is_uninspected
-                || thread.snapshot.as_ref().is_some_and(|(span, _)| span.end > self.horizon);
+                || thread
+                    .snapshot
+                    .as_ref()
+                    .is_some_and(|snapshot| snapshot.span.end > self.horizon);
             if is_last || !awaits_snapshot {
-                thread.flush(self.horizon, min_unsampled, &mut self.batcher);
+                thread.account_until(self.horizon, &mut self.batcher);
+                thread.add_unsampled(min_unsampled, &mut self.batcher);
                 announce(thread, tid, self.horizon, context)?;
             }
         }
@@ -286,11 +316,11 @@ fn announce(
     Ok(())
 }
 
-fn waker_name(waker: Option<(Pid, Tid)>, context: &SourceContext) -> Arc<str> {
+fn waker_name(waker: Option<(Pid, Tid)>, context: &SourceContext) -> String {
     let Some((pid, tid)) = waker else { return "an interrupt".into() };
     let tracked = context.processes().thread_name(pid, tid).map(str::to_owned);
     let name = tracked.or_else(|| procfs::thread_name(pid, tid)).unwrap_or_default();
-    format!("{name} ({tid})").into()
+    format!("{name} ({tid})")
 }
 
 #[cfg(test)]
@@ -298,7 +328,7 @@ mod tests {
     use SchedulerEvent::{Created, Exited, Sampled, SwitchedIn, SwitchedOut, Woken};
     use syscap_capture::waits::Cause;
 
-    use super::super::inspector::ThreadSnapshot;
+    use super::super::inspector::{ThreadSnapshot, TimedSnapshot};
     use super::*;
     use crate::fake_sink::{self, PID, at};
 
@@ -313,8 +343,12 @@ mod tests {
         for &(time, event) in events {
             tracker.observe(at(time, PID), PID.into(), event, fake.as_dyn()).unwrap();
             if let Some(thread) = tracker.threads.get_mut(&PID.into()) {
-                let snapshot = ThreadSnapshot { cause: Cause::Lock, stack: None };
-                thread.snapshot = Some((Nanos(span[0])..Nanos(span[1]), snapshot));
+                let user = ThreadSnapshot { cause: Cause::Lock, stack: None, blocker: None };
+                thread.snapshot = Some(TimedSnapshot {
+                    span: Nanos(span[0])..Nanos(span[1]),
+                    user,
+                    with_kernel: None,
+                });
             }
         }
         tracker.flush(true, fake.as_dyn()).unwrap();
@@ -324,7 +358,7 @@ mod tests {
     #[test]
     fn samples_and_waits_add_up_to_the_life_of_a_thread() {
         let events = [
-            (0, Created),
+            (0, Created { creator: Tid(1) }),
             (5, SwitchedIn),
             (15, Sampled),
             (20, BLOCKED),

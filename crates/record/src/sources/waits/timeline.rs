@@ -1,13 +1,11 @@
 //! Divides the life of one thread into time on the CPU, blocked time and time waiting for a CPU.
 
-use std::ops::Range;
-use std::sync::Arc;
-
-use syscap_capture::waits::Cause;
+use syscap_capture::waits::{Cause, Waker};
 use syscap_format::{Nanos, Pid, Stamp, Tid};
 
 use super::batcher::{Wait, WaitBatcher};
-use super::inspector::ThreadSnapshot;
+use super::holders::{FutexReader, HolderPoll};
+use super::inspector::TimedSnapshot;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum State {
@@ -20,20 +18,23 @@ pub enum State {
 
 pub struct ThreadTimeline {
     pub pid: Pid,
-    tid: Tid,
+    pub tid: Tid,
     state: State,
     state_start: Nanos,
     /// The time up to which the thread has been accounted for.
     accounted_until: Nanos,
-    /// The latest snapshot, and the span in which it was taken. It counts only for a wait that
-    /// covers the whole span.
-    pub snapshot: Option<(Range<Nanos>, ThreadSnapshot)>,
-    /// When the current wait was ended, and the name of the waker.
-    pub wakeup: Option<(Nanos, Arc<str>)>,
+    /// The latest snapshot. It counts only for a wait that covers the whole time in which it was taken.
+    pub snapshot: Option<TimedSnapshot>,
+    /// The latest poll of the holder, in the current wait.
+    holder_poll: Option<HolderPoll>,
+    /// When the current wait was ended, and by whom.
+    pub wakeup: Option<(Nanos, Waker)>,
     /// The nanoseconds on the CPU that neither a sample nor a wait record stands for yet.
     unsampled: i64,
     /// Whether the thread's name has been emitted in the current segment.
     pub is_announced: bool,
+    /// Whether the thread is queued for polls of its holder.
+    pub is_held_up: bool,
 }
 
 impl ThreadTimeline {
@@ -45,9 +46,11 @@ impl ThreadTimeline {
             state_start: time,
             accounted_until: time,
             snapshot: None,
+            holder_poll: None,
             wakeup: None,
             unsampled: 0,
             is_announced: false,
+            is_held_up: false,
         }
     }
 
@@ -72,12 +75,26 @@ impl ThreadTimeline {
         self.state = state;
         self.state_start = time;
         self.wakeup = None;
+        self.holder_poll = None;
     }
 
-    /// Accounts for the time up to `end`. Unsampled time on the CPU is added only if it has reached
-    /// `min_unsampled` nanoseconds.
-    pub fn flush(&mut self, end: Nanos, min_unsampled: i64, batcher: &mut WaitBatcher) {
-        self.account_until(end, batcher);
+    /// Polls the thread that keeps this one waiting. Returns false if the current wait has no such thread.
+    pub fn poll_holder(&mut self, futexes: &mut FutexReader, batcher: &mut WaitBatcher) -> bool {
+        let snapshot =
+            self.snapshot.as_ref().filter(|snapshot| self.state_start <= snapshot.span.start);
+        let blocker = snapshot.and_then(|snapshot| snapshot.user.blocker);
+        let Some(blocker) = blocker.filter(|_| self.may_be_blocked()) else { return false };
+        if let Some(hold) =
+            futexes.poll(self.pid, self.tid, blocker, self.state_start, &mut self.holder_poll)
+        {
+            batcher.add_hold(self.pid, hold);
+        }
+        true
+    }
+
+    /// Adds the unsampled time on the CPU, if it has reached `min_unsampled` nanoseconds.
+    pub fn add_unsampled(&mut self, min_unsampled: i64, batcher: &mut WaitBatcher) {
+        let end = self.accounted_until;
         if self.unsampled >= min_unsampled {
             batcher.add(Wait {
                 pid: self.pid,
@@ -93,7 +110,7 @@ impl ThreadTimeline {
     }
 
     /// Accounts for the thread having stayed in its state until `end`.
-    fn account_until(&mut self, end: Nanos, batcher: &mut WaitBatcher) {
+    pub fn account_until(&mut self, end: Nanos, batcher: &mut WaitBatcher) {
         let start = self.accounted_until;
         let end = end.max(start);
         self.accounted_until = end;
@@ -101,10 +118,8 @@ impl ThreadTimeline {
             self.unsampled += end.0 - start.0;
             return;
         }
-        let snapshot = self.snapshot.as_ref().and_then(|(span, snapshot)| {
-            let is_within_wait = self.state_start <= span.start && span.end <= end;
-            (is_within_wait && self.may_be_blocked()).then_some(snapshot)
-        });
+        let snapshot = self.snapshot.as_ref().filter(|_| self.may_be_blocked());
+        let snapshot = snapshot.and_then(|snapshot| snapshot.within(self.state_start..end));
         let runnable_from = if self.state == State::Runnable {
             start
         } else {

@@ -6,7 +6,9 @@ mod sampling;
 mod stacks;
 mod symbols;
 
-use syscap_profile::{CaptureInfo, Metric, MetricSource, Quality, Selection};
+use syscap_profile::{CaptureInfo, Metric, MetricSource, Profile, Quality, Selection};
+
+use super::deadlocks;
 
 pub(crate) struct Warning {
     pub text: String,
@@ -30,6 +32,10 @@ pub(crate) fn collect(
     serious.extend(loss::unfinished_recording(info));
     serious.extend(loss::dropped_events(info));
     serious.extend(loss::lost_heap_events(info));
+
+    for deadlock in profile.deadlocks(Profile::MIN_DEADLOCK_NANOS) {
+        serious.push(format!("deadlock: {}", deadlocks::clauses(selection, &deadlock).join("; ")));
+    }
 
     let mut minor = Vec::new();
     if let Some(metric) = metric {
@@ -71,6 +77,15 @@ pub fn serious_warnings(selection: &Selection<'_>) -> Vec<String> {
         .map(|warning| warning.text)
         .chain(empty_selection(selection))
         .collect()
+}
+
+/// Returns the warnings about a snapshot of stacks.
+pub(crate) fn stack_warnings(selection: &Selection<'_>) -> Vec<String> {
+    let quality = Quality::of_source(selection, MetricSource::Waits);
+    let mut warnings = selection.profile.info.warnings.clone();
+    warnings.extend(symbols::missing_symbols(&quality, selection.hides_interpreter));
+    warnings.extend(symbols::runtime_advice(selection.profile, &quality));
+    warnings
 }
 
 /// Whether the metric's values come from a sampler's timestamped samples.

@@ -28,10 +28,18 @@ pub fn mostly_waited(info: &CaptureInfo, quality: &Quality) -> Option<String> {
     let is_from_recorder =
         info.parts.len() == 1 && info.recordings().all(|recording| recording.sampler != "self");
     let remedy = if info.has_waits() { "--metric wait" } else { "`syscap record --waits`" };
-    (is_from_recorder && duration > SHORT_RUN_MICROS && cpu < duration / 2).then(|| {
+    if !is_from_recorder || duration <= SHORT_RUN_MICROS || cpu >= duration / 2 {
+        return None;
+    }
+    let share = percent(cpu, duration);
+    Some(if quality.runnable.is_some_and(|runnable| runnable > (duration - cpu) / 2) {
         format!(
-            "the program mostly waited: it was on a CPU for {} of the time; {remedy} shows where",
-            percent(cpu, duration)
+            "the program waited for a CPU: it had one for only {share} of the time, because other work kept \
+             its CPUs busy; its shares of CPU time still hold"
+        )
+    } else {
+        format!(
+            "the program mostly waited: it was on a CPU for {share} of the time; {remedy} shows where"
         )
     })
 }
@@ -137,16 +145,22 @@ pub fn unsampled_cpu(info: &CaptureInfo, quality: &Quality) -> Option<String> {
     }
     let used_sampler = |name: &str| info.recordings().any(|recording| recording.sampler == name);
     let excludes_kernel = info.recordings().any(|recording| !recording.kernel);
+    let samples_calls = info.recordings().any(|recording| recording.kernel_calls);
     let explanation = if used_sampler("signal") {
         "the signal sampler misses each thread's last few milliseconds, glibc's timer threads, and \
          programs that cannot load it or reach the recorder; use `--sampler perf` if it is allowed"
     } else if used_sampler("self") {
         "the self-profiler misses each thread's first and last few milliseconds, and time with \
          signals blocked; `syscap record` has neither limit where perf events are allowed"
+    } else if excludes_kernel && samples_calls {
+        "an ordinary user gets samples in the kernel only at its tick, and only in programs that can load \
+         the signal sampler, so static and short-lived ones lack them; record as root"
     } else if excludes_kernel && quality.system_cpu.is_some_and(|system| system >= unsampled / 2) {
-        "it was in the kernel, which this user may not sample; see `syscap doctor`"
+        "it was in the kernel, which this user may not sample; record with --waits to see its system calls \
+         and their callers"
     } else if excludes_kernel && quality.system_cpu.is_none() {
-        "time in the kernel is not sampled for this user; see `syscap doctor`"
+        "time in the kernel is not sampled for this user; launch the program with `syscap record --waits`, \
+         or record as root"
     } else {
         "each thread's exit and its last partial sampling period are not sampled; raise -F"
     };

@@ -3,6 +3,7 @@
 /** @type {Record<string, number>} */
 const CAUSE_HUES = {
   lock: 355,
+  parked: 95,
   disk: 28,
   'network or pipe': 295,
   sleep: 195,

@@ -4,7 +4,7 @@ import { make } from './dom.js';
 import { time } from './format.js';
 
 const SHORTCUT_HELP = [
-  ['1 to 8', 'Tabs'],
+  ['1 to 9', 'The first nine tabs'],
   ['/', 'Search: text or a regular expression'],
   ['m, i, t', 'Next metric; inverted; light or dark'],
   ['+, -, z, 0', 'Zoom the timeline in, out, to the selection, and to everything'],

@@ -1,4 +1,4 @@
-// The marks, logs and processes tabs.
+// The logs and processes tabs.
 
 import { make } from './dom.js';
 import { count, timestamp, formatMetric, time } from './format.js';
@@ -7,90 +7,7 @@ import { change, state } from './state.js';
 import { matcher, senderFilter } from './sums.js';
 import { Table, valueColumns } from './table.js';
 
-/** @typedef {{name: string, count: number, total: number, median: number, p99: number, max: number, longest: number[]}} MarkRow */
 /** @typedef {{process: import('./profile.js').Process, index: number, depth: number, selfValue: number, total: number}} ProcessRow */
-
-/**
- * Summarises each kind of mark that starts inside the selection. Percentiles use the nearest rank.
- * @param {import('./sums.js').Sums} sums
- * @returns {MarkRow[]}
- */
-function markRows(sums) {
-  const { kinds, senders, kind, sender, count: counts, start, length } = sums.profile.marks;
-  const isWanted = senders.map(senderFilter(sums));
-  /** @type {number[][]} */
-  const kept = kinds.map(() => []);
-  for (let row = 0; row < kind.length; row++) {
-    if (isWanted[sender[row]] && start[row] >= sums.from && start[row] < sums.to) kept[kind[row]].push(row);
-  }
-  return kept.flatMap((rows, index) => {
-    const markCount = rows.reduce((sum, row) => sum + counts[row], 0);
-    const last = rows[rows.length - 1];
-    const durationAt = (/** @type {number} */ percentile) => {
-      let remaining = Math.ceil((markCount * percentile) / 100);
-      return length[rows.find((row) => (remaining -= counts[row]) <= 0) ?? last];
-    };
-    const total = rows.reduce((sum, row) => sum + counts[row] * length[row], 0);
-    const longest = [Math.floor(start[last]), Math.ceil(start[last] + length[last]) + 1];
-    if (markCount === 0) return [];
-    return [
-      {
-        name: kinds[index],
-        count: markCount,
-        total,
-        median: durationAt(50),
-        p99: durationAt(99),
-        max: length[last],
-        longest,
-      },
-    ];
-  });
-}
-
-/** @returns {import('./main.js').Panel} */
-export function marksPanel() {
-  /** @type {(title: string, value: (row: MarkRow) => number, format?: typeof time) => import('./table.js').Column<MarkRow>} */
-  const numericColumn = (title, value, format = time) => ({
-    title,
-    width: '100px',
-    value,
-    text: (row) => format(value(row)),
-  });
-  const table = new Table(
-    'Marks',
-    [
-      numericColumn('Count', (row) => row.count, count),
-      numericColumn('Total', (row) => row.total),
-      numericColumn('Median', (row) => row.median),
-      numericColumn('p99', (row) => row.p99),
-      numericColumn('Max', (row) => row.max),
-      { title: 'Mark', width: '1fr', text: (/** @type {MarkRow} */ row) => row.name },
-    ],
-    'Total',
-  );
-  table.onActivate = ({ longest: [from, to] }, key) => {
-    const view = [Math.max(0, 3 * from - 2 * to), 3 * to - 2 * from];
-    if (key === 'Enter') change({ range: [from, to], view, tab: 'flame' });
-  };
-  return {
-    element: make(
-      'div',
-      'column',
-      table.element,
-      make('div', 'hint', 'Double-click or Enter shows what ran during the longest mark of a kind.'),
-    ),
-    update({ sums }) {
-      const matches = matcher(state.search);
-      const hasAny = sums.profile.marks.kind.length > 0;
-      const noMarksText =
-        'The capture has no marks. A program sends them with the syscap crate, its C library or Sysprof’s collector.';
-      table.setRows(
-        markRows(sums).filter((row) => matches(row.name)),
-        hasAny ? 'No mark starts inside the selection and matches the search.' : noMarksText,
-      );
-    },
-  };
-}
 
 /** @returns {import('./main.js').Panel} */
 export function logsPanel() {

@@ -3,11 +3,13 @@
 import { callsPanel } from './calls.js';
 import { detailsPanel } from './details.js';
 import { find, make, tooltip } from './dom.js';
-import { logsPanel, marksPanel, processesPanel } from './events.js';
+import { logsPanel, processesPanel } from './events.js';
+import { explanationPanel } from './explanations.js';
 import { flamePanel } from './flame.js';
 import { count, timestamp, percent, formatMetric, time } from './format.js';
 import { functionsPanel } from './functions.js';
 import { linesPanel } from './lines.js';
+import { marksPanel } from './marks.js';
 import { loadProfile } from './profile.js';
 import { change, state, watchState } from './state.js';
 import { matcher, sumRows, totalsBy } from './sums.js';
@@ -30,6 +32,18 @@ const METRIC_TITLES = {
   leaked: 'Not freed at exit',
 };
 
+const EXPLANATION_TITLES = {
+  syscalls: 'System calls',
+  locks: 'Locks',
+  slowest: 'Slowest',
+  'critical-path': 'Critical path',
+};
+
+const profile = await loadProfile().catch((error) => {
+  find('#total').textContent = 'This page is truncated, or the browser is too old to read it.';
+  throw error;
+});
+
 const TABS = [
   { id: 'flame', title: 'Flame graph', panel: flamePanel() },
   { id: 'tree', title: 'Call tree', panel: callsPanel() },
@@ -39,12 +53,11 @@ const TABS = [
   { id: 'logs', title: 'Logs', panel: logsPanel() },
   { id: 'processes', title: 'Processes', panel: processesPanel() },
   { id: 'details', title: 'Details', panel: detailsPanel() },
+  ...Object.entries(EXPLANATION_TITLES)
+    .filter(([id]) => id in profile.explanations)
+    .map(([id, title]) => ({ id, title, panel: explanationPanel(id) })),
 ].map((tab) => ({ ...tab, button: make('button', '', tab.title) }));
 
-const profile = await loadProfile().catch((error) => {
-  find('#total').textContent = 'This page is truncated, or the browser is too old to read it.';
-  throw error;
-});
 const controls = {
   metric: find('#metric', HTMLSelectElement),
   search: find('#search', HTMLInputElement),

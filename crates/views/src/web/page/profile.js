@@ -23,6 +23,7 @@ import { find } from './dom.js';
 /** @typedef {{name: string, shortNames?: string[], library: string, hue: number | null, isProgram: boolean}} FunctionInfo */
 /** @typedef {{pid: number, name: string, command: string, parent: number | null, start: number | null, end: number | null, startedOrExited: boolean}} Process */
 /** @typedef {{name: string, isBytes: boolean, isSystemWide: boolean, time: Float64Array, value: Float64Array}} Counter */
+/** @typedef {{kind: 'heading' | 'detail' | 'omission', figures: string[], text: string, span: number[] | null}} ExplanationRow */
 /** @typedef {[pid: number, tid: number]} Sender The TID is 0 if the thread is unknown. */
 /** @typedef {{time: number, sender: Sender, level: string, domain: string, message: string}} Log */
 
@@ -60,6 +61,7 @@ import { find } from './dom.js';
  * @property {{function: number, file: string | null, line: number, text: string | null}[]} lines
  * @property {Process[]} processes
  * @property {{process: number, tid: number, name: string, isIdle: boolean}[]} threads
+ * @property {Record<string, {notes: string[], titles: string[], rows: ExplanationRow[]}[]>} explanations
  * @property {Marks} marks
  * @property {{rows: Log[], omitted: number}} logs
  * @property {Counter[]} counters

@@ -10,6 +10,8 @@ const DEFAULTS = {
   threads: /** @type {number[]} */ ([]),
   hideIdle: false,
   search: '',
+  /** `message`, the name of a field by which to divide each kind of mark, or nothing. */
+  groupBy: '',
   inverted: false,
   /** The functions from the flame graph's root to the frame that fills its width. */
   zoom: /** @type {number[]} */ ([]),
@@ -65,4 +67,14 @@ export function change(changes, addsHistoryEntry = true) {
     pendingWrite = window.setTimeout(() => window.history.replaceState(null, '', hash), 150);
   else if (hash !== (window.location.hash || '#')) window.history.pushState(null, '', hash);
   onChange();
+}
+
+/**
+ * Selects a range of time, and shows its flame graph.
+ * @param {number[]} span
+ */
+export function showSpan([start, end]) {
+  const from = Math.floor(start);
+  const to = Math.ceil(end) + 1;
+  change({ range: [from, to], view: [Math.max(0, 3 * from - 2 * to), 3 * to - 2 * from], tab: 'flame' });
 }

@@ -5,6 +5,7 @@
 //! That stack replaces those of the thread's perf samples until its next stop. The amount of CPU time thus
 //! comes from the perf samples, and every stack is one that the thread really had.
 
+mod probe;
 mod ptrace;
 mod tracer;
 
@@ -12,13 +13,14 @@ use std::collections::VecDeque;
 
 use anyhow::Result;
 use foldhash::HashMap;
+pub use probe::{ProbeState, StackProbe};
 use syscap_capture::Frame;
 use syscap_capture::metadata::StackFlaw;
 use syscap_format::{Pid, Stamp, Tid};
 use syscap_rt::event::TRUNCATED;
 use syscap_rt::script::{NOT_READ, NativeStack, ScriptWalker};
 use syscap_symbols::{PagedMemory, StackCopy, StackWalker, truncation_cause};
-use tracer::{LAUNCH, Report, Request, Stop, Tracer};
+use tracer::{LAUNCH, Report, Request, Stop, Tracer, Trigger};
 
 use crate::context::{MAX_DEPTH, SampledStack, SourceContext};
 use crate::processes::code_of;
@@ -175,10 +177,13 @@ impl StopSampler {
             _ if self.threads.len() >= MAX_THREADS => {
                 Err(format!("over {MAX_THREADS} threads run scripts; {LAUNCH}"))
             }
-            (Ok(()), Ok(period)) => {
-                Tracer::start(Request { pid, tid, walker: ScriptWalker::new(interpreter), period })
-                    .map_err(|error| format!("syscap could not start a thread: {error}; {LAUNCH}"))
-            }
+            (Ok(()), Ok(period)) => Tracer::start(Request {
+                pid,
+                tid,
+                walker: Some(ScriptWalker::new(interpreter)),
+                trigger: Trigger::Period(period),
+            })
+            .map_err(|error| format!("syscap could not start a thread: {error}; {LAUNCH}")),
         };
         let thread = self.threads.entry(tid).or_insert_with(|| ThreadState {
             pid,
@@ -223,8 +228,10 @@ impl StopStack {
             stack_pointers: walker.stack_pointers(),
             reaches_root: truncation.is_none(),
         };
-        let words = stop.script.merge(&native, process);
-        let script_frames = stop.script.frames(stamp.pid, context);
+        let (words, script_frames) = match &mut stop.script {
+            Some(script) => (script.merge(&native, process), script.frames(stamp.pid, context)),
+            None => (native.addresses.to_vec(), HashMap::default()),
+        };
         Ok(Self { words, script_frames, truncation, guessed_at: walk.guessed_at, samples: 0 })
     }
 

@@ -36,6 +36,11 @@ pub fn resume(tid: Tid, signal: c_int) {
     let _ = request(libc::PTRACE_CONT.into(), tid, 0, signal as usize);
 }
 
+/// Stops a traced thread. If it is in a system call, that call may fail with `EINTR`.
+pub fn stop(tid: Tid) {
+    let _ = request(libc::PTRACE_INTERRUPT.into(), tid, 0, 0);
+}
+
 /// Stops tracing a stopped thread.
 pub fn detach(tid: Tid) {
     let _ = request(libc::PTRACE_DETACH.into(), tid, 0, 0);

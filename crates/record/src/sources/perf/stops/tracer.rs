@@ -1,4 +1,4 @@
-//! Traces one thread of an interpreter, and takes a snapshot at each of its stops.
+//! Traces one thread, and takes a snapshot at each of its stops.
 //!
 //! The traced thread has a perf event that sends it SIGURG after a period of its CPU time in user mode.
 //! The signal stops the thread for its tracer, and is never delivered. It cannot interrupt a system call,
@@ -22,7 +22,7 @@ use syscap_base::clock::now;
 use syscap_base::procfs;
 use syscap_format::{Nanos, Pid, Tid};
 use syscap_rt::agent::EVENT_SIGNAL;
-use syscap_rt::script::{ScriptWalker, Thread};
+use syscap_rt::script::{ScriptWalker, TRACER_NAME, Thread};
 use syscap_rt::unwind::Registers;
 use syscap_symbols::PagedMemory;
 
@@ -40,9 +40,17 @@ const RETRY_PAUSE: Duration = Duration::from_micros(200);
 pub struct Request {
     pub pid: Pid,
     pub tid: Tid,
-    pub walker: ScriptWalker,
-    /// The nanoseconds of the thread's CPU time between its stops.
-    pub period: u64,
+    pub walker: Option<ScriptWalker>,
+    pub trigger: Trigger,
+}
+
+/// What stops the thread.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Trigger {
+    /// Its perf event does, after each period of this many nanoseconds of its CPU time.
+    Period(u64),
+    /// The tracer does, once and at once. This is safe only for a thread that makes no blocking calls.
+    Interrupt,
 }
 
 /// What happened to a thread that was requested.
@@ -60,7 +68,7 @@ pub struct Stop {
     pub registers: Registers,
     /// The native stack, from the stack pointer up.
     pub stack: Vec<u8>,
-    pub script: ScriptSnapshot,
+    pub script: Option<ScriptSnapshot>,
 }
 
 /// Dropping this releases the traced thread.
@@ -87,7 +95,7 @@ impl Tracer {
             };
             let _ = sender.send(last_report);
         };
-        let builder = thread::Builder::new().name("syscap-tracer".into());
+        let builder = thread::Builder::new().name(TRACER_NAME.into());
         let thread = with_short_time_slice(|| builder.spawn(run))?;
         Ok(Self { is_cancelled, reports, thread })
     }
@@ -113,8 +121,9 @@ struct TracedThread {
     tid: Tid,
     /// The thread's id in its own PID namespace.
     inner_tid: Tid,
-    walker: ScriptWalker,
-    event: PerfEvent,
+    walker: Option<ScriptWalker>,
+    /// The event is missing if the trigger is an interrupt.
+    event: Option<PerfEvent>,
     /// The period to set at the first stop.
     next_period: Option<u64>,
 }
@@ -127,7 +136,18 @@ fn may_attach_later(request: &Request) -> bool {
 }
 
 impl TracedThread {
-    fn attach(&Request { pid, tid, walker, period }: &Request) -> Result<Self, String> {
+    fn attach(&Request { pid, tid, walker, trigger }: &Request) -> Result<Self, String> {
+        let inner_tid = procfs::inner_pid(Pid(tid.0)).map_or(tid, Tid::from);
+        let thread = Self { pid, tid, inner_tid, walker, event: None, next_period: None };
+        let seize = || {
+            ptrace::seize(tid)
+                .map_err(|_| format!("this user may not trace it; record as root, or {LAUNCH}"))
+        };
+        let Trigger::Period(period) = trigger else {
+            seize()?;
+            ptrace::stop(tid);
+            return Ok(thread);
+        };
         let has_signal = |key| {
             let mask =
                 procfs::status(tid, key).and_then(|digits| u64::from_str_radix(&digits, 16).ok());
@@ -150,11 +170,9 @@ impl TracedThread {
         let cannot_open = |error| format!("its perf event could not be opened: {error}; {LAUNCH}");
         let event = PerfEvent::open_on_any_cpu(attr, Scope::Thread(tid)).map_err(cannot_open)?;
         event.signal_thread(tid, EVENT_SIGNAL).map_err(cannot_open)?;
-        ptrace::seize(tid)
-            .map_err(|_| format!("this user may not trace it; record as root, or {LAUNCH}"))?;
+        seize()?;
         event.set_enabled(true).map_err(cannot_open)?;
-        let inner_tid = procfs::inner_pid(Pid(tid.0)).map_or(tid, Tid::from);
-        Ok(Self { pid, tid, inner_tid, walker, event, next_period: Some(period) })
+        Ok(Self { event: Some(event), next_period: Some(period), ..thread })
     }
 
     /// Reports the thread's stops until it exits, executes a program or is suspended. The kernel passes an
@@ -162,15 +180,24 @@ impl TracedThread {
     fn follow(mut self, is_cancelled: &AtomicBool, reports: &Sender<Report>) {
         while !is_cancelled.load(Relaxed) {
             match ptrace::wait() {
+                // Any stop answers an interrupt. The end of the tracer then passes a pending signal on.
+                Ok((_, Change::Signal(_) | Change::Event)) if self.event.is_none() => {
+                    if let Some(stop) = self.snapshot() {
+                        let _ = reports.send(Report::Stop(Box::new(stop)));
+                    }
+                    return;
+                }
                 Ok((tid, Change::Signal(signal))) => {
-                    let fd = self.event.as_fd().as_raw_fd();
-                    if signal != EVENT_SIGNAL || !ptrace::is_signal_from(tid, fd) {
+                    let is_own =
+                        |event: &PerfEvent| ptrace::is_signal_from(tid, event.as_fd().as_raw_fd());
+                    if signal != EVENT_SIGNAL || !self.event.as_ref().is_some_and(is_own) {
                         ptrace::resume(tid, signal);
                         continue;
                     }
                     let stop = self.snapshot();
-                    if let Some(period) = self.next_period.take() {
-                        let _ = self.event.set_period(period);
+                    if let Some((period, event)) = self.next_period.take().zip(self.event.as_ref())
+                    {
+                        let _ = event.set_period(period);
                     }
                     ptrace::resume(tid, 0);
                     if let Some(stop) = stop {
@@ -199,7 +226,10 @@ impl TracedThread {
             sp: registers.sp(),
             registers: Some(&registers),
         };
-        let script = ScriptSnapshot::take(&mut self.walker, &memory, &thread).ok()?;
+        let script = self
+            .walker
+            .as_mut()
+            .and_then(|walker| ScriptSnapshot::take(walker, &memory, &thread).ok());
         Some(Stop { time, registers, stack: memory.into_stack(), script })
     }
 }

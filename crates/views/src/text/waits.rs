@@ -1,31 +1,33 @@
 //! The waits view: off-CPU time by thread, and within each thread by cause and call site.
 //!
-//! The terminal report merges the threads of a pool. Idle threads are listed last.
-
-mod call_site;
+//! The terminal report merges the threads of a pool. Deadlocked threads are listed first, and idle ones last.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
 
-use call_site::CallSite;
 use foldhash::HashMap;
 use serde_json::{Value, json};
-use syscap_base::text::{count, escape_control, micros, pad, percent, truncate};
+use syscap_base::text::{count, escape_control, micros, pad, percent, pluralize, truncate};
 use syscap_capture::waits::Cause;
-use syscap_profile::{Selection, ThreadId, ThreadTime};
+use syscap_profile::{Profile, Selection, ThreadId, ThreadTime};
 
 use super::style::{bold, dim};
 use super::table::{Limits, Table, print_omitted};
+use crate::shared::call_site::{CallSite, CallSites};
+use crate::shared::calls::CallSums;
 use crate::shared::shorten::shorten;
 
 /// The maximum number of rows for one pool, unless all rows are requested.
 const MAX_ROWS_PER_POOL: usize = 6;
+/// The columns before the function, in the text of a row.
+const FUNCTION_COLUMN: usize = 21;
 
 pub struct Waits<'a> {
     selection: &'a Selection<'a>,
     limits: Limits,
     times: Vec<ThreadTime>,
+    deadlocked: BTreeSet<ThreadId>,
     threads: BTreeMap<ThreadId, WaitSums<'a>>,
 }
 
@@ -37,6 +39,7 @@ struct WaitSum {
     count: u64,
     /// The number of wake-ups, by index into the profile's wakers.
     wakers: BTreeMap<u32, u64>,
+    calls: CallSums,
 }
 
 impl WaitSum {
@@ -59,6 +62,7 @@ struct Row<'a> {
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct PoolKey<'a> {
     is_idle: bool,
+    is_deadlocked: bool,
     program: &'a str,
     /// The thread's name without its trailing digits.
     name_prefix: &'a str,
@@ -69,6 +73,7 @@ struct PoolKey<'a> {
 struct Pool<'a> {
     title: String,
     is_idle: bool,
+    is_deadlocked: bool,
     sums: WaitSums<'a>,
 }
 
@@ -90,33 +95,37 @@ fn value_cells(share: &str, time: &str, count: &str) -> String {
 impl<'a> Waits<'a> {
     pub fn new(selection: &'a Selection<'a>, limits: Limits) -> Self {
         let mut threads = BTreeMap::<ThreadId, WaitSums<'_>>::new();
-        let mut sites = HashMap::default();
+        let mut sites = CallSites::new(selection);
         for (wait, nanos) in selection.kept_waits() {
-            // A thread that waits for a CPU is runnable, so its call site is not to blame.
-            let site = if wait.cause == Cause::Cpu {
-                CallSite::default()
-            } else {
-                *sites.entry(wait.stack).or_insert_with(|| CallSite::find(selection, wait.stack))
-            };
+            let site = sites.of_wait(wait);
             let sum =
                 threads.entry(wait.thread).or_default().entry((wait.cause, site)).or_default();
             sum.add(nanos, wait.count.into(), wait.waker.map(|waker| (waker, 1)));
+            sum.calls.add(wait, nanos);
         }
-        Self { selection, limits, times: selection.profile.thread_times(), threads }
+        let deadlocks = selection.profile.deadlocks(Profile::MIN_DEADLOCK_NANOS);
+        let deadlocked =
+            deadlocks.iter().flat_map(|deadlock| &deadlock.waits).map(|wait| wait.thread).collect();
+        Self { selection, limits, times: selection.profile.thread_times(), deadlocked, threads }
     }
 
     fn time(&self, thread: ThreadId) -> ThreadTime {
         self.times[thread.0 as usize]
     }
 
-    /// Returns the pools with the longest total wait first, and the idle pools last.
+    fn is_idle(&self, thread: ThreadId) -> bool {
+        self.time(thread).is_idle && !self.deadlocked.contains(&thread)
+    }
+
+    /// Returns the pools with the longest total wait first, between the deadlocked and the idle ones.
     fn pools(&self) -> Vec<Pool<'a>> {
         let profile = self.selection.profile;
         let mut members = BTreeMap::<PoolKey<'_>, Vec<ThreadId>>::new();
         for &id in self.threads.keys() {
             let thread = profile.thread(id);
             let key = PoolKey {
-                is_idle: self.time(id).is_idle,
+                is_idle: self.is_idle(id),
+                is_deadlocked: self.deadlocked.contains(&id),
                 program: &thread.program,
                 name_prefix: thread.name.trim_end_matches(|last: char| last.is_ascii_digit()),
                 is_main_thread: thread.tid == profile.process(thread.process).pid.into(),
@@ -127,11 +136,20 @@ impl<'a> Waits<'a> {
         for (key, ids) in members {
             let mut sums = WaitSums::default();
             for (&row_key, sum) in ids.iter().flat_map(|id| &self.threads[id]) {
-                sums.entry(row_key).or_default().add(sum.nanos, sum.count, sum.wakers.clone());
+                let total = sums.entry(row_key).or_default();
+                total.add(sum.nanos, sum.count, sum.wakers.clone());
+                total.calls.add_all(&sum.calls);
             }
-            pools.push(Pool { title: self.pool_title(&key, &ids), is_idle: key.is_idle, sums });
+            pools.push(Pool {
+                title: self.pool_title(&key, &ids),
+                is_idle: key.is_idle,
+                is_deadlocked: key.is_deadlocked,
+                sums,
+            });
         }
-        pools.sort_by_key(|pool| (pool.is_idle, Reverse(total_nanos(&pool.sums))));
+        pools.sort_by_key(|pool| {
+            (!pool.is_deadlocked, pool.is_idle, Reverse(total_nanos(&pool.sums)))
+        });
         pools
     }
 
@@ -151,6 +169,9 @@ impl<'a> Waits<'a> {
             1 => format!("thread {}", first.tid),
             count => format!("{count} threads"),
         };
+        if key.is_deadlocked {
+            return format!("{name}, {threads}, deadlocked");
+        }
         if key.is_idle {
             return format!("{name}, {threads}, idle");
         }
@@ -163,13 +184,13 @@ impl<'a> Waits<'a> {
     fn wakers(&self, sum: &WaitSum) -> Vec<&'a str> {
         let mut wakers: Vec<_> = sum.wakers.iter().collect();
         wakers.sort_by_key(|&(_, wakeups)| Reverse(wakeups));
-        let names = &self.selection.profile.wakers;
-        wakers.into_iter().map(|(&waker, _)| &*names[waker as usize]).collect()
+        let all = &self.selection.profile.scheduling.wakers;
+        wakers.into_iter().map(|(&waker, _)| &*all[waker as usize].name).collect()
     }
 
-    /// Formats a row's cause and function, followed in a dim style by its line, caller and main waker.
-    fn describe(&self, Row { cause, site, sum }: &Row<'_>, width: usize) -> String {
-        let function = shorten(site.function, width.saturating_sub(21));
+    /// Formats a row's cause and function, followed in a dim style by its line and caller.
+    fn describe(&self, Row { cause, site, .. }: &Row<'_>, width: usize) -> String {
+        let function = shorten(site.function, width.saturating_sub(FUNCTION_COLUMN));
         let mut line = format!("  {}  {function}", pad(cause.label(), 17));
         let dim_from = line.len();
         if let Some(frame) = site.script {
@@ -180,26 +201,34 @@ impl<'a> Waits<'a> {
         if !site.caller.is_empty() {
             line += &format!(" < {}", shorten(site.caller_label, width / 3));
         }
-        if let Some(waker) = self.wakers(sum).first() {
-            line += &format!(", woken by {}", escape_control(waker));
-        }
         let line = truncate(line.trim_end(), width);
         let (start, rest) = line.split_at_checked(dim_from).unwrap_or((&line, ""));
         format!("{start}{}", dim(rest))
     }
 
+    /// Formats a row's system call and its wakers.
+    fn describe_call(&self, Row { cause, sum, .. }: &Row<'_>) -> Option<String> {
+        let wakers = match self.wakers(sum)[..] {
+            [] => None,
+            [only] => Some(format!("woken by {only}")),
+            [first, ref others @ ..] => {
+                Some(format!("woken by {first} and {}", pluralize(others.len() as u64, "other")))
+            }
+        };
+        let call = sum.calls.describe(self.selection.profile, *cause);
+        let phrases: Vec<_> = call.into_iter().chain(wakers).collect();
+        (!phrases.is_empty()).then(|| phrases.join(", "))
+    }
+
     fn row_json(&self, Row { cause, site, sum }: &Row<'_>) -> Value {
-        let location = site.script.map(|frame| self.selection.profile.code.location(frame));
-        json!({
-            "cause": cause,
-            "function": (!site.function.is_empty()).then_some(site.function),
-            "file": location.and_then(|location| location.file.as_deref()),
-            "line": location.map(|location| location.line).filter(|&line| line > 0),
-            "caller": (!site.caller.is_empty()).then_some(site.caller),
-            "time": sum.nanos / 1_000,
-            "count": sum.count,
-            "woken_by": self.wakers(sum),
-        })
+        let profile = self.selection.profile;
+        let mut object = json!({ "cause": cause });
+        site.add_to_json(&profile.code, &mut object);
+        object["time"] = json!(sum.nanos / 1_000);
+        object["count"] = json!(sum.count);
+        object["woken_by"] = json!(self.wakers(sum));
+        object["calls"] = sum.calls.to_json(profile, *cause);
+        object
     }
 
     fn rows_within_limits<'s>(&self, sums: &'s WaitSums<'_>) -> Vec<Row<'s>> {
@@ -232,6 +261,9 @@ impl Table for Waits<'_> {
                 continue;
             }
             free_rows -= rows.len() + 1;
+            let more = pool.sums.len() - rows.len();
+            let rest = total
+                .saturating_sub(rows.iter().map(|row| row.sum.nanos).fold(0, u64::saturating_add));
 
             let title = truncate(&escape_control(&pool.title), text_width);
             writeln!(out, "{}", bold(&(value_cells("", &micros(total / 1_000), "") + &title)))?;
@@ -241,6 +273,18 @@ impl Table for Waits<'_> {
                 let cells =
                     value_cells(&percent(sum.nanos, total), &micros(sum.nanos / 1_000), &waits);
                 writeln!(out, "{cells}{}", self.describe(&row, text_width))?;
+                if let Some(details) = self.describe_call(&row) {
+                    let line = format!("{}{details}", pad("", titles.len() + FUNCTION_COLUMN));
+                    writeln!(out, "{}", dim(&truncate(&escape_control(&line), width)))?;
+                }
+            }
+            if more > 0 {
+                let cells = value_cells(&percent(rest, total), &micros(rest / 1_000), "");
+                writeln!(
+                    out,
+                    "{}",
+                    dim(&format!("{cells}  in {}", pluralize(more as u64, "more place")))
+                )?;
             }
         }
         print_omitted(out, omitted, "thread")
@@ -249,7 +293,9 @@ impl Table for Waits<'_> {
     fn to_json(&self) -> Value {
         let profile = self.selection.profile;
         let mut threads: Vec<_> = self.threads.iter().collect();
-        threads.sort_by_key(|&(&id, sums)| (self.time(id).is_idle, Reverse(total_nanos(sums))));
+        threads.sort_by_key(|&(&id, sums)| {
+            (!self.deadlocked.contains(&id), self.is_idle(id), Reverse(total_nanos(sums)))
+        });
         let threads = threads.into_iter().take(self.limits.max_rows).map(|(&id, sums)| {
             let thread = profile.thread(id);
             let rows = self.rows_within_limits(sums);
@@ -257,7 +303,8 @@ impl Table for Waits<'_> {
                 "pid": profile.process(thread.process).pid.0,
                 "tid": thread.tid.0,
                 "name": &*thread.name,
-                "idle": self.time(id).is_idle,
+                "idle": self.is_idle(id),
+                "deadlocked": self.deadlocked.contains(&id),
                 "cpu": self.time(id).running / 1_000,
                 "wait": total_nanos(sums) / 1_000,
                 "places": rows.iter().map(|row| self.row_json(row)).collect::<Vec<_>>(),

@@ -1,0 +1,92 @@
+//! Gives a stack and a cause to waits that ended before the recorder inspected them.
+//!
+//! The recorder inspects a thread at instants that do not depend on where it waits. So among a thread's waits
+//! of about one length, those that it caught are a fair sample of the rest. Each missed wait takes the stack
+//! of the caught one that is nearest in time, and keeps its own exact start and length.
+
+use foldhash::HashMap;
+use syscap_capture::waits::{Cause, length_class};
+
+use crate::model::{ThreadId, Wait};
+
+pub fn fill_in(waits: &mut [Wait]) {
+    let class = |wait: &Wait| length_class(wait.nanos() / u64::from(wait.count.max(1)));
+    let mut caught = HashMap::<(ThreadId, u32), Vec<usize>>::default();
+    let mut continuations = HashMap::default();
+    for (index, wait) in
+        waits.iter().enumerate().filter(|(_, wait)| wait.has_stack && wait.cause.is_blocked())
+    {
+        if wait.count == 0 {
+            continuations.insert((wait.thread, wait.span.start), index);
+        } else {
+            caught.entry((wait.thread, class(wait))).or_default().push(index);
+        }
+    }
+    for indices in caught.values_mut() {
+        indices.sort_by_key(|&index| waits[index].span.start);
+    }
+
+    for index in 0..waits.len() {
+        let missed = &waits[index];
+        if missed.cause != Cause::Unknown {
+            continue;
+        }
+        let nearest = |class| {
+            let indices: &Vec<usize> = caught.get(&(missed.thread, class))?;
+            let start = |index: &&usize| waits[**index].span.start;
+            let later = indices.partition_point(|index| start(&index) < missed.span.start);
+            let neighbours = indices[later.saturating_sub(1)..].iter().take(2);
+            neighbours.min_by_key(|index| start(index).0.abs_diff(missed.span.start.0))
+        };
+        // The shortest waits are rarely caught, so they may borrow from further up.
+        let own = class(missed);
+        let classes = [own, own + 1, own.checked_sub(1).unwrap_or(2)];
+        let similar = || classes.into_iter().filter(|_| missed.count > 0).find_map(nearest);
+        if let Some(&source) = continuations.get(&(missed.thread, missed.span.end)).or_else(similar)
+        {
+            let Wait { stack, cause, call, .. } = waits[source];
+            waits[index] =
+                Wait { stack, cause, call, has_stack: true, is_estimated: true, ..missed.clone() };
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use syscap_capture::NodeId;
+    use syscap_format::Nanos;
+
+    use super::*;
+
+    #[test]
+    fn a_missed_wait_takes_the_cause_of_the_nearest_wait_of_its_length_and_thread() {
+        use Cause::{Disk, Lock, Sleep, Unknown};
+        let cases = [
+            (0, 0, 100, Disk, Disk),
+            (0, 200, 90, Unknown, Disk),
+            (0, 300, 900_000, Sleep, Sleep),
+            (0, 900_300, 120, Unknown, Lock),
+            (0, 990_000, 100, Lock, Lock),
+            (0, 991_000, 8_000, Unknown, Unknown),
+            (1, 200, 100, Unknown, Unknown),
+        ];
+        let mut waits = cases.map(|(thread, start, micros, cause, _)| Wait {
+            span: Nanos(start * 1_000)..Nanos((start + micros) * 1_000),
+            thread: ThreadId(thread),
+            stack: NodeId::ROOT,
+            cause,
+            count: 1,
+            has_stack: cause != Unknown,
+            is_estimated: false,
+            call: None,
+            waker: None,
+        });
+        fill_in(&mut waits);
+        for (wait, (_, _, micros, before, after)) in waits.iter().zip(cases) {
+            assert_eq!(
+                (wait.cause, wait.is_estimated, wait.nanos()),
+                (after, before != after, micros as u64 * 1_000)
+            );
+        }
+    }
+}

@@ -1,0 +1,61 @@
+//! Gets one stack of a running thread, by stopping it briefly.
+
+use anyhow::Result;
+use syscap_base::clock::now;
+use syscap_capture::Frame;
+use syscap_format::{Pid, Stamp, Tid};
+use syscap_rt::script::ScriptWalker;
+use syscap_symbols::StackWalker;
+
+use super::StopStack;
+use super::tracer::{Report, Request, Tracer, Trigger};
+use crate::context::{SourceContext, mixed_frames};
+
+/// Only the first stop is used, so the period after it is one that never ends in practice.
+const PERIOD: u64 = 60_000_000_000;
+
+/// Dropping this releases the thread.
+pub struct StackProbe {
+    pid: Pid,
+    tid: Tid,
+    tracer: Option<Tracer>,
+}
+
+pub enum ProbeState {
+    Pending,
+    Failed,
+    Done(Vec<Frame>),
+}
+
+impl StackProbe {
+    /// With `interrupts`, this needs neither perf events nor SIGURG, but may make a system call fail.
+    pub fn start(pid: Pid, tid: Tid, interrupts: bool, context: &mut SourceContext) -> Self {
+        let walker = context.processes_mut().get_mut(pid).and_then(|process| {
+            let (maps, state) = process.maps_and_data();
+            state.interpreter.symbols(maps).map(ScriptWalker::new)
+        });
+        let trigger = if interrupts { Trigger::Interrupt } else { Trigger::Period(PERIOD) };
+        Self { pid, tid, tracer: Tracer::start(Request { pid, tid, walker, trigger }).ok() }
+    }
+
+    pub fn poll(
+        &self,
+        walker: &mut StackWalker,
+        context: &mut SourceContext,
+    ) -> Result<ProbeState> {
+        let stop = match self.tracer.as_ref().map(Tracer::next_report) {
+            Some(None) => return Ok(ProbeState::Pending),
+            Some(Some(Report::Stop(stop))) => stop,
+            _ => return Ok(ProbeState::Failed),
+        };
+        let stamp = Stamp::new(now(), self.pid);
+        context.processes_mut().refresh_jit_code(self.pid);
+        let stack = StopStack::new(*stop, stamp, walker, context)?;
+        let process = context.update_processes().into_process(stamp)?;
+        let mut frames: Vec<_> =
+            mixed_frames(&stack.words, &stack.script_frames, process).collect();
+        frames.extend(stack.truncation.map(|_| Frame::truncated()));
+        context.resolve_stack(stamp, self.tid, &mut frames)?;
+        Ok(ProbeState::Done(frames))
+    }
+}
