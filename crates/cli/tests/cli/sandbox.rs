@@ -90,7 +90,7 @@ impl Sandbox {
     /// Compiles `NAME.rs` to `NAME-rs` against the `syscap` crate, and copies the crate's examples here.
     pub fn build_rust_client(&self, name: &str) -> &Self {
         self.run(&format!(
-            "built={}/release; cp $built/examples/{{frames,bridges,interpreter}} .
+            "built={}/release; cp $built/examples/{{frames,bridges,interpreter,requests}} .
              rustc -O -g --edition 2024 $FIXTURES/{name}.rs -o {name}-rs -L $built/deps --extern syscap=$built/libsyscap.rlib",
             Self::libraries().display()
         ));

@@ -16,8 +16,21 @@ use crate::script_capture::write_web_app;
 use crate::synthetic::{CaptureBuilder, first_release};
 use crate::viewer_data;
 
-const VIEWS: [&str; 9] =
-    ["functions", "tree", "callers", "lines", "processes", "waits", "marks", "logs", "counters"];
+const VIEWS: [&str; 13] = [
+    "functions",
+    "tree",
+    "callers",
+    "lines",
+    "processes",
+    "waits",
+    "marks",
+    "logs",
+    "counters",
+    "syscalls",
+    "locks",
+    "slowest",
+    "critical-path",
+];
 
 const METRICS: [&str; 10] = [
     "cpu",
@@ -163,7 +176,8 @@ fn reports(sandbox: &Sandbox) -> String {
         transcript.run(&format!("syscap report --metric {metric}"));
     }
     for view in VIEWS {
-        let metric = if view == "waits" { "wait" } else { "cpu" };
+        let metric =
+            if matches!(view, "waits" | "locks" | "critical-path") { "wait" } else { "cpu" };
         let command = format!("syscap report --view {view} --metric {metric}");
         transcript.run(&command);
         transcript.run_json(&format!("{command} --json"));

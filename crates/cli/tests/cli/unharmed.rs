@@ -227,6 +227,26 @@ fn hazards_with_old_glibc() {
     assert_hazards_are_unharmed(OLD_GLIBC, TIGHT_ADDRESS_SPACE + 3 * (2 << 20));
 }
 
+/// An ordinary user's `--waits` also preloads the sampler, for the time in the kernel.
+#[test]
+fn waits_of_an_ordinary_user() {
+    let sandbox = Sandbox::unprivileged();
+    sandbox.build("fragile");
+    for command in [
+        "./fragile cancels",
+        "./fragile descriptors",
+        "./fragile sigurg",
+        "./fragile sigwait",
+        "./fragile seccomp hidden",
+        "strace -qq -e trace=none ./fragile errors",
+        "sh -c 'dd if=/dev/zero bs=1M count=300 status=none | md5sum'",
+        "sh -c 'dd if=/dev/urandom bs=50M count=2 status=none | wc -c'",
+    ] {
+        let plain = sandbox.run(command);
+        assert_eq!(sandbox.run(&format!("syscap record -q --waits {command}")), plain, "{command}");
+    }
+}
+
 #[test]
 fn a_command_that_signals_its_own_group_gets_the_signal_once() {
     let sandbox = Sandbox::new();

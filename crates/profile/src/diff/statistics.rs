@@ -141,6 +141,13 @@ mod tests {
     }
 
     #[test]
+    fn an_interval_never_falls_by_more_than_the_whole() {
+        let distribution = &mut StudentT::for_intervals(1);
+        let change = Change::new([&[90.0, 110.0], &[1.0, 1.0]], [2, 2], 0.0, Some(distribution));
+        assert_eq!(change.interval().unwrap()[0], -100.0);
+    }
+
+    #[test]
     fn noise_hides_a_change_that_steady_runs_show() {
         let verdict = |after: &[f64]| {
             let mut distribution = StudentT::for_intervals(1);
