@@ -173,6 +173,31 @@ test('the other tables agree with their reports', () =>
     assert.match(await page.locator('#panel').textContent(), /Stacks cut short: 0%/);
   }));
 
+test('the tabs that explain elapsed time have the rows of their reports', () =>
+  sandbox.open('page.html', async (page) => {
+    await valueOf(page, '#total');
+    const headings = async (tab) => {
+      await openTab(page, tab);
+      return page.locator('#panel tr.heading td:last-child').allTextContents();
+    };
+    const names = (view, key) => sandbox.report(`--view ${view}`)[view].map((row) => row[key]);
+    assert.deepEqual(await headings('System calls'), names('syscalls', 'call'));
+    assert.deepEqual(
+      (await headings('Locks')).map((text) => text.split(',')[0]),
+      names('locks', 'name'),
+    );
+    assert.match((await headings('Critical path'))[0], /server/);
+    const [slowest] = sandbox.report('--view slowest').slowest;
+    assert.ok((await headings('Slowest'))[0].includes(slowest.message));
+    await page.locator('#panel tr.heading button').first().click();
+    assertNear(Number((await stateOf(page)).get('range').split('_')[0]), slowest.start, 2);
+
+    await page.keyboard.press('Escape');
+    await openTab(page, 'Marks');
+    await page.locator('#group-by').fill('message');
+    await page.getByRole('grid', { name: 'Marks' }).getByText(slowest.message).first().waitFor();
+  }));
+
 test('the theme follows the system until it is chosen', () =>
   sandbox.open(
     'page.html',
