@@ -9,6 +9,7 @@
 
 mod owner;
 mod sampling;
+mod sandboxing;
 mod signals;
 mod thread_exit;
 mod threads;
@@ -22,7 +23,7 @@ use syscap_inproc::preload::{self, Hook};
 static CONSTRUCTOR: extern "C" fn() = start_once;
 
 fn all_hooks() -> impl Iterator<Item = &'static Hook> {
-    signals::real::ALL.iter().chain(threads::real::ALL).copied()
+    signals::real::ALL.iter().chain(threads::real::ALL).chain(sandboxing::real::ALL).copied()
 }
 
 /// Initialises the library. Every hook calls this too, because another library's constructor may

@@ -34,6 +34,10 @@ fn kernel_time() -> KernelTime {
     }
 }
 
+pub fn is_kernel_only() -> bool {
+    owner::IS_KERNEL_ONLY.load(SeqCst)
+}
+
 pub fn is_running() -> bool {
     TIMERS.is_held() && owner::is_this_process()
 }
@@ -47,6 +51,11 @@ pub fn start() -> bool {
     }
     PERIOD.store(period, SeqCst);
     KERNEL_MODE.store(env::parse(agent::KERNEL_VARIABLE).unwrap_or(0), SeqCst);
+    owner::IS_KERNEL_ONLY.store(kernel_time() == KernelTime::Only, SeqCst);
+    // Even a warning needs system calls that the filter may forbid.
+    if is_kernel_only() && sys::started_with_own_filter() {
+        return false;
+    }
     owner::PID.store(sys::pid(), SeqCst);
     if let Some(reason) = preload::conflict().or_else(|| (!TIMERS.claim()).then_some(SIGNAL_IN_USE))
     {
@@ -165,5 +174,8 @@ extern "C" fn in_child() {
         slot.reset_after_fork();
     }
     let parent = owner::PID.swap(sys::pid(), SeqCst);
+    if is_kernel_only() && !TIMERS.is_held() {
+        return;
+    }
     add_first_thread(note::FORK, parent, FORKED_AT.load(SeqCst), core::iter::empty());
 }

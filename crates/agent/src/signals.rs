@@ -121,7 +121,12 @@ pub fn stop_sampling(reason: &str) {
     });
     EVENTS.release(sampler::stop_events);
     if has_stopped {
-        preload::warn(Header::SAMPLER, [b" stopped being sampled: ", reason.as_bytes()]);
+        let problem: &[u8] = if owner::IS_KERNEL_ONLY.load(SeqCst) {
+            b" has no further samples of its system calls: "
+        } else {
+            b" stopped being sampled: "
+        };
+        preload::warn(Header::SAMPLER, [problem, reason.as_bytes()]);
     }
 }
 

@@ -145,3 +145,14 @@ fn change_mask(operation: c_int, signals: impl IntoIterator<Item = c_int>) -> li
         set
     }
 }
+
+/// Defers Ctrl-Z for the calling thread and the threads that it starts, or stops deferring it.
+pub fn block_suspension(is_blocked: bool) {
+    let how = if is_blocked { libc::SIG_BLOCK } else { libc::SIG_UNBLOCK };
+    // SAFETY: zeros are a valid set, and the calls only read and write that set.
+    unsafe {
+        let mut set: libc::sigset_t = std::mem::zeroed();
+        libc::sigaddset(&mut set, libc::SIGTSTP);
+        libc::pthread_sigmask(how, &set, std::ptr::null_mut());
+    }
+}

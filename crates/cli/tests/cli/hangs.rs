@@ -98,6 +98,16 @@ fn a_running_thread_is_read_and_the_process_goes_on_as_it_was() {
 }
 
 #[test]
+fn no_call_of_an_event_loop_fails() {
+    let sandbox = with_locks(Sandbox::unprivileged());
+    let mut job = sandbox.start("exec ./locks events");
+    let printed =
+        sandbox.run(&format!("for i in $(seq 20); do syscap stacks -p {}; done", job.pid()));
+    assert_contains(&printed, "loop_on_events");
+    assert_eq!(job.close_input().wait(), 0);
+}
+
+#[test]
 #[ignore = "needs root"]
 fn another_users_process_gets_advice_that_works() {
     let root = Sandbox::new();

@@ -238,6 +238,7 @@ fn waits_of_an_ordinary_user() {
         "./fragile sigurg",
         "./fragile sigwait",
         "./fragile seccomp hidden",
+        "./fragile strict",
         "strace -qq -e trace=none ./fragile errors",
         "sh -c 'dd if=/dev/zero bs=1M count=300 status=none | md5sum'",
         "sh -c 'dd if=/dev/urandom bs=50M count=2 status=none | wc -c'",

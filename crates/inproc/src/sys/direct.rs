@@ -205,3 +205,9 @@ pub unsafe fn read_checked<T: ?Sized>(address: u64, value: &mut T) -> bool {
 pub fn has_only_recorders_filters() -> bool {
     HAS_RECORDERS_FILTERS.load(Relaxed) || !has_seccomp_filter()
 }
+
+/// Whether the program inherited a filter that the recorder lacks. This makes only the system calls that the
+/// dynamic loader has made already.
+pub fn started_with_own_filter() -> bool {
+    !HAS_RECORDERS_FILTERS.load(Relaxed) && status_number(b"Seccomp").is_some_and(|mode| mode != 0)
+}

@@ -1,10 +1,11 @@
 //! Takes the current stack of every thread of some processes, for `syscap stacks`.
 //!
-//! A blocked thread is read through `/proc`, and is not touched. A running thread is stopped for a moment, in
-//! a way that cannot make one of its system calls fail. The result is a capture in which each thread has one
+//! A blocked thread is read through `/proc`, and is not touched. A [`running`] thread is stopped for a moment.
+//! The result is a capture in which each thread has one
 //! short wait, so that it is symbolized and shown like any other.
 
 mod access;
+mod running;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -20,15 +21,13 @@ use syscap_format::{Nanos, Pid, Stamp, Tid};
 use syscap_symbols::StackWalker;
 
 use crate::context::{MAX_DEPTH, SourceContext, global_stamp};
-use crate::sources::perf::{ProbeState, StackProbe};
 use crate::sources::waits::{
     BlockedStackWalker, Inspection, ThreadInspector, ThreadSnapshot, Wait, WaitBatcher,
 };
+use running::RunningThread;
 
 /// How long the running threads get to reach a point at which they can be read.
 const TIME_LIMIT: Duration = Duration::from_millis(500);
-/// A thread may be interrupted once it has stayed out of the kernel for this long.
-const USER_MODE_PROOF: Duration = Duration::from_millis(50);
 const MAX_PROBES: usize = 256;
 const PAUSE: Duration = Duration::from_millis(1);
 const WAIT_NANOS: i64 = 1_000;
@@ -43,20 +42,8 @@ struct TargetThread {
     totals: Option<SchedStat>,
     snapshot: Option<ThreadSnapshot>,
     state: Option<u8>,
-    probe: Probe,
+    running: RunningThread,
 }
-
-enum Probe {
-    NotStarted,
-    /// The flag says whether the probe interrupts the thread.
-    Started(StackProbe, bool),
-    /// The thread's perf event cannot stop it. Its use of the kernel has been the same since this instant.
-    Watching(Instant, KernelUse),
-    Failed,
-}
-
-/// A thread's clock ticks in the kernel, and how often it has blocked.
-type KernelUse = (Option<u64>, Option<String>);
 
 /// Emits the snapshot to `sink`.
 pub fn take<S: Sink + 'static>(pids: &[Pid], sink: S) -> Result<(S, ThreadStates)> {
@@ -91,6 +78,8 @@ fn read_threads(
     inspector: &mut ThreadInspector,
     context: &mut SourceContext,
 ) -> Result<()> {
+    // A suspended tracer would hold its thread.
+    crate::signals::block_suspension(true);
     let mut walker = StackWalker::new(MAX_DEPTH / 2);
     let mut pending: Vec<_> = threads.iter_mut().collect();
     let mut deadline = None;
@@ -99,10 +88,10 @@ fn read_threads(
             thread.read_if_blocked(inspector, context)?;
             // The first round stops no thread, because most of them block again soon.
             if thread.is_pending() && index < MAX_PROBES && deadline.is_some() {
-                thread.advance_probe(&mut walker, context)?;
+                thread.snapshot = thread.running.advance(&mut walker, context)?.map(on_cpu);
             }
             if !thread.is_pending() {
-                thread.probe = Probe::NotStarted;
+                thread.running.release();
             }
         }
         pending.retain(|thread| thread.is_pending());
@@ -111,8 +100,9 @@ fn read_threads(
         std::thread::sleep(PAUSE);
     }
     for thread in pending {
-        thread.probe = Probe::Failed;
+        thread.running.release();
     }
+    crate::signals::block_suspension(false);
     Ok(())
 }
 
@@ -145,7 +135,14 @@ fn emit(
 
 impl TargetThread {
     fn new(pid: Pid, tid: Tid) -> Self {
-        Self { pid, tid, totals: None, snapshot: None, state: Some(b'R'), probe: Probe::NotStarted }
+        Self {
+            pid,
+            tid,
+            totals: None,
+            snapshot: None,
+            state: Some(b'R'),
+            running: RunningThread::new(pid, tid),
+        }
     }
 
     fn is_pending(&self) -> bool {
@@ -164,7 +161,7 @@ impl TargetThread {
             Inspection::Runnable => {}
             Inspection::Blocked(snapshot) => {
                 let state = procfs::thread_state(pid, tid);
-                let is_own_stop = state == Some(b't') && matches!(self.probe, Probe::Started(..));
+                let is_own_stop = state == Some(b't') && self.running.is_traced();
                 if procfs::schedstat(pid, tid) == totals && state != Some(b'R') && !is_own_stop {
                     self.totals = totals;
                     self.snapshot = Some(snapshot.into_complete());
@@ -174,37 +171,9 @@ impl TargetThread {
         }
         Ok(())
     }
-
-    fn advance_probe(
-        &mut self,
-        walker: &mut StackWalker,
-        context: &mut SourceContext,
-    ) -> Result<()> {
-        let Self { pid, tid, .. } = *self;
-        let kernel_use =
-            || (procfs::system_ticks(pid, tid), procfs::status(tid, "voluntary_ctxt_switches"));
-        let watching = || Probe::Watching(Instant::now(), kernel_use());
-        match &self.probe {
-            Probe::NotStarted => {
-                self.probe = Probe::Started(StackProbe::start(pid, tid, false, context), false)
-            }
-            Probe::Started(probe, interrupts) => match probe.poll(walker, context)? {
-                ProbeState::Pending => {}
-                ProbeState::Failed if *interrupts => self.probe = Probe::Failed,
-                ProbeState::Failed => self.probe = watching(),
-                ProbeState::Done(frames) => self.snapshot = Some(running(frames)),
-            },
-            Probe::Watching(_, before) if *before != kernel_use() => self.probe = watching(),
-            Probe::Watching(since, _) if since.elapsed() >= USER_MODE_PROOF => {
-                self.probe = Probe::Started(StackProbe::start(pid, tid, true, context), true);
-            }
-            Probe::Watching(..) | Probe::Failed => {}
-        }
-        Ok(())
-    }
 }
 
-fn running(frames: Vec<Frame>) -> ThreadSnapshot {
+fn on_cpu(frames: Vec<Frame>) -> ThreadSnapshot {
     let stack = WaitStack { user: StackBuf::Frames(frames), kernel: Vec::new(), call: None };
     ThreadSnapshot { cause: Cause::Cpu, stack: Some(Arc::new(stack)), blocker: None }
 }

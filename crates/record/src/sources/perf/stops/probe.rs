@@ -11,9 +11,6 @@ use super::StopStack;
 use super::tracer::{Report, Request, Tracer, Trigger};
 use crate::context::{SourceContext, mixed_frames};
 
-/// Only the first stop is used, so the period after it is one that never ends in practice.
-const PERIOD: u64 = 60_000_000_000;
-
 /// Dropping this releases the thread.
 pub struct StackProbe {
     pid: Pid,
@@ -28,13 +25,18 @@ pub enum ProbeState {
 }
 
 impl StackProbe {
-    /// With `interrupts`, this needs neither perf events nor SIGURG, but may make a system call fail.
+    /// Whether the thread's use of signals rules out a probe that does not interrupt it.
+    pub fn needs_interrupt(tid: Tid) -> bool {
+        super::tracer::uses_stop_signal(tid)
+    }
+
+    /// With `interrupts`, this needs neither perf events nor SIGURG, but may shorten a read or a write.
     pub fn start(pid: Pid, tid: Tid, interrupts: bool, context: &mut SourceContext) -> Self {
         let walker = context.processes_mut().get_mut(pid).and_then(|process| {
             let (maps, state) = process.maps_and_data();
             state.interpreter.symbols(maps).map(ScriptWalker::new)
         });
-        let trigger = if interrupts { Trigger::Interrupt } else { Trigger::Period(PERIOD) };
+        let trigger = if interrupts { Trigger::Interrupt } else { Trigger::Once };
         Self { pid, tid, tracer: Tracer::start(Request { pid, tid, walker, trigger }).ok() }
     }
 

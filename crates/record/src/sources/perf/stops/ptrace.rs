@@ -41,6 +41,32 @@ pub fn stop(tid: Tid) {
     let _ = request(libc::PTRACE_INTERRUPT.into(), tid, 0, 0);
 }
 
+/// Makes the kernel repeat a system call that [`stop`] has made fail with `EINTR`. The call still fails if a
+/// signal handler runs first. On AArch64 the call's first argument is lost by then.
+pub fn restart_interrupted_call(tid: Tid) {
+    #[cfg(target_arch = "x86_64")]
+    {
+        const ERESTARTNOHAND: i64 = 514;
+        let [number, result] = [libc::ORIG_RAX, libc::RAX].map(|index| 8 * index as usize);
+        let peek = |offset| {
+            let mut word = -1_i64;
+            let _ = request(
+                libc::PTRACE_PEEKUSER.into(),
+                tid,
+                offset,
+                (&raw mut word).expose_provenance(),
+            );
+            word
+        };
+        let can_repeat = !matches!(peek(number), ..0 | libc::SYS_close | libc::SYS_connect);
+        if can_repeat && peek(result) == -i64::from(libc::EINTR) {
+            let _ = request(libc::PTRACE_POKEUSER.into(), tid, result, -ERESTARTNOHAND as usize);
+        }
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = tid;
+}
+
 /// Stops tracing a stopped thread.
 pub fn detach(tid: Tid) {
     let _ = request(libc::PTRACE_DETACH.into(), tid, 0, 0);

@@ -49,7 +49,10 @@ pub struct Request {
 pub enum Trigger {
     /// Its perf event does, after each period of this many nanoseconds of its CPU time.
     Period(u64),
-    /// The tracer does, once and at once. This is safe only for a thread that makes no blocking calls.
+    /// Its perf event does, once.
+    Once,
+    /// The tracer does, once and at once. If the thread has just entered a large read or write, that call
+    /// transfers less, so this is only for a thread that stays in user mode.
     Interrupt,
 }
 
@@ -124,8 +127,8 @@ struct TracedThread {
     walker: Option<ScriptWalker>,
     /// The event is missing if the trigger is an interrupt.
     event: Option<PerfEvent>,
-    /// The period to set at the first stop.
-    next_period: Option<u64>,
+    trigger: Trigger,
+    has_stopped: bool,
 }
 
 /// Whether a failure to attach is no reason to warn: the thread has ended, or its last tracer is ending.
@@ -135,25 +138,29 @@ fn may_attach_later(request: &Request) -> bool {
         || tracer.and_then(procfs::process_of) == Some(Pid(std::process::id() as i32))
 }
 
+/// Whether the thread handles the signal of the perf event, or blocks it just now.
+pub fn uses_stop_signal(tid: Tid) -> bool {
+    ["SigCgt", "SigBlk"].into_iter().any(|key| {
+        let mask =
+            procfs::status(tid, key).and_then(|digits| u64::from_str_radix(&digits, 16).ok());
+        mask.is_some_and(|mask| mask >> (EVENT_SIGNAL - 1) & 1 != 0)
+    })
+}
+
 impl TracedThread {
     fn attach(&Request { pid, tid, walker, trigger }: &Request) -> Result<Self, String> {
         let inner_tid = procfs::inner_pid(Pid(tid.0)).map_or(tid, Tid::from);
-        let thread = Self { pid, tid, inner_tid, walker, event: None, next_period: None };
+        let thread = Self { pid, tid, inner_tid, walker, event: None, trigger, has_stopped: false };
         let seize = || {
             ptrace::seize(tid)
                 .map_err(|_| format!("this user may not trace it; record as root, or {LAUNCH}"))
         };
-        let Trigger::Period(period) = trigger else {
+        if trigger == Trigger::Interrupt {
             seize()?;
             ptrace::stop(tid);
             return Ok(thread);
-        };
-        let has_signal = |key| {
-            let mask =
-                procfs::status(tid, key).and_then(|digits| u64::from_str_radix(&digits, 16).ok());
-            mask.is_some_and(|mask| mask >> (EVENT_SIGNAL - 1) & 1 != 0)
-        };
-        if has_signal("SigCgt") || has_signal("SigBlk") {
+        }
+        if uses_stop_signal(tid) {
             return Err(format!(
                 "a thread handles or blocks SIGURG, by which syscap would stop it; {LAUNCH}"
             ));
@@ -172,7 +179,7 @@ impl TracedThread {
         event.signal_thread(tid, EVENT_SIGNAL).map_err(cannot_open)?;
         seize()?;
         event.set_enabled(true).map_err(cannot_open)?;
-        Ok(Self { event: Some(event), next_period: Some(period), ..thread })
+        Ok(Self { event: Some(event), ..thread })
     }
 
     /// Reports the thread's stops until it exits, executes a program or is suspended. The kernel passes an
@@ -181,7 +188,8 @@ impl TracedThread {
         while !is_cancelled.load(Relaxed) {
             match ptrace::wait() {
                 // Any stop answers an interrupt. The end of the tracer then passes a pending signal on.
-                Ok((_, Change::Signal(_) | Change::Event)) if self.event.is_none() => {
+                Ok((tid, Change::Signal(_) | Change::Event)) if self.event.is_none() => {
+                    ptrace::restart_interrupted_call(tid);
                     if let Some(stop) = self.snapshot() {
                         let _ = reports.send(Report::Stop(Box::new(stop)));
                     }
@@ -195,10 +203,16 @@ impl TracedThread {
                         continue;
                     }
                     let stop = self.snapshot();
-                    if let Some((period, event)) = self.next_period.take().zip(self.event.as_ref())
-                    {
+                    let Trigger::Period(period) = self.trigger else {
+                        drop(self);
+                        ptrace::detach(tid);
+                        let _ = stop.map(|stop| reports.send(Report::Stop(Box::new(stop))));
+                        return;
+                    };
+                    if let Some(event) = self.event.as_ref().filter(|_| !self.has_stopped) {
                         let _ = event.set_period(period);
                     }
+                    self.has_stopped = true;
                     ptrace::resume(tid, 0);
                     if let Some(stop) = stop {
                         let _ = reports.send(Report::Stop(Box::new(stop)));
