@@ -3,7 +3,7 @@
 
 use core::ffi::c_int;
 use core::ptr::NonNull;
-use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use crate::process_state::PROCESS;
 use crate::sys::{self, portable_call};
@@ -13,19 +13,21 @@ const PRIVATE: c_int = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORES
 
 /// A preloaded library uses at most the limit on address space or data, divided by this.
 const LIMIT_DIVISOR: u64 = 32;
-static IS_LIMITED: AtomicBool = AtomicBool::new(false);
+/// The size of the library's own code and data, or 0 if mappings are not restricted.
+static LIBRARY_BYTES: AtomicUsize = AtomicUsize::new(0);
 
 /// Restricts later mappings, so that they leave nearly all of `ulimit -v` and `ulimit -d` to the
 /// program.
-pub fn limit_address_space() {
-    IS_LIMITED.store(true, Relaxed);
+pub fn limit_address_space(library_bytes: usize) {
+    LIBRARY_BYTES.store(library_bytes.max(1), Relaxed);
 }
 
 fn is_within_budget(len: usize) -> bool {
     let limit =
         || sys::soft_limit(libc::RLIMIT_AS as _).min(sys::soft_limit(libc::RLIMIT_DATA as _));
-    !IS_LIMITED.load(Relaxed)
-        || (PROCESS.mapped_bytes.load(Relaxed) + len) as u64 <= limit() / LIMIT_DIVISOR
+    let library = LIBRARY_BYTES.load(Relaxed);
+    library == 0
+        || (library + PROCESS.mapped_bytes.load(Relaxed) + len) as u64 <= limit() / LIMIT_DIVISOR
 }
 
 /// Pages that are unmapped when this is dropped.

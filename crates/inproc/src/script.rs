@@ -92,6 +92,13 @@ impl Write for Clause {
     }
 }
 
+/// Whether the process has never started a second thread. Only glibc 2.32 and later say so.
+fn is_only_thread() -> bool {
+    let flag = crate::weak_address!("__libc_single_threaded") as *const AtomicBool;
+    // SAFETY: if the symbol exists, it is a byte that glibc sets to 0 or 1.
+    unsafe { flag.as_ref() }.is_some_and(|flag| flag.load(Relaxed))
+}
+
 /// This process's memory, for one walk. A pointer in a half-written frame can lead anywhere, so the kernel
 /// probes each page before its first use.
 struct OwnMemory {
@@ -131,6 +138,9 @@ impl ProcessMemory for OwnMemory {
     }
 
     fn read_shared(&self, address: u64, buffer: &mut [u8]) -> Option<()> {
+        if is_only_thread() {
+            return self.read(address, buffer);
+        }
         // SAFETY: any bytes are valid in the buffer, and the walkers read less than a page this way.
         (address >= PAGE && unsafe { sys::read_checked(address, buffer) }).then_some(())
     }

@@ -42,9 +42,10 @@ fn marks_logs_and_counters_are_summarized() {
 app
 6 marks, 4 logs, 1 counter in 79 ms. Events lost: 0
 
-Count    Total   Median      p99      Max  Mark
-    4  60.0 ms  10.0 ms  30.0 ms  30.0 ms  ui/frame
-    2   4.0 ms     2 ms     2 ms     2 ms  ui/layout
+Count    Total   Median      p99      Max  Histogram         Mark
+    4  60.0 ms  10.0 ms  30.0 ms  30.0 ms  ·········█·····▃  ui/frame
+    2   4.0 ms     2 ms     2 ms     2 ms  █···············  ui/layout
+Histograms: 2 ms to 30.0 ms, on a log scale
 ";
     assert_eq!(sandbox.run("syscap report --view marks"), expected);
     assert_contains(

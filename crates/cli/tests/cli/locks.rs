@@ -8,13 +8,18 @@ pub fn with_locks(sandbox: Sandbox) -> Sandbox {
     sandbox
 }
 
+/// On a busy machine, the holder mostly waits for a CPU, which has no function.
+fn main_holder(lock: &serde_json::Value) -> &str {
+    lock["holders"].as_array().unwrap().iter().find_map(|part| part["function"].as_str()).unwrap()
+}
+
 fn assert_holder_is_blamed(sandbox: Sandbox, prefix: &str) {
     let sandbox = with_locks(sandbox);
     sandbox.build("deny_perf").run(&format!("{prefix} syscap record -q --waits ./locks contend 3"));
     let report = sandbox.json("report --view locks");
     let lock = &report["locks"][0];
     assert_eq!(lock["name"], "index_mutex", "{report:#}");
-    assert_eq!(lock["holders"][0]["function"], "rebuild", "{lock:#}");
+    assert_eq!(main_holder(lock), "rebuild", "{lock:#}");
     assert_eq!(lock["holder_tids"].as_array().unwrap().len(), 4);
     let waiters = lock["waiters"].as_array().unwrap();
     assert!(waiters.iter().any(|waiter| waiter["function"] == "search"), "{lock:#}");
@@ -41,7 +46,7 @@ fn the_holder_is_found_in_another_pid_namespace() {
     let sandbox = with_locks(Sandbox::new());
     sandbox.record("--waits unshare --pid --fork ./locks contend");
     let report = sandbox.json("report --view locks");
-    assert_eq!(report["locks"][0]["holders"][0]["function"], "rebuild", "{report:#}");
+    assert_eq!(main_holder(&report["locks"][0]), "rebuild", "{report:#}");
 }
 
 #[test]
@@ -69,7 +74,7 @@ fn diff_gives_no_verdict_if_a_filter_empties_one_side() {
     let sandbox = with_locks(Sandbox::new());
     sandbox.record("--repeat 2 -o before ./locks phases");
     sandbox.record("--repeat 2 -o after ./locks fixed");
-    let arguments = "diff before after --focus ^load";
+    let arguments = "diff before after --focus ^load$";
     assert!(sandbox.json(arguments)["total"]["verdict"].is_null());
     assert_contains(&sandbox.run(&format!("syscap {arguments}")), "There is no verdict");
 }

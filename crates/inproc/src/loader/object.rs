@@ -128,6 +128,10 @@ impl Object {
         (self.start..self.end).contains(&address)
     }
 
+    pub fn size(&self) -> usize {
+        (self.end - self.start) as usize
+    }
+
     pub fn name(&self) -> &'static CStr {
         self.name
     }

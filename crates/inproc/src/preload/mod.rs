@@ -26,7 +26,8 @@ pub fn has_c_library() -> bool {
 /// Prepares the runtime for a preloaded library, whose recorder is named in the variable `recorder`.
 /// Returns false if there is no such recorder.
 pub fn start(recorder: &CStr) -> bool {
-    memory::limit_address_space();
+    let library = crate::loader::find(start as *const () as u64);
+    memory::limit_address_space(library.map_or(0, |library| library.size()));
     process_state::wipe_on_fork();
     sys::note_seccomp_filters(crate::env::parse(syscap_rt::agent::SECCOMP_FILTERS_VARIABLE));
     // The launcher library may yet execute the program again, and so does this itself.

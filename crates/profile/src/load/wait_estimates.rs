@@ -2,20 +2,25 @@
 //!
 //! The recorder inspects a thread at instants that do not depend on where it waits. So among a thread's waits
 //! of about one length, those that it caught are a fair sample of the rest. Each missed wait takes the stack
-//! of the caught one that is nearest in time, and keeps its own exact start and length.
+//! of the caught one that is nearest in time, and keeps its own exact start and length. A program may
+//! touch each file only once, so a file is not passed on beyond the time in which it was seen.
 
 use foldhash::HashMap;
-use syscap_capture::waits::{Cause, length_class};
+use syscap_capture::waits::{BlockedCall, Cause, length_class};
 
+use crate::IndexSet;
 use crate::model::{ThreadId, Wait};
 
-pub fn fill_in(waits: &mut [Wait]) {
+pub fn fill_in(waits: &mut [Wait], calls: &mut IndexSet<BlockedCall>) {
     let class = |wait: &Wait| length_class(wait.nanos() / u64::from(wait.count.max(1)));
     let mut caught = HashMap::<(ThreadId, u32), Vec<usize>>::default();
     let mut continuations = HashMap::default();
+    let mut seen = HashMap::default();
     for (index, wait) in
         waits.iter().enumerate().filter(|(_, wait)| wait.has_stack && wait.cause.is_blocked())
     {
+        let span = seen.entry(wait.call).or_insert(wait.span.clone());
+        *span = span.start.min(wait.span.start)..span.end.max(wait.span.end);
         if wait.count == 0 {
             continuations.insert((wait.thread, wait.span.start), index);
         } else {
@@ -44,7 +49,16 @@ pub fn fill_in(waits: &mut [Wait]) {
         let similar = || classes.into_iter().filter(|_| missed.count > 0).find_map(nearest);
         if let Some(&source) = continuations.get(&(missed.thread, missed.span.end)).or_else(similar)
         {
-            let Wait { stack, cause, call, .. } = waits[source];
+            let Wait { stack, cause, mut call, .. } = waits[source];
+            let is_within =
+                seen[&call].start <= missed.span.end && missed.span.start <= seen[&call].end;
+            if let Some(known) = call
+                .map(|index| &calls[index as usize])
+                .filter(|known| !is_within && known.futex.is_none())
+            {
+                call =
+                    Some(calls.insert_full(BlockedCall { target: None, ..known.clone() }).0 as u32);
+            }
             waits[index] =
                 Wait { stack, cause, call, has_stack: true, is_estimated: true, ..missed.clone() };
         }
@@ -81,7 +95,17 @@ mod tests {
             call: None,
             waker: None,
         });
-        fill_in(&mut waits);
+        let mut calls = IndexSet::from_iter([BlockedCall {
+            name: "read".into(),
+            target: Some("/a".into()),
+            futex: None,
+        }]);
+        waits[0].call = Some(0);
+        fill_in(&mut waits, &mut calls);
+        assert_eq!(
+            calls[waits[1].call.unwrap() as usize],
+            BlockedCall { name: "read".into(), ..BlockedCall::default() }
+        );
         for (wait, (_, _, micros, before, after)) in waits.iter().zip(cases) {
             assert_eq!(
                 (wait.cause, wait.is_estimated, wait.nanos()),

@@ -108,7 +108,7 @@ impl WaitCollector {
     }
 
     /// The lookups must have been answered.
-    pub fn finish(self, stacks: &mut Stacks, code: &mut CodeTable) -> (Vec<Wait>, Scheduling) {
+    pub fn finish(mut self, stacks: &mut Stacks, code: &mut CodeTable) -> (Vec<Wait>, Scheduling) {
         let mut completed = HashMap::default();
         let mut waits = Vec::with_capacity(self.waits.len());
         for wait in &self.waits {
@@ -131,7 +131,7 @@ impl WaitCollector {
                 waker: wait.waker,
             });
         }
-        wait_estimates::fill_in(&mut waits);
+        wait_estimates::fill_in(&mut waits, &mut self.calls);
 
         let hold = |(lookup, holder, end): (Lookup, Tid, Nanos)| Hold {
             span: lookup.time..end,

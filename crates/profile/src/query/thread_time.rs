@@ -11,7 +11,7 @@ use crate::model::{Profile, ThreadId};
 pub struct ThreadTime {
     pub running: u64,
     pub waiting: u64,
-    /// Whether the thread ran for under 1% of its time, and did 90% of its waiting in one stack. Neither
+    /// Whether the thread ran for under 1% of its time, and did 90% of its waiting in one stack or parked. Neither
     /// the main thread of a process nor a thread that waits for a lock counts as idle.
     pub is_idle: bool,
 }
@@ -33,7 +33,8 @@ impl Profile {
             if wait.cause == Cause::Lock {
                 continue;
             }
-            let in_stack = nanos_by_stack.entry((wait.thread, wait.stack)).or_default();
+            let place = if wait.cause == Cause::Parked { NodeId::ROOT } else { wait.stack };
+            let in_stack = nanos_by_stack.entry((wait.thread, place)).or_default();
             *in_stack = in_stack.saturating_add(wait.nanos());
         }
         for ((id, _), nanos) in nanos_by_stack {

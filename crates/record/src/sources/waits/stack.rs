@@ -164,8 +164,11 @@ fn with_script_frames(
     ) {
         Ok(snapshot) => snapshot,
         Err(version) => {
-            let warning = format!("{}: {version}", state.program);
-            context.warn(warning)?;
+            // A program that embeds an interpreter may never run it.
+            if state.interpreter.is_program {
+                let warning = format!("{}: {version}", state.program);
+                context.warn(warning)?;
+            }
             return Ok(native_frames());
         }
     };

@@ -32,6 +32,9 @@ fn explain(info: &CaptureInfo, flaw: &StackFlaw, library: &str) -> String {
     let kernel_copied_stacks =
         info.recordings().any(|recording| recording.sampler == "perf" && recording.is_cpu_time);
     match flaw {
+        _ if library.starts_with("agent-") => {
+            "stop in syscap's own signal handler, which has a stack of its own; their time is the cost of sampling".into()
+        }
         StackFlaw::TooDeep if kernel_copied_stacks => format!(
             "stop in {library}, deeper than the kernel copies; recording a command with \
              `--sampler signal` gives whole stacks of up to {} frames",
