@@ -24,3 +24,19 @@ install_browser_tools() {
     command -v chromium >/dev/null || command -v google-chrome >/dev/null || install_packages chromium
     [ node_modules/.package-lock.json -nt package-lock.json ] || npm ci --no-audit --no-fund >&2
 }
+
+# Makes cargo build for AArch64, in a folder of its own, and installs Rust's library for that target.
+use_aarch64_rust() {
+    local triple=aarch64-unknown-linux-gnu rust
+    CARGO_TARGET_DIR=$(realpath -m "${CARGO_TARGET_DIR:-target}")/aarch64
+    export CARGO_TARGET_DIR CARGO_BUILD_TARGET=$triple CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=aarch64-linux-gnu-gcc
+    [ ! -d "$(rustc --print target-libdir --target $triple)" ] || return 0
+    if command -v micromamba >/dev/null; then
+        rust=$CARGO_TARGET_DIR/rust
+        [ -e "$rust/bin/rustc" ] || micromamba create -q -y -p "$rust" -c conda-forge rust=1.94 rust-std-$triple=1.94
+        mkdir -p "$rust/alone" && ln -sf ../bin/{cargo,rustc,rustdoc} "$rust/alone/"
+        PATH=$rust/alone:$PATH
+    else
+        rustup target add $triple
+    fi
+}

@@ -20,13 +20,26 @@ use crate::owner;
 /// The number of signals at which a set is taken to mean "all signals", rather than any in
 /// particular.
 const MIN_BLANKET_SIGNALS: u32 = 16;
+/// The signals that systemd's NSS modules block while they look up a name, with no interest in any of them.
+const SYSTEMD_NSS_SIGNALS: [c_int; 12] = {
+    use libc::{
+        SIGALRM, SIGCHLD, SIGHUP, SIGIO, SIGPIPE, SIGPROF, SIGTSTP, SIGURG, SIGUSR1, SIGUSR2,
+        SIGVTALRM, SIGWINCH,
+    };
+    [
+        SIGALRM, SIGVTALRM, SIGPIPE, SIGCHLD, SIGTSTP, SIGIO, SIGHUP, SIGUSR1, SIGUSR2, SIGPROF,
+        SIGURG, SIGWINCH,
+    ]
+};
 
 /// The reason that a warning gives when the program takes the timers' signal.
 pub const SIGNAL_IN_USE: &str = "it uses the sampler's signal itself, as Go programs do";
 
 /// Whether `mask` blocks `signal` explicitly, rather than as part of a set of all signals.
 pub fn blocks_explicitly(mask: u64, signal: c_int) -> bool {
-    mask & sys::signal_bit(signal) != 0 && mask.count_ones() < MIN_BLANKET_SIGNALS
+    mask & sys::signal_bit(signal) != 0
+        && mask.count_ones() < MIN_BLANKET_SIGNALS
+        && mask != SYSTEMD_NSS_SIGNALS.into_iter().map(sys::signal_bit).sum::<u64>()
 }
 
 /// A signal that the sampler holds until the program wants it.

@@ -95,6 +95,9 @@ impl Decoder {
                 return sink.emit(stamp, Event::CounterDefinitions(&counters.collect::<Vec<_>>()));
             }
             Body::CounterValues { values, .. } => {
+                // A definition has room for 24 bits of an id, and some writers give a value more.
+                let values =
+                    values.map(|(id, value)| (syscap_format::CounterId(id.0 & 0xFF_FFFF), value));
                 return sink.emit(stamp, Event::CounterValues(&values.collect::<Vec<_>>()));
             }
             Body::Map { start, end, offset, inode, path, build_id, .. } => {

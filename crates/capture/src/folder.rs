@@ -1,6 +1,7 @@
 //! Finds the captures in a folder.
 
 use std::fs;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -10,7 +11,7 @@ pub fn expand(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
     let mut found = Vec::new();
     for path in paths {
         let before = found.len();
-        if path.is_dir() {
+        if path.is_dir() && !is_perf_folder(path) {
             search(path, &mut found)?;
         } else {
             found.push(path.clone());
@@ -19,6 +20,15 @@ pub fn expand(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
         found[before..].sort();
     }
     Ok(found)
+}
+
+/// Whether `perf record` wrote the folder, as it does with `--threads`.
+pub fn is_perf_folder(path: &Path) -> bool {
+    let mut magic = [0; 8];
+    let data = Some(path.join("data")).filter(|data| data.is_file());
+    data.is_some_and(|data| {
+        fs::File::open(data).and_then(|mut file| file.read_exact(&mut magic)).is_ok()
+    }) && &magic == b"PERFILE2"
 }
 
 /// Does not follow links to folders, and skips hidden and empty files.
@@ -33,9 +43,12 @@ fn search(folder: &Path, found: &mut Vec<PathBuf>) -> Result<()> {
         if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
             search(&entry.path(), found)?;
         } else if [".syscap", ".syscap.zst", ".syscap.gz"].iter().any(|it| name.ends_with(it))
-            && entry.path().metadata().is_ok_and(|it| it.is_file() && it.len() > 0)
+            && let Some(file) = entry.path().metadata().ok().filter(|it| it.is_file())
         {
-            found.push(entry.path());
+            match file.len() {
+                0 => log::warn!("{} is empty, and was skipped", entry.path().display()),
+                _ => found.push(entry.path()),
+            }
         }
     }
     Ok(())

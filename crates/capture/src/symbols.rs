@@ -3,6 +3,7 @@
 //! Symbols are keyed by module and file offset, not by process and address. Each is therefore stored
 //! once, however many processes ran that code. The recorder adds one file at each flush.
 
+use std::num::NonZeroU32;
 use std::sync::{Arc, OnceLock};
 
 use anyhow::Result;
@@ -20,11 +21,14 @@ pub struct SourceFrame {
     pub file: Option<Arc<str>>,
     /// The line number, or 0 if it is unknown.
     pub line: u32,
+    /// A number that tells the function from others of the same name in its module, or 0. One function may
+    /// have several such numbers.
+    pub definition: u32,
 }
 
 impl SourceFrame {
     pub fn named(function: impl Into<Arc<str>>) -> Self {
-        Self { function: function.into(), file: None, line: 0 }
+        Self { function: function.into(), file: None, line: 0, definition: 0 }
     }
 }
 
@@ -85,8 +89,17 @@ struct Stored {
     parts_back: usize,
 }
 
-/// A module index, a file offset, a function start, and the frames as function, file and line.
-type StoredSite = (usize, u64, u64, Vec<(usize, Option<usize>, u32)>);
+/// A module index, a file offset, a function start, and the frames.
+type StoredSite = (usize, u64, u64, Vec<StoredFrame>);
+
+/// A function, a file, a line, and a definition if there is one.
+#[derive(PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+struct StoredFrame(
+    usize,
+    Option<usize>,
+    u32,
+    #[serde(default, skip_serializing_if = "Option::is_none")] Option<NonZeroU32>,
+);
 
 pub(crate) fn encode<'a>(
     sites: impl Iterator<Item = (&'a ModuleId, u64, &'a SymbolInfo)>,
@@ -97,7 +110,12 @@ pub(crate) fn encode<'a>(
     let sites = sites.map(|(module, offset, symbol)| {
         let frames = symbol.frames.iter().map(|frame| {
             let file = frame.file.as_ref().map(|file| strings.insert_full(file).0);
-            (strings.insert_full(&frame.function).0, file, frame.line)
+            StoredFrame(
+                strings.insert_full(&frame.function).0,
+                file,
+                frame.line,
+                NonZeroU32::new(frame.definition),
+            )
         });
         let frames = frames.collect();
         (modules.insert_full(module).0, offset, symbol.start, frames)
@@ -158,12 +176,18 @@ impl SymbolBatch {
         let mut entries = Vec::with_capacity(stored.sites.len());
         for (module, offset, start, stored_frames) in stored.sites {
             let mut frames = Vec::with_capacity(stored_frames.len());
-            for (function, file, line) in stored_frames {
+            for StoredFrame(function, file, line, definition) in stored_frames {
                 let file = match file {
                     Some(file) => Some(strings.get(file)?.clone()),
                     None => None,
                 };
-                frames.push(SourceFrame { function: strings.get(function)?.clone(), file, line });
+                let definition = definition.map_or(0, NonZeroU32::get);
+                frames.push(SourceFrame {
+                    function: strings.get(function)?.clone(),
+                    file,
+                    line,
+                    definition,
+                });
             }
             let module = stored.modules.get(module)?.clone();
             entries.push(SymbolEntry { module, offset, symbol: SymbolInfo { start, frames } });

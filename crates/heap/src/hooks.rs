@@ -228,6 +228,7 @@ unsafe extern "C" fn mremap(
 /// Hooks `dlclose`, to invalidate cached stacks. Unlike `dlopen`, this function is safe to hook,
 /// because its behaviour does not depend on its caller.
 unsafe extern "C" fn dlclose(library: Block) -> c_int {
+    crate::deep_binding::check_before_closing(library);
     let result = call_real!(dlclose, -1, fn(library: Block) -> c_int);
     UNLOADS.fetch_add(1, SeqCst);
     result

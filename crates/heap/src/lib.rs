@@ -9,6 +9,7 @@
 #![no_std]
 #![cfg(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64")))]
 
+mod deep_binding;
 mod hooks;
 mod losses;
 mod pool;
@@ -64,7 +65,10 @@ fn start() -> u64 {
     match interval.map(|interval| (interval, preload::conflict())) {
         Some((interval, None)) => {
             // SAFETY: this function gets here once, at the first allocation, before any thread starts.
-            unsafe { script::find_interpreter() };
+            unsafe {
+                script::find_interpreter();
+                deep_binding::note_initial_objects();
+            }
             INTERVAL.store(interval, Relaxed);
         }
         Some((_, Some(reason))) => {

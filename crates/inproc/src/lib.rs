@@ -47,7 +47,7 @@ pub mod stack;
 pub mod sys;
 
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
-mod loader;
+pub mod loader;
 mod process_state;
 #[cfg(feature = "std")]
 mod secure_env;

@@ -84,6 +84,10 @@ pub struct Program {
 pub struct ThreadName {
     pub tid: i32,
     pub name: String,
+    /// Whether the thread has worked under another name, which keeps that time. Otherwise this name stands
+    /// for the thread's earlier time too.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_renamed: bool,
 }
 
 /// The thread of the stamp's process that sent the following marks and logs.
@@ -139,6 +143,8 @@ pub enum StackFlaw {
     NoFramePointer,
     /// The stack is truncated because the program is not 64-bit.
     OtherAbi,
+    /// The stack is truncated where Go left a goroutine's stack for the thread's.
+    OtherStack,
     /// The stack is complete, but a caller was found without unwind tables.
     Guessed,
     /// The stack is complete, but the callers beyond the kernel's copy were inferred from the live

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use syscap_format::Pid;
 
 const PROCESS_LIST: &str = "cgroup.procs";
@@ -21,7 +21,20 @@ pub fn find(name: &Path) -> Result<PathBuf> {
         .map(Path::new)
         .flat_map(|root| [root.join(relative), root.join("system.slice").join(relative)]);
     let mut folders = std::iter::once(name.to_owned()).chain(below);
-    folders.find(|folder| folder.join(PROCESS_LIST).is_file()).with_context(|| {
+    let found = folders.find(|folder| folder.join(PROCESS_LIST).is_file());
+    // With version 1, perf sees only the groups in its own hierarchy, in which systemd makes none.
+    let own_hierarchy = Path::new(MOUNT_POINTS[0]);
+    let is_hidden = match &found {
+        Some(folder) => folder.starts_with("/sys/fs/cgroup") && !folder.starts_with(own_hierarchy),
+        None => Path::new("/sys/fs/cgroup/systemd/system.slice").join(relative).is_dir(),
+    };
+    ensure!(
+        !(is_hidden && own_hierarchy.join(PROCESS_LIST).is_file()),
+        "perf events cannot follow {}: this system uses cgroup v1, and the group is not under {}; record its processes with -p",
+        name.display(),
+        own_hierarchy.display()
+    );
+    found.with_context(|| {
         format!(
             "there is no control group {}; /proc/PID/cgroup shows the control group of a process",
             name.display()

@@ -24,6 +24,8 @@ pub struct Options {
     pub keeps_old: bool,
     /// Whether to record counters about the machine.
     pub counters: bool,
+    /// Whether recording goes on until the command's descendants have exited too.
+    pub waits_for_children: bool,
     pub duration: Option<Duration>,
     /// What to sample. With `None`, processes are tracked but not sampled.
     pub sampling: Option<Sampling>,

@@ -5,7 +5,8 @@ use std::io::{self, IsTerminal, Read};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
+use object::Object;
 use syscap_base::text;
 use ureq::tls::{RootCerts, TlsConfig};
 
@@ -25,8 +26,18 @@ pub struct Client {
 impl Default for Client {
     fn default() -> Self {
         let urls = std::env::var("DEBUGINFOD_URLS").unwrap_or_default();
-        // elfutils allows signature policies, such as `ima:enforcing`, among the URLs.
-        let urls = urls.split_whitespace().filter(|word| !word.starts_with("ima:"));
+        // A signature policy applies to the URLs after it.
+        let mut is_enforcing = false;
+        let urls = urls.split_whitespace().filter(|word| {
+            if let Some(policy) = word.strip_prefix("ima:") {
+                is_enforcing = policy == "enforcing";
+                return false;
+            }
+            if is_enforcing {
+                log::warn!("no debug files from {}: ima:enforcing asks for signatures, which syscap cannot check", host(word));
+            }
+            !is_enforcing
+        });
         let with_scheme = |url: &str| {
             format!(
                 "{}{}",
@@ -44,6 +55,20 @@ impl Client {
         let id = binary
             .build_id()
             .filter(|_| !self.servers.is_empty() && binary.image_with(".debug_info").is_none())?;
+        let found = self.find_by_id(id, &binary.path)?;
+        // Without the file that `dwz` has moved shared entries to, inlined functions have no names.
+        let link =
+            found.image.elf().and_then(|elf| Some(hex::encode(elf.gnu_debugaltlink().ok()??.1)));
+        let supplement = link.and_then(|id| self.find_by_id(&id, &binary.path));
+        Some(
+            found.with_same_build_paths(&Vec::from_iter(
+                supplement.map(|supplement| supplement.path),
+            )),
+        )
+    }
+
+    /// `binary_path` is for messages.
+    fn find_by_id(&mut self, id: &str, binary_path: &Path) -> Option<Binary> {
         let path = cache()?.join(id).join("debuginfo");
         let is_fresh = |stat: &fs::Metadata| {
             stat.modified().is_ok_and(|time| time.elapsed().is_ok_and(|age| age < MISS_LIFETIME))
@@ -57,12 +82,17 @@ impl Client {
             if found.is_some() {
                 break;
             }
-            match fetch(&format!("{server}/buildid/{id}/debuginfo"), &path, id, &binary.path) {
+            match fetch(&format!("{server}/buildid/{id}/debuginfo"), &path, id, binary_path) {
                 Ok(fetched) => found = fetched,
                 Err(error) => {
-                    // Credentials in the URL stay out of the message.
-                    let host = server.rsplit('@').next().unwrap_or(server);
-                    log::warn!("no more debug files from {host}: {error:#}");
+                    if error.is::<TooLarge>() {
+                        log::warn!(
+                            "the debug file of {} was not fetched: {error}",
+                            binary_path.display()
+                        );
+                        return None;
+                    }
+                    log::warn!("no more debug files from {}: {error:#}", host(server));
                     failed_servers.push(server.clone());
                 }
             }
@@ -77,6 +107,27 @@ impl Client {
         found
     }
 }
+
+/// A server's URL without its credentials.
+fn host(server: &str) -> &str {
+    server.rsplit('@').next().unwrap_or(server)
+}
+
+/// A file exceeds this many bytes.
+#[derive(Debug)]
+struct TooLarge(u64);
+
+impl std::fmt::Display for TooLarge {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(
+            f,
+            "it has more than {}, which is the limit; DEBUGINFOD_MAXSIZE sets that",
+            text::bytes(self.0)
+        )
+    }
+}
+
+impl std::error::Error for TooLarge {}
 
 fn cache() -> Option<PathBuf> {
     let variable = |name| std::env::var_os(name).filter(|it| !it.is_empty()).map(PathBuf::from);
@@ -93,8 +144,24 @@ fn open(path: &Path, id: &str) -> Option<Binary> {
     Binary::open(open_regular(path)?, path, None).filter(|it| it.build_id() == Some(id))
 }
 
-/// Downloads a debug file to `path`. Returns `None` if the server does not have it.
-fn fetch(url: &str, path: &Path, id: &str, binary_path: &Path) -> Result<Option<Binary>> {
+/// The proxy that curl would use for `url`, apart from the hosts in `no_proxy`.
+fn proxy(url: &str) -> Result<Option<ureq::Proxy>> {
+    let own: &[&str] =
+        if url.starts_with("https:") { &["https_proxy", "HTTPS_PROXY"] } else { &["http_proxy"] };
+    let variable = |name: &&str| std::env::var(name).ok().filter(|value| !value.is_empty());
+    let is_exempt = ureq::Proxy::try_from_env()
+        .zip(url.parse().ok())
+        .is_some_and(|(proxy, uri)| proxy.is_no_proxy(&uri));
+    let address =
+        own.iter().chain(&["all_proxy", "ALL_PROXY"]).find_map(variable).filter(|_| !is_exempt);
+    Ok(address.map(|address| ureq::Proxy::new(&address)).transpose()?)
+}
+
+/// Opens a URL. Returns `None` if there is no such file.
+fn request(url: &str) -> Result<Option<Box<dyn Read>>> {
+    if let Some(path) = url.strip_prefix("file://") {
+        return Ok(open_regular(Path::new(path)).map(|file| Box::new(file) as _));
+    }
     let seconds = |name, default| {
         let given = std::env::var(name).ok().and_then(|text| text.parse::<u32>().ok());
         Some(Duration::from_secs(given.unwrap_or(default).into())).filter(|it| !it.is_zero())
@@ -109,22 +176,33 @@ fn fetch(url: &str, path: &Path, id: &str, binary_path: &Path) -> Result<Option<
         .timeout_connect(timeout)
         .timeout_recv_response(timeout)
         .timeout_global(seconds("DEBUGINFOD_MAXTIME", 120));
-    let body = match ureq::Agent::from(config.build()).get(url).call() {
-        Err(ureq::Error::StatusCode(404)) => return Ok(None),
-        response => response?.into_body(),
-    };
+    let mut request = ureq::Agent::from(config.proxy(proxy(url)?).build()).get(url);
+    if let Some(path) = std::env::var_os("DEBUGINFOD_HEADERS_FILE").filter(|path| !path.is_empty())
+    {
+        let headers = fs::read(path).context("cannot read DEBUGINFOD_HEADERS_FILE")?;
+        for (name, value) in text::decode(&headers).lines().filter_map(|line| line.split_once(':'))
+        {
+            request = request.header(name.trim(), value.trim());
+        }
+    }
+    match request.call() {
+        Err(ureq::Error::StatusCode(404)) => Ok(None),
+        response => Ok(Some(Box::new(response?.into_body().into_reader()))),
+    }
+}
+
+/// Downloads a debug file to `path`. Returns `None` if the server does not have it.
+fn fetch(url: &str, path: &Path, id: &str, binary_path: &Path) -> Result<Option<Binary>> {
+    let Some(mut body) = request(url)? else { return Ok(None) };
+    let max_size = std::env::var("DEBUGINFOD_MAXSIZE").ok().and_then(|text| text.parse().ok());
+    let max_size = max_size.filter(|&size| size > 0).unwrap_or(MAX_DOWNLOAD_BYTES);
     let folder = path.parent().unwrap_or(path);
     fs::create_dir_all(folder)?;
-    let (mut file, mut body) = (tempfile::NamedTempFile::new_in(folder)?, body.into_reader());
+    let mut file = tempfile::NamedTempFile::new_in(folder)?;
     let (mut size, mut next_progress) = (0, Instant::now());
     while let len @ 1.. = io::copy(&mut (&mut body).take(256 << 10), &mut file)? {
         size += len;
-        ensure!(
-            size <= MAX_DOWNLOAD_BYTES,
-            "its file for {} has more than {}",
-            binary_path.display(),
-            text::bytes(MAX_DOWNLOAD_BYTES)
-        );
+        ensure!(size <= max_size, TooLarge(max_size));
         if io::stderr().is_terminal() && Instant::now() >= next_progress {
             next_progress = Instant::now() + PROGRESS_INTERVAL;
             log::warn!(

@@ -4,6 +4,11 @@
 const CLONES: [&str; 9] =
     ["cold", "constprop", "isra", "part", "lto_priv", "llvm", "localalias", "__uniq", "abi0"];
 
+/// Whether the symbol is one of C++ or Rust.
+pub fn is_mangled(symbol: &[u8]) -> bool {
+    symbol.starts_with(b"_Z") || symbol.starts_with(b"_R")
+}
+
 pub fn readable(symbol: &[u8]) -> String {
     let symbol = String::from_utf8_lossy(symbol);
     if let Some(target) = symbol.strip_suffix("@plt") {
@@ -24,6 +29,9 @@ fn demangle(symbol: &str) -> String {
     if looks_like_rust && let Ok(rust) = rustc_demangle::try_demangle(symbol) {
         return format!("{rust:#}");
     }
+    if let Some(name) = demangle_ocaml(symbol) {
+        return name;
+    }
     let cpp = symbol.starts_with("_Z").then(|| {
         let options = cpp_demangle::DemangleOptions::new().no_return_type().recursion_limit(256);
         let limits = cpp_demangle::ParseOptions::default().recursion_limit(192);
@@ -32,6 +40,23 @@ fn demangle(symbol: &str) -> String {
         parsed.structured_demangle(&mut name, &options).ok().map(|()| name.0)
     });
     cpp.flatten().unwrap_or_else(|| symbol.to_owned())
+}
+
+/// OCaml writes `Shop.( +! )` as `camlShop.$2b$21_270`, and before version 5.1 with `__` for the dot. The
+/// number stays, since it tells apart the functions of one name, such as all anonymous ones.
+fn demangle_ocaml(symbol: &str) -> Option<String> {
+    let path = symbol
+        .strip_prefix("caml")
+        .filter(|path| path.starts_with(|first: char| first.is_ascii_uppercase()))?;
+    let path = Some(path.replace("__", ".")).filter(|path| path.contains('.'))?;
+    let mut parts = path.split('$');
+    let mut name = parts.next()?.to_owned();
+    for part in parts {
+        let (code, rest) = part.split_at_checked(2)?;
+        name.push(u8::from_str_radix(code, 16).ok()?.into());
+        name.push_str(rest);
+    }
+    Some(name)
 }
 
 /// A string with a length limit. Back-references let a short mangled symbol expand to any length.
@@ -74,6 +99,10 @@ mod tests {
             ("main.part", "main.part"),
             ("main.main.func1.2", "main.main.func1.2"),
             ("runtime.goexit.abi0", "runtime.goexit"),
+            ("camlShop.$2b$21_270", "Shop.+!_270"),
+            ("camlStdlib__List__map_482", "Stdlib.List.map_482"),
+            ("caml_main", "caml_main"),
+            ("camlCase", "camlCase"),
             ("f", "f"),
         ];
         for (symbol, name) in cases {

@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use object::{Object, ObjectSection};
 use syscap_base::varint;
+use syscap_rt::unwind::{CALL_WRITES_STACK, CodeInfo};
 
 use crate::image::Image;
 
@@ -33,25 +34,67 @@ pub struct Table<'a> {
 
 impl Location {
     pub fn find(elf: &object::File<'_>) -> Option<Self> {
-        let section = elf
-            .section_by_name(".gopclntab")
-            .or_else(|| elf.section_by_name(".data.rel.ro.gopclntab"))?;
-        let ((start, len), bytes) = (section.file_range()?, section.data().ok()?);
-        STARTS
-            .iter()
-            .any(|known| bytes.starts_with(known) && bytes.get(7) == Some(&8))
-            .then_some(())?;
-        // In a position-independent program this field is 0 until the loader relocates it.
-        let given = Table { bytes, text: 0 }.header(2).filter(|&text| text != 0);
-        let text = given
-            .map(|text| text as u64)
-            .or_else(|| Some(elf.section_by_name(".text")?.address()))?;
-        Some(Self { bytes: start as usize..(start + len) as usize, text })
+        let named = [".gopclntab", ".data.rel.ro.gopclntab"]
+            .into_iter()
+            .find_map(|name| elf.section_by_name(name));
+        // An external linker merges the table of a position-independent program into this section.
+        let merged =
+            || elf.section_by_name(".go.buildinfo").and(elf.section_by_name(".data.rel.ro"));
+        let section = named.or_else(merged)?;
+        let (start, len) = section.file_range()?;
+        let data = section.data().ok()?;
+        let is_header = |bytes: &[u8]| {
+            STARTS.iter().any(|known| bytes.starts_with(known))
+                && matches!(bytes.get(6..8), Some([1 | 4, 8]))
+        };
+        let offset = (0..data.len()).step_by(8).find(|&offset| is_header(&data[offset..]))?;
+        let table = Table { bytes: &data[offset..], text: 0 };
+        let given = table.header(2).filter(|&text| text != 0).map(|text| text as u64);
+        let text = given.or_else(|| find_text(elf, &table, section.address() + offset as u64))?;
+        Some(Self { bytes: start as usize + offset..(start + len) as usize, text })
     }
 
     pub fn table<'a>(&self, image: &'a Image) -> Table<'a> {
         Table { bytes: image.bytes().get(self.bytes.clone()).unwrap_or_default(), text: self.text }
     }
+}
+
+/// Finds the start of Go's code where the table does not give it: in a position-independent program, and
+/// from Go 1.26 on. The runtime's `moduledata` has it, and starts with pointers to the table and to its names.
+fn find_text(elf: &object::File<'_>, table: &Table<'_>, address: u64) -> Option<u64> {
+    /// The position of the field `text`, in words.
+    const TEXT: u64 = 22;
+    let names = address.checked_add(table.header(3)? as u64)?;
+    let relocations = elf.dynamic_relocations().into_iter().flatten();
+    let relocated: foldhash::HashMap<u64, u64> =
+        relocations.map(|(at, relocation)| (at, relocation.addend() as u64)).collect();
+    let sections = [".go.module", ".noptrdata", ".data.rel.ro", ".data"]
+        .into_iter()
+        .filter_map(|name| elf.section_by_name(name));
+    sections.into_iter().find_map(|section| {
+        let words: &[[u8; 8]] = section.data().ok()?.as_chunks().0;
+        let word = |index: u64| {
+            let stored = u64::from_le_bytes(*words.get(index as usize)?);
+            Some(
+                relocated
+                    .get(&section.address().wrapping_add(8 * index))
+                    .copied()
+                    .unwrap_or(stored),
+            )
+        };
+        let start = (0..words.len() as u64)
+            .find(|&index| word(index) == Some(address) && word(index + 1) == Some(names))?;
+        word(start + TEXT)
+    })
+}
+
+/// Whether a stack starts in this function. The scheduler, which `mcall` and `morestack` enter, may never
+/// return to the goroutine that it left, so its work does not belong to that goroutine.
+pub fn is_root(name: &[u8]) -> bool {
+    const ROOTS: [&[u8]; 8] =
+        [b"goexit", b"mstart", b"rt0_go", b"mcall", b"morestack", b"gogo", b"clone", b"sigtramp"];
+    let name = name.strip_suffix(b".abi0").unwrap_or(name);
+    name == b"gogo" || name.strip_prefix(b"runtime.").is_some_and(|name| ROOTS.contains(&name))
 }
 
 impl<'a> Table<'a> {
@@ -105,9 +148,28 @@ impl<'a> Table<'a> {
         Some((start, Self::text(self.part(3, Self::number(record, NAME)?)?)?))
     }
 
-    /// The size of the function's frame below its return address, when it is at `address`.
-    pub fn frame_size(&self, address: u64) -> Option<u32> {
-        self.value(address, FRAME_SIZES)?.try_into().ok()
+    /// Tells the unwinder how to step out of the code at `address`, if that is Go's.
+    pub fn place<'any>(&self, address: u64) -> Option<CodeInfo<'any>> {
+        /// The flag of a function that assigns to the stack pointer.
+        const WRITES_SP: u8 = 2;
+        /// No such function has done so within this many bytes of its start.
+        const PROLOGUE_BYTES: u64 = 16;
+        let (start, name) = self.symbol(address)?;
+        if is_root(name) {
+            return Some(CodeInfo::EntryPoint);
+        }
+        let size = self.value(address, FRAME_SIZES)?.try_into().ok()?;
+        // Go 1.20 added a field before the flags.
+        let flags = self.function(address)?.1.get(if self.bytes.starts_with(STARTS[0]) {
+            37
+        } else {
+            41
+        })?;
+        Some(if flags & WRITES_SP != 0 && address - start >= PROLOGUE_BYTES {
+            CodeInfo::GoSwitch { has_frame: size > 0 || !CALL_WRITES_STACK }
+        } else {
+            CodeInfo::GoFrame(size)
+        })
     }
 
     /// The source position of `address`. In inlined code, that is a position in the inlined function.

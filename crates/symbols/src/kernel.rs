@@ -57,8 +57,14 @@ impl KernelSymbols {
     }
 
     pub fn find(&self, address: u64) -> Option<KernelSymbol<'_>> {
-        let &(start, at) = self.lines[..self.lines.partition_point(|it| it.0 <= address)].last()?;
-        let line = str::from_utf8(self.text[at..].split(|&byte| byte == b'\n').next()?).ok()?;
+        let before = &self.lines[..self.lines.partition_point(|it| it.0 <= address)];
+        let &(start, _) = before.last()?;
+        let aliases = before.iter().rev().take_while(|it| it.0 == start);
+        let lines = aliases.filter_map(|&(_, at)| {
+            str::from_utf8(self.text[at..].split(|&byte| byte == b'\n').next()?).ok()
+        });
+        let line = lines
+            .min_by_key(|line| rank(line.split_ascii_whitespace().nth(2).unwrap_or_default()))?;
         let mut fields = line.split_ascii_whitespace().skip(1);
         let (kind, name, library) = (fields.next()?, fields.next()?, fields.next());
         let is_function = matches!(kind, "t" | "T" | "w" | "W")
@@ -75,6 +81,20 @@ impl KernelSymbols {
     }
 }
 
+/// Orders the names of one address, with the function's usual one first. The others mark the bounds of
+/// sections, or serve early boot code or another ABI.
+fn rank(name: &str) -> (bool, bool, usize) {
+    let is_bound = ["_text_start", "_text_end", "_text", "_stext", "_etext", "_einittext"]
+        .iter()
+        .any(|end| name.ends_with(end))
+        || (name.starts_with("__")
+            && ["_start", "_end", "_begin"].iter().any(|end| name.ends_with(end)));
+    let is_variant = ["__pi_", "__ia32_", "__do_sys_", "__se_sys_"]
+        .iter()
+        .any(|prefix| name.starts_with(prefix));
+    (is_bound, is_variant, name.bytes().take_while(|&byte| byte == b'_').count())
+}
+
 #[cfg(test)]
 mod tests {
     use super::KernelSymbols;
@@ -84,6 +104,10 @@ mod tests {
         let symbols = KernelSymbols::parse(
             b"ffffffffc0001000 t ext4_read.isra.0\t[ext4]\r\n\
               ffffffff81000100 T schedule\n\
+              ffffffff81000100 T __sched_text_start\n\
+              ffffffff81000080 T memcpy\n\
+              ffffffff81000080 T __memcpy\n\
+              ffffffff81000080 T __pi_memcpy\n\
               ffffffff81000200 T _etext\n\
               0000000000000000 T hidden"
                 .to_vec(),
@@ -92,6 +116,7 @@ mod tests {
             |address| symbols.find(address).map(|it| (it.site.label("").to_string(), it.library));
         assert_eq!(at(0xffffffff810001ff), Some(("schedule".into(), "[kernel]")));
         assert_eq!(at(0xffffffffc0001010), Some(("ext4_read".into(), "[ext4]")));
+        assert_eq!(at(0xffffffff81000090), Some(("memcpy".into(), "[kernel]")));
         assert_eq!(symbols.address_of("_etext"), Some(0xffffffff81000200));
         for unlisted in [5, 0xffffffff81000208, 0xffffffffd0000000] {
             assert_eq!(at(unlisted), None);

@@ -3,13 +3,19 @@
 use std::ffi::OsStr;
 use std::ops::Range;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::path::PathBuf;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
 
 use syscap_base::procfs;
 use syscap_format::{Pid, Tid};
 use syscap_rt::agent::Message;
+use syscap_rt::script::ProcessMemory;
+
+use crate::mapped::open_regular;
+use crate::memory::PagedMemory;
 
 /// Code that a process has mapped, as the kernel reports it.
+#[derive(Clone)]
 pub struct MapRecord {
     pub addresses: Range<u64>,
     pub offset: u64,
@@ -20,6 +26,14 @@ pub struct MapRecord {
 }
 
 impl MapRecord {
+    /// Whether no file on a disk backs the mapping.
+    pub fn is_anonymous(&self) -> bool {
+        !self.path.starts_with(b"/")
+            || ["//anon", "/dev/zero", "/anon_hugepage", "/memfd:"]
+                .iter()
+                .any(|name| self.path.starts_with(name.as_bytes()))
+    }
+
     /// Reads a mapping from a preloaded library in `pid`. Returns `None` for any other message, and for a path
     /// that is too long to be real.
     pub fn from_message(pid: Pid, message: Message<'_>) -> Option<Self> {
@@ -82,21 +96,61 @@ pub fn code_maps(pid: Pid, read_as_root: impl Fn(&str) -> Option<Vec<u8>>) -> Ve
             std::fs::read(&path).ok().or_else(|| read_as_root(&path))
         });
     let maps = maps.find(|maps| !maps.is_empty()).unwrap_or_default();
-    maps.split(|&byte| byte == b'\n').filter_map(parse_line).collect()
+    let mut code = Vec::new();
+    // The latest mapping of a file, if only copies of that file lie between it and the current mapping.
+    let mut previous: Option<MapRecord> = None;
+    for (mut map, is_code) in maps.split(|&byte| byte == b'\n').filter_map(parse_line) {
+        let neighbour = previous.take().filter(|previous| {
+            is_code && map.is_anonymous() && previous.addresses.end == map.addresses.start
+        });
+        if let Some(original) = neighbour.and_then(|neighbour| find_original(pid, &map, neighbour))
+        {
+            map = original;
+        }
+        previous = (!map.is_anonymous()).then(|| map.clone());
+        code.extend(is_code.then_some(map));
+    }
+    code
 }
 
-fn parse_line(line: &[u8]) -> Option<MapRecord> {
+/// Some programs copy their code to huge pages at the same addresses. If `copy` holds the code that follows
+/// the mapping `neighbour` in its file, this returns the mapping that the copy has replaced.
+fn find_original(pid: Pid, copy: &MapRecord, neighbour: MapRecord) -> Option<MapRecord> {
+    const PAGE: u64 = 4096;
+    const COMPARED_BYTES: usize = 256;
+    let file = open_regular(Path::new(OsStr::from_bytes(
+        &[format!("/proc/{pid}/root").as_bytes(), &neighbour.path].concat(),
+    )))?;
+    let mut in_memory = [0; COMPARED_BYTES];
+    PagedMemory::new(pid, pid.into()).read(copy.addresses.start, &mut in_memory)?;
+    let is_original = |&offset: &u64| {
+        let mut in_file = [0; COMPARED_BYTES];
+        file.read_exact_at(&mut in_file, offset).is_ok()
+            && in_file == in_memory
+            && in_file != [0; COMPARED_BYTES]
+    };
+    // lld lets two segments share a page of the file.
+    let next = neighbour.offset + (neighbour.addresses.end - neighbour.addresses.start);
+    let offset = [next, next.saturating_sub(PAGE)].into_iter().find(is_original)?;
+    Some(MapRecord { addresses: copy.addresses.clone(), offset, ..neighbour })
+}
+
+/// Also returns whether the mapping is executable.
+fn parse_line(line: &[u8]) -> Option<(MapRecord, bool)> {
     let mut fields = line.splitn(6, |&byte| byte == b' ');
     let mut next = || str::from_utf8(fields.next()?).ok();
     let hex = |digits: &str| u64::from_str_radix(digits, 16).ok();
     let pair = |field: &str, by| field.split_once(by).and_then(|(a, b)| hex(a).zip(hex(b)));
     let (start, end) = pair(next()?, '-')?;
-    next().filter(|permissions| permissions.contains('x'))?;
+    let is_code = next()?.contains('x');
     let offset = hex(next()?)?;
     let (major, minor) = pair(next()?, ':')?;
     let file = FileId::Inode { device: (major as u32, minor as u32), inode: next()?.parse().ok()? };
     let path = fields.next().unwrap_or_default().trim_ascii_start().to_vec();
-    Some(MapRecord { addresses: Range { start, end }, offset, file, path, mapped_at: None })
+    Some((
+        MapRecord { addresses: Range { start, end }, offset, file, path, mapped_at: None },
+        is_code,
+    ))
 }
 
 #[cfg(test)]
@@ -104,12 +158,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_code_maps_are_kept_and_paths_keep_their_spaces() {
-        let map =
+    fn code_is_told_from_data_and_paths_keep_their_spaces() {
+        let (map, _) =
             parse_line(b"1000-3000 r-xp 00002000 fe:01 77     /opt/my app (deleted)").unwrap();
         assert_eq!((map.addresses, map.offset), (0x1000..0x3000, 0x2000));
         assert_eq!(map.file, FileId::Inode { device: (254, 1), inode: 77 });
         assert_eq!(map.path, b"/opt/my app (deleted)");
-        assert!(parse_line(b"1000-3000 rw-p 00000000 00:00 0 ").is_none());
+        assert!(!parse_line(b"1000-3000 rw-p 00000000 00:00 0 ").unwrap().1);
     }
 }

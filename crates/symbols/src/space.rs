@@ -79,6 +79,12 @@ impl<M: MappedModule> AddressSpace for ProcessCode<'_, M> {
         binary.bytes_at(offset, range.end.checked_sub(range.start)?)
     }
 
+    fn is_go(&self, address: u64) -> bool {
+        self.binary_at(address).is_some_and(|(binary, offset)| {
+            binary.address_of(offset).is_some_and(|address| binary.has_go_function(address))
+        })
+    }
+
     fn function_start(&self, address: u64) -> Option<u64> {
         let (binary, offset) = self.binary_at(address)?;
         let linked = binary.address_of(offset)?;

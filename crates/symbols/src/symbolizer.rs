@@ -70,7 +70,12 @@ impl Symbolizer {
         let mut found = debug_info.as_ref().map(|info| info.frames(address)).unwrap_or_default();
         // The symbol table has the name by which callers know a function, which DWARF may lack.
         match (symbol, found.last_mut()) {
-            (Some((_, name)), Some(outermost)) => outermost.function = Some(name.into()),
+            (Some((_, name)), Some(outermost)) => {
+                outermost.function = Some(name.into());
+                if demangle::is_mangled(name) {
+                    outermost.definition = 0;
+                }
+            }
             (Some((_, name)), None) => {
                 let source = binary.go_table().and_then(|table| table.file_and_line(address));
                 let file = source.and_then(|(file, _)| str::from_utf8(file).ok());
@@ -85,9 +90,16 @@ impl Symbolizer {
                 function: intern(&frame.function?, demangle::readable),
                 file: frame.file.map(|file| intern(file.as_bytes(), dwarf::normalize_path)),
                 line: frame.line,
+                definition: frame.definition,
             })
         });
-        let frames = frames.collect();
+        let mut frames: Vec<_> = frames.collect();
+        if let Some(outermost) = frames.last_mut()
+            && let Some(remark) =
+                fetched.as_ref().unwrap_or(binary).remark_at(address, outermost.file.is_some())
+        {
+            outermost.function = format!("{} ({remark})", outermost.function).into();
+        }
         let start = symbol.map(|(start, _)| start);
         let start = start.or_else(|| Some(binary.unwind_entry(address)?.addresses().start));
         SymbolInfo { start: start.unwrap_or(address), frames }

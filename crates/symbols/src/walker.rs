@@ -58,5 +58,6 @@ pub fn truncation_cause(walk: &Walk) -> Option<StackFlaw> {
         End::OutOfStack | End::BufferFull => Some(StackFlaw::TooDeep),
         End::NoTables => Some(StackFlaw::NoTables),
         End::BadTables => Some(StackFlaw::BadTables),
+        End::OtherStack => Some(StackFlaw::OtherStack),
     }
 }

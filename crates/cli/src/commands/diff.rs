@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use syscap_capture::Compression;
 use syscap_profile::diff::{Diff, MarkChange};
-use syscap_profile::{GroupBy, Metric, Profile, Selection};
+use syscap_profile::{GroupBy, Metric, Profile, Selection, import};
 use syscap_views::Format;
 use syscap_views::export::diff_flame;
 use syscap_views::shared::{hidden_frames_hint, title, warnings};
@@ -56,8 +56,8 @@ pub struct DiffArgs {
     /// The capture from before the change, or any other file that `syscap report` reads
     before: PathBuf,
 
-    /// The capture from after the change
-    after: PathBuf,
+    /// The capture from after the change. Leave it out if BEFORE has folded stacks with two counts on each line
+    after: Option<PathBuf>,
 
     /// The quantity to compare [default: cpu, or another metric if the captures have no CPU samples]
     #[arg(long, value_parser = measure_parser())]
@@ -101,9 +101,13 @@ pub struct DiffArgs {
 }
 
 impl DiffArgs {
+    fn paths(&self) -> [&PathBuf; 2] {
+        [&self.before, self.after.as_ref().unwrap_or(&self.before)]
+    }
+
     /// Compares the captures, and returns the exit status.
     pub fn run(self) -> Result<u8> {
-        let paths = [&self.before, &self.after];
+        let paths = self.paths();
         let filter = self.query.filter()?;
         let symbol_dirs = self.query.symbols.search()?;
         ensure!(
@@ -115,8 +119,16 @@ impl DiffArgs {
                 ensure_not_input(output, input)?;
             }
         }
-        let load = |path| Profile::load(&self.import.open(path)?, &symbol_dirs);
-        let profiles = [load(paths[0])?, load(paths[1])?].map(|profile| self.query.redact(profile));
+        let load = |side: usize| {
+            let column =
+                import::Options { column: Some(side), ..self.import.options(&symbol_dirs) };
+            let input = match self.after {
+                Some(_) => self.import.open(paths[side], &symbol_dirs)?,
+                None => import::open(paths[side], &column)?,
+            };
+            Profile::load(&input, &symbol_dirs)
+        };
+        let profiles = [load(0)?, load(1)?].map(|profile| self.query.redact(profile));
         let metric =
             if let Some(Measure::Metric(metric)) = self.metric { Some(metric) } else { None };
         let select = |side: usize| {
@@ -198,7 +210,7 @@ impl DiffArgs {
         diff: &Diff,
         marks: Option<&[MarkChange]>,
     ) -> Result<Option<String>> {
-        for (path, side) in [(&self.before, before), (&self.after, after)] {
+        for (path, side) in self.paths().into_iter().zip([before, after]) {
             ensure!(
                 !side.profile.info.is_unfinished(),
                 "{} is truncated or its command did not finish, so --fail-above cannot check it; \
@@ -223,7 +235,7 @@ impl DiffArgs {
         ensure!(
             after.total > 0 || matches!(after.metric, Metric::Leaked | Metric::ShortLived),
             "{} has no {} that passes the filters, so --fail-above has nothing to check",
-            self.after.display(),
+            self.paths()[1].display(),
             after.metric.name()
         );
         Ok(diff.regresses(percent).then(|| "the total".into()))

@@ -89,6 +89,5 @@ fn check_kernel_symbols(access: &PerfAccess) -> Result<String, Refusal> {
         return Ok(String::new());
     }
     access.check_kernel_samples()?;
-    let reason = "/proc/kallsyms hides its addresses".into();
-    Err(Refusal { reason, remedy: Some("sudo sysctl kernel.kptr_restrict=0".into()) })
+    Err(PerfAccess::explain_hidden_kernel_symbols())
 }

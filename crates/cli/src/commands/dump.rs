@@ -17,7 +17,7 @@ pub struct DumpArgs {
 
 impl DumpArgs {
     pub fn run(self) -> Result<()> {
-        let input = self.input.open()?;
+        let input = self.input.open(&Default::default())?;
         let mut reader = input.reader()?;
         let mut counters = CounterTypes::default();
         to_stdout(|out| {

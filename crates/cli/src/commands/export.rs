@@ -98,7 +98,9 @@ fn export_sysprof(args: &SelectionArgs, path: &Path) -> Result<()> {
     );
     let copy_to = |writer: &mut Writer| -> Result<()> {
         let keeps_arguments = !args.query.no_arguments;
-        for warning in heap::expand(&args.input.open()?, writer, keeps_arguments)? {
+        for warning in
+            heap::expand(&args.input.open(&args.query.symbols.search()?)?, writer, keeps_arguments)?
+        {
             log::warn!("{warning}");
         }
         Ok(())
@@ -133,7 +135,7 @@ fn export_parquet(args: &SelectionArgs, output: &Path) -> Result<()> {
     let mut table = parquet::Table::new(&mut bytes)?;
     let mut overlaps = Overlaps::default();
     for path in input.paths()? {
-        let profile = Profile::load(&input.import.open(&path)?, &symbol_dirs)?;
+        let profile = Profile::load(&input.import.open(&path, &symbol_dirs)?, &symbol_dirs)?;
         // The name must not depend on `--no-arguments`, or a second export would add a second file.
         let file_name = parquet::partition_file_name(&profile.info, &path);
         let profile = query.redact(profile);

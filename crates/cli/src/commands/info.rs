@@ -24,7 +24,7 @@ pub struct InfoArgs {
 
 impl InfoArgs {
     pub fn run(self) -> Result<()> {
-        let facts = CaptureInfo::load(&self.input.open()?)?;
+        let facts = CaptureInfo::load(&self.input.open(&Default::default())?)?;
         to_stdout(|out| {
             if self.json {
                 write_json(out, &to_json(&facts), true)?;

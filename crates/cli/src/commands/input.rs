@@ -16,9 +16,9 @@ const MAX_MERGE_WARNINGS: usize = 3;
 
 #[derive(clap::Args)]
 pub struct InputArgs {
-    /// The file to read: a capture, perf.data, a pprof profile, folded stacks or FoundationDB's
-    /// profile.bin. It may be compressed. Use - for standard input. Several files, or a folder of
-    /// captures, are merged into one profile
+    /// The file to read: a capture, perf.data or the text of `perf script`, a pprof profile, folded stacks,
+    /// a .cpuprofile, speedscope's or the Firefox Profiler's JSON, or FoundationDB's profile.bin. It may be
+    /// compressed. Use - for standard input. Several files, or a folder of captures, are merged into one profile
     #[arg(default_value = DEFAULT_CAPTURE, value_name = "FILE")]
     files: Vec<PathBuf>,
 
@@ -35,6 +35,11 @@ pub struct ImportArgs {
     /// The event to read from a perf.data file [default: the first]
     #[arg(long, value_name = "NAME")]
     event: Option<String>,
+
+    /// If a perf.data file has no build id for a binary, use a local file of the same name. Function names
+    /// are wrong if that is another build
+    #[arg(long)]
+    accept_unverified: bool,
 }
 
 #[derive(clap::Args)]
@@ -57,39 +62,45 @@ impl InputArgs {
         folder::expand(&self.files)
     }
 
-    pub fn open(&self) -> Result<Input> {
-        self.import.open_all(&self.paths()?)
+    pub fn open(&self, symbol_dirs: &SymbolDirs) -> Result<Input> {
+        open_all(&self.paths()?, &self.import.options(symbol_dirs))
     }
 }
 
 impl ImportArgs {
     /// Opens a file of any supported format as a capture, or merges the captures in a folder.
-    pub fn open(&self, path: &Path) -> Result<Input> {
-        self.open_all(&folder::expand(&[path.into()])?)
+    pub fn open(&self, path: &Path, symbol_dirs: &SymbolDirs) -> Result<Input> {
+        open_all(&folder::expand(&[path.into()])?, &self.options(symbol_dirs))
     }
 
-    fn open_all(&self, paths: &[PathBuf]) -> Result<Input> {
-        let options =
-            import::Options { executable: self.exe.as_deref(), event: self.event.as_deref() };
-        let open = |path: &PathBuf| import::as_capture(Input::open(path)?, &options);
-        if let [only] = paths {
-            return open(only);
+    pub fn options<'a>(&'a self, symbol_dirs: &'a SymbolDirs) -> import::Options<'a> {
+        import::Options {
+            executable: self.exe.as_deref(),
+            event: self.event.as_deref(),
+            symbol_dirs: Some(symbol_dirs),
+            accepts_unverified: self.accept_unverified,
+            column: None,
         }
-        let mut file = tempfile::tempfile().context("cannot create a temporary file")?;
-        let warnings = syscap_capture::merge(
-            paths.iter().map(open),
-            &mut Writer::from_file(file.try_clone()?)?,
-        )?;
-        for warning in warnings.iter().take(MAX_MERGE_WARNINGS) {
-            log::warn!("{warning}");
-        }
-        if warnings.len() > MAX_MERGE_WARNINGS {
-            log::warn!(
-                "merging gave more warnings ({} not shown); `syscap merge` prints them all",
-                warnings.len() - MAX_MERGE_WARNINGS
-            );
-        }
-        file.rewind()?;
-        Ok(Input::from_file(file, format!("{} files", paths.len())))
     }
+}
+
+fn open_all(paths: &[PathBuf], options: &import::Options<'_>) -> Result<Input> {
+    let open = |path: &PathBuf| import::open(path, options);
+    if let [only] = paths {
+        return open(only);
+    }
+    let mut file = tempfile::tempfile().context("cannot create a temporary file")?;
+    let warnings =
+        syscap_capture::merge(paths.iter().map(open), &mut Writer::from_file(file.try_clone()?)?)?;
+    for warning in warnings.iter().take(MAX_MERGE_WARNINGS) {
+        log::warn!("{warning}");
+    }
+    if warnings.len() > MAX_MERGE_WARNINGS {
+        log::warn!(
+            "merging gave more warnings ({} not shown); `syscap merge` prints them all",
+            warnings.len() - MAX_MERGE_WARNINGS
+        );
+    }
+    file.rewind()?;
+    Ok(Input::from_file(file, format!("{} files", paths.len())))
 }

@@ -27,7 +27,7 @@ impl MergeArgs {
     pub fn run(self) -> Result<()> {
         let (mut output, mut writer) = Output::create(&self.output)?;
         let warnings = syscap_capture::merge(
-            self.files.iter().map(|path| self.import.open(path)),
+            self.files.iter().map(|path| self.import.open(path, &Default::default())),
             &mut writer,
         )?;
         for warning in warnings {

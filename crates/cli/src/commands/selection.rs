@@ -134,7 +134,8 @@ impl SelectionArgs {
         } else {
             Profile::load_aggregated
         };
-        let profile = load(&self.input.open()?, &self.query.symbols.search()?)?;
+        let symbol_dirs = self.query.symbols.search()?;
+        let profile = load(&self.input.open(&symbol_dirs)?, &symbol_dirs)?;
         let profile = self.query.redact(profile);
         let result = view(&Selection::new(&profile, self.metric, &filter)?);
         // The process is about to exit, which frees the profile faster than dropping it would.

@@ -30,8 +30,9 @@ pub struct SymbolizeArgs {
 
 impl SymbolizeArgs {
     pub fn run(self) -> Result<()> {
-        let (input, damage) = self.input.open()?.repeatable()?;
-        let (profile, symbols) = Profile::load_with_symbols(&input, &self.symbols.search()?)?;
+        let symbol_dirs = self.symbols.search()?;
+        let (input, damage) = self.input.open(&symbol_dirs)?.repeatable()?;
+        let (profile, symbols) = Profile::load_with_symbols(&input, &symbol_dirs)?;
         let (mut output, mut writer) = Output::create(&self.output)?;
         let sites =
             symbols.by_part.iter().map(|(part, sites)| (symbols.last_part - part, &sites[..]));

@@ -21,7 +21,8 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| run(&std::env::var("FUZZER").unwrap()
 fn run(fuzzer: &str, bytes: &[u8]) {
     match fuzzer {
         // The format is detected from the first bytes, so these fuzzers differ only in their seeds.
-        "captures" | "profile-bin" | "folded" => load_and_render(memory_file(bytes), bytes.len()),
+        "captures" | "profile-bin" | "folded" | "perf-script" | "cpuprofile" | "speedscope"
+        | "firefox" => load_and_render(memory_file(bytes), bytes.len()),
         "extensions" => load_and_render(capture_with_extension(bytes), bytes.len()),
         "rings" => load_and_render(syscap_record::fuzz::ring(bytes, memory_file(&[])), bytes.len()),
         "perf-maps" => syscap_record::fuzz::jit_code(bytes),
@@ -80,7 +81,7 @@ fn capture_with_extension(bytes: &[u8]) -> File {
 
 /// Loads a file, and renders it in the view and the export format that `choice` selects.
 fn load_and_render(file: File, choice: usize) {
-    let options = import::Options { executable: None, event: None };
+    let options = import::Options::default();
     let Ok(input) = import::as_capture(Input::from_file(file, "input".into()), &options) else {
         return;
     };

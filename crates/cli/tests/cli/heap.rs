@@ -258,3 +258,24 @@ fn the_report_says_that_the_heap_of_go_is_not_seen() {
     let warnings = sandbox.json("report --metric allocated")["trust"]["warnings"].to_string();
     assert_contains(&warnings, "gopher is written in Go");
 }
+
+#[test]
+fn a_library_that_bypasses_the_hooks_gets_a_warning_whose_remedy_works() {
+    let sandbox = Sandbox::new();
+    sandbox.build("deep_binding").build_as(
+        "library.so",
+        "deep_binding.c",
+        "-shared -fPIC -DLIBRARY",
+    );
+    for (arguments, is_seen) in
+        [("deep", false), ("deep close", false), ("plain", true), ("plain close", true)]
+    {
+        sandbox.record(&format!("--heap=all ./deep_binding {arguments}"));
+        let report = sandbox.run("syscap report --metric allocated");
+        assert_eq!(report.contains("RTLD_DEEPBIND"), !is_seen, "{report}");
+        assert_eq!(
+            sandbox.folded("--metric allocated").under("allocates") == f64::from(1 << 20),
+            is_seen
+        );
+    }
+}

@@ -111,7 +111,7 @@ fn folded_stacks_are_read_with_any_line_ending_or_byte_order_mark() {
     assert_contains(&outcome("a;b 1\\na;c", "").stderr, "line 2 is cut short");
     for (text, options, error) in [
         ("a 1\\nb -1\\n", "", "line 2 does not end in a count"),
-        ("hello\\n", "", "neither a capture, perf.data, pprof nor folded stacks"),
+        ("hello\\n", "", "no format that syscap knows"),
         ("a 1 2\\nb 3 4\\n", "", "each line has two counts"),
         ("a 1\\n", "--from 1s", "no times to filter by"),
         ("a 1\\n", "--metric peak", "does not have that metric"),
@@ -120,4 +120,26 @@ fn folded_stacks_are_read_with_any_line_ending_or_byte_order_mark() {
         assert_eq!(refused.status, 2);
         assert_contains(&refused.stderr, error);
     }
+}
+
+#[test]
+fn folded_stacks_keep_their_shares_with_fractions_and_may_have_two_columns() {
+    let sandbox = Sandbox::new();
+    assert_eq!(
+        sandbox.run(r"printf 'a 0.4\nb 0.3\nc 0.2\n' | syscap export - | sort"),
+        "a 400\nb 300\nc 200\n"
+    );
+    sandbox.run(r"printf 'main;a 10 40\nmain;b 5 0\n' >both");
+    let total = sandbox.json("diff both")["total"].clone();
+    assert_eq!([number(&total["before"]), number(&total["after"])], [15.0, 40.0]);
+}
+
+#[test]
+fn an_empty_capture_in_a_folder_gets_a_warning() {
+    let sandbox = Sandbox::new();
+    let outcome = sandbox.try_run(
+        "mkdir all; touch all/a.syscap; syscap record -q -o all/b.syscap true; syscap report all",
+    );
+    assert_eq!(outcome.status, 0);
+    assert_contains(&outcome.stderr, "a.syscap is empty");
 }

@@ -389,22 +389,48 @@ fn each_view_of_a_flask_app_heads_the_report_of_its_metric() {
            cat >load.py <<'END'
 import os, socket, sys, time
 while not os.path.exists("socket"): time.sleep(0.01)
-for path in ["compute", "sleep", "leak"] * 30:
+for path in ["compute", "sleep", "sleep", "leak"] * 40:
     with socket.socket(socket.AF_UNIX) as client:
         client.connect("socket"); client.sendall(f"GET /{path} HTTP/1.0\r\n\r\n".encode())
         assert b"200 OK" in client.makefile("rb").read()
 END
-           syscap record -q --waits --heap gunicorn -b unix:socket -p pid app:app &
-           /usr/bin/python3 load.py; kill $(cat pid); wait $!"#,
+           syscap record -q --waits --heap -o launched gunicorn -b unix:socket -p pid app:app &
+           /usr/bin/python3 load.py; kill $(cat pid); wait $!
+           gunicorn -b unix:socket -p pid app:app &
+           /usr/bin/python3 load.py
+           syscap record -q -d 100ms -o master -p $!
+           syscap record -q --waits -o attached -p $!,$(pgrep -P $!) -- /usr/bin/python3 load.py
+           kill $!; wait"#,
     );
-    for (arguments, view) in [
-        ("", "compute"),
-        (r"--metric wait --focus wsgi_app --view functions --frames script --hide ^\\[", "sleep"),
-        ("--metric peak", "leak"),
-    ] {
+    let top_function = |arguments: &str| {
         let report = sandbox.json(&format!("report {arguments}"));
         let mut functions = report["functions"].as_array().unwrap().iter();
-        let top = functions.find(|row| number(&row["self"]) > 0.0).unwrap();
-        assert_eq!(top["name"], view, "{arguments}");
+        functions.find(|row| number(&row["self"]) > 0.0).unwrap()["name"].clone()
+    };
+    for capture in ["launched", "attached"] {
+        assert_eq!(top_function(capture), "compute", "{capture}");
+        let waits = sandbox.json(&format!("report {capture} --metric wait"));
+        assert_eq!(waits["waits"][0]["places"][0]["function"], "sleep", "{capture}: {waits:#}");
     }
+    assert_eq!(top_function("launched --metric peak"), "leak");
+    let report = |arguments| sandbox.run(&format!("COLUMNS=1000 syscap report {arguments}"));
+    assert_contains(&report("launched --metric leaked"), "An interpreter frees");
+    assert_contains(&report("master"), "leaves out 1 child process");
+    assert!(!report("attached").contains("leaves out"));
+}
+
+#[test]
+fn the_mask_of_a_user_lookup_does_not_end_the_perf_event() {
+    let sandbox = Sandbox::new();
+    sandbox.run(
+        "cat >lookup.py <<'END'
+import signal, time
+names = 'ALRM VTALRM PIPE CHLD TSTP IO HUP USR1 USR2 PROF URG WINCH'.split()
+old = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.Signals['SIG' + name] for name in names])
+signal.pthread_sigmask(signal.SIG_SETMASK, old)
+while time.process_time() < 0.5: sum(range(100000))
+END",
+    );
+    sandbox.profile("/usr/bin/python3 lookup.py");
+    assert!(!sandbox.run("COLUMNS=1000 syscap report").contains("kernel's tick"));
 }

@@ -112,3 +112,57 @@ fn symbols_come_from_debuginfod_and_then_from_its_cache() {
         );
     }
 }
+
+#[test]
+fn debuginfod_follows_its_clients_settings() {
+    let sandbox = Sandbox::new();
+    sandbox.build("chain").run(
+        r#"cp chain twin; dwz -m shared.debug -M /nowhere/shared.debug chain twin
+           serve() { folder=served/buildid/$(readelf -n $1 | awk '/Build ID/ { print $3 }'); mkdir -p $folder; mv $1 $folder/debuginfo; }
+           objcopy --only-keep-debug chain chain.debug; strip chain; serve chain.debug; serve shared.debug
+           cat >server.py <<'END'
+import http.server
+class Handler(http.server.SimpleHTTPRequestHandler):
+    def do_GET(self):
+        self.path = "/served" + self.path if self.headers["X-Token"] == "open" else "/none"
+        super().do_GET()
+server = http.server.HTTPServer(("127.0.0.1", 0), Handler)
+print(server.server_port)
+server.serve_forever()
+END
+           echo 'X-Token: open' >headers"#,
+    );
+    let mut server = sandbox.start("echo; exec python3 -u server.py 2>/dev/null");
+    let url = format!("http://127.0.0.1:{}", server.read_line().trim());
+    for (settings, has_symbols, warning) in [
+        ("DEBUGINFOD_URLS=file://$PWD/served".to_owned(), true, ""),
+        (
+            "DEBUGINFOD_URLS=file://$PWD/served DEBUGINFOD_MAXSIZE=100".into(),
+            false,
+            "DEBUGINFOD_MAXSIZE",
+        ),
+        (
+            "DEBUGINFOD_URLS=\"ima:enforcing file://$PWD/served\"".into(),
+            false,
+            "syscap cannot check",
+        ),
+        (format!("DEBUGINFOD_URLS={url}"), false, ""),
+        (
+            format!(
+                "DEBUGINFOD_URLS={url} DEBUGINFOD_HEADERS_FILE=headers https_proxy={url}/unused"
+            ),
+            true,
+            "",
+        ),
+    ] {
+        let clean = "env -u http_proxy -u all_proxy -u ALL_PROXY -u no_proxy -u NO_PROXY DEBUGINFOD_CACHE_PATH=$PWD/cache";
+        let outcome =
+            sandbox.try_run(&format!("rm -rf cache; {clean} {settings} syscap record -q ./chain"));
+        assert_contains(&outcome.stderr, warning);
+        assert_eq!(
+            sandbox.folded("").under("main;a;b;spin;step") > 0.0,
+            has_symbols,
+            "{settings}: {outcome:?}"
+        );
+    }
+}

@@ -142,24 +142,37 @@ fn a_frame_larger_than_the_copy_never_gets_the_wrong_caller() {
 }
 
 #[test]
-fn a_library_without_unwind_tables_is_unwound_by_frame_pointers_or_reported() {
+fn a_library_without_unwind_tables_has_inferred_callers_and_a_warning() {
     let sandbox = Sandbox::new();
     let bare = "-shared -fPIC -DNAME=bare -g0 -fno-asynchronous-unwind-tables";
-    sandbox.build("host").build_as(
-        "libbare.so",
-        "library.c",
-        &format!("{bare} -fno-omit-frame-pointer"),
-    );
-    sandbox.profile("./host ./libbare.so 150").assert_mostly("main;entry;bare_middle;bare_spin");
-    assert_contains(&sandbox.run("syscap report"), "pass through libbare.so without unwind tables");
+    sandbox.build("host");
+    for frame_pointers in ["-fno-omit-frame-pointer", ""] {
+        sandbox.build_as("libbare.so", "library.c", &format!("{bare} {frame_pointers}"));
+        sandbox
+            .profile("./host ./libbare.so 150")
+            .assert_mostly("main;entry;bare_middle;bare_spin");
+        assert_contains(
+            &sandbox.run("syscap report"),
+            "pass through libbare.so without unwind tables",
+        );
+    }
+}
 
-    let stacks =
-        sandbox.build_as("libbare.so", "library.c", bare).profile("./host ./libbare.so 150");
-    stacks.assert_mostly("host;[truncated];bare_spin");
-    assert_contains(
-        &sandbox.run("syscap report"),
-        "stop in libbare.so, which has no unwind tables",
-    );
+#[test]
+fn an_untouched_local_array_does_not_end_the_kernels_copy() {
+    let sandbox = Sandbox::unprivileged();
+    sandbox
+        .build("untouched_array")
+        .profile("./untouched_array")
+        .assert_mostly("main;declares;use");
+    let trust = &sandbox.json("report")["trust"];
+    let flawed: u64 = trust["stack_flaws"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|flaw| flaw["samples"].as_u64().unwrap())
+        .sum();
+    assert!(flawed < 100, "{trust:#}");
 }
 
 #[test]

@@ -4,6 +4,7 @@
 //! glibc 2.35 and later have `_dl_find_object` for this. Everywhere else, the list of objects that
 //! the loader keeps for debuggers is [searched directly](search).
 
+pub mod bindings;
 pub mod link_map;
 mod object;
 mod search;

@@ -152,16 +152,24 @@ impl Object {
     }
 
     pub fn build_id(&self) -> Option<&'static [u8]> {
+        self.note(b"\x03\0\0\0GNU\0")
+    }
+
+    /// Whether Go's linker has stored its own build id in the object.
+    pub fn is_go(&self) -> bool {
+        self.note(b"\x04\0\0\0Go\0\0").is_some()
+    }
+
+    fn note(&self, kind_and_owner: &[u8; 8]) -> Option<&'static [u8]> {
         // A note consists of the sizes of its owner and of its value, its type, and then the owner
         // and the value.
-        const KIND_AND_OWNER: [u8; 8] = *b"\x03\0\0\0GNU\0";
         const MAX_SEARCHED: u64 = 1024;
         self.headers.iter().filter(|header| header.p_type == libc::PT_NOTE).find_map(|header| {
             let notes = self.bytes_from(self.bias.wrapping_add(header.p_vaddr))?;
             let notes = notes.get(..header.p_filesz.min(MAX_SEARCHED) as usize)?;
-            let is_id = |&at: &usize| notes[at..].first_chunk() == Some(&KIND_AND_OWNER);
+            let is_id = |&at: &usize| notes[at..].first_chunk() == Some(kind_and_owner);
             let at = (8..notes.len()).step_by(4).find(is_id)?;
-            notes[at + KIND_AND_OWNER.len()..].get(..notes[at - 4].into())
+            notes[at + kind_and_owner.len()..].get(..notes[at - 4].into())
         })
     }
 

@@ -11,7 +11,7 @@ use super::object::Object;
 use crate::sys;
 
 /// The maximum length of the link map. A list that seems longer is corrupt.
-const MAX_OBJECTS: usize = 8192;
+pub(super) const MAX_OBJECTS: usize = 8192;
 
 /// The load bias and the address of the entries that recent searches found. These are only hints,
 /// and are checked at each use.

@@ -77,12 +77,16 @@ impl Entry {
         // SAFETY: the section holds pairs of a tag and a value, up to the tag 0.
         let pairs = (0..).map(|index| unsafe { *first.add(index) });
         let [_, value] = pairs.take_while(|pair| pair[0] != 0).find(|pair| pair[0] == tag)?;
+        Some(self.relocated(value) as *const u32)
+    }
+
+    /// The address that a value in the dynamic section stands for.
+    pub(super) fn relocated(&self, value: u64) -> u64 {
         // glibc adds the bias in place where the section is writable, and musl never does. The
         // right address lies in the same object as the section.
-        let candidates = [value, self.bias.wrapping_add(value)];
-        let nearest =
-            candidates.into_iter().min_by_key(|address| address.abs_diff(self.dynamic_section))?;
-        Some(nearest as *const u32)
+        core::cmp::min_by_key(value, self.bias.wrapping_add(value), |address| {
+            address.abs_diff(self.dynamic_section)
+        })
     }
 }
 

@@ -45,6 +45,11 @@ impl Hook {
         (!next.is_null()).then(|| unsafe { core::mem::transmute_copy(&next) })
     }
 
+    /// The address of the real function, or 0.
+    pub fn next_address(&self) -> u64 {
+        self.next.load(Relaxed).addr() as u64
+    }
+
     /// Routes the program's later calls directly to the real function.
     pub fn bypass(&self) {
         let next = self.next.load(Relaxed);

@@ -77,7 +77,7 @@ impl<'a> CaptureWriter<'a> {
                 }
             }
             Message::ThreadName(name) => {
-                let name = ThreadName { tid: tid.0, name: bounded_text(name) };
+                let name = ThreadName { is_renamed: false, tid: tid.0, name: bounded_text(name) };
                 name.write(self.writer, stamp_now())?;
             }
             // Only the preloaded sampler sends these.

@@ -46,7 +46,7 @@ impl StackBounds {
             }
         }
         StackMemory {
-            start: sp,
+            start: Cell::new(sp),
             end: Cell::new(if self.known.contains(&sp) { self.known.end } else { sp }),
         }
     }
@@ -77,7 +77,7 @@ fn first_unreadable(range: Range<u64>) -> Option<u64> {
 
 /// Stack memory that is known to be readable. The range grows upwards as further pages are probed.
 pub struct StackMemory {
-    start: u64,
+    start: Cell<u64>,
     end: Cell<u64>,
 }
 
@@ -86,7 +86,7 @@ impl Memory for StackMemory {
     fn word(&self, address: u64) -> Option<u64> {
         // No single frame is assumed to be larger than this.
         const MAX_FRAME_BYTES: u64 = 8 << 20;
-        let end = address.checked_add(8).filter(|_| address >= self.start)?;
+        let end = address.checked_add(8).filter(|_| address >= self.start.get())?;
         if end > self.end.get() {
             if end - self.end.get() > MAX_FRAME_BYTES
                 || first_unreadable(self.end.get()..end).is_some()
@@ -98,6 +98,26 @@ impl Memory for StackMemory {
         // SAFETY: the word is on the thread's own stack, or in pages that adjoin the stack in use
         // and have just been probed.
         Some(unsafe { (address as *const u64).read_unaligned() })
+    }
+
+    /// Moves the range to that stack.
+    #[cold]
+    fn word_on_other_stack(&self, address: u64) -> Option<u64> {
+        let mut word = 0;
+        // SAFETY: any bytes are a valid word.
+        unsafe { sys::read_checked(address, &mut word) }.then(|| {
+            let page = address & !(PAGE - 1);
+            self.start.set(page);
+            self.end.set(page);
+            word
+        })
+    }
+
+    #[cold]
+    fn linked_frame(&self, link: u64) -> Option<[u64; 2]> {
+        let mut frame = [0; 2];
+        // SAFETY: any bytes are valid in the array.
+        unsafe { sys::read_checked(link, &mut frame) }.then_some(frame)
     }
 }
 

@@ -106,6 +106,11 @@ impl AddressSpace for LoadedCode {
         unsafe { sys::read_checked(address, &mut code) }.then_some(code)
     }
 
+    fn is_go(&self, address: u64) -> bool {
+        self.object(address).is_some_and(|(object, _)| object.is_go())
+            && matches!(self.place(address), CodeInfo::NoUnwindInfo)
+    }
+
     fn function_start(&self, _: u64) -> Option<u64> {
         None
     }

@@ -187,18 +187,27 @@ pub unsafe fn read_checked<T: ?Sized>(address: u64, value: &mut T) -> bool {
         match result {
             Ok(copied) => copied == len,
             Err(Errno(libc::EFAULT)) => false,
-            // Old container runtimes deny that call. Checking first leaves only a very short window
-            // in which the memory could be unmapped.
-            Err(_)
-                if is_readable(address & !7)
-                    && is_readable(address.wrapping_add(len as u64).wrapping_sub(1) & !7) =>
-            {
-                core::ptr::copy(address as *const u8, to.iov_base.cast(), len);
-                true
-            }
-            Err(_) => false,
+            // Old container runtimes deny that call.
+            Err(_) => read_probed(address, value),
         }
     }
+}
+
+/// Like [`read_checked`], with only a system call that every program makes. Checking first leaves a very
+/// short window in which the memory could be unmapped.
+///
+/// # Safety
+///
+/// Any bytes must be a valid `T`, which is no larger than a page.
+pub unsafe fn read_probed<T: ?Sized>(address: u64, value: &mut T) -> bool {
+    let len = size_of_val(value);
+    let is_mapped = is_readable(address & !7)
+        && is_readable(address.wrapping_add(len as u64).wrapping_sub(1) & !7);
+    if is_mapped {
+        // SAFETY: both ends of the source are readable, and any bytes are valid in `value`.
+        unsafe { core::ptr::copy(address as *const u8, core::ptr::from_mut(value).cast(), len) };
+    }
+    is_mapped
 }
 
 /// Whether the program has no seccomp filter of its own, which might kill it for an unusual system call.

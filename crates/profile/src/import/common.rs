@@ -2,7 +2,9 @@
 
 use anyhow::Result;
 use syscap_capture::metadata::{Program, RecordingEnd, RecordingInfo, Warning};
-use syscap_capture::{Event, Frame, Input, SampleOrigin, Sink, Stack, emit_metadata};
+use syscap_capture::{
+    Event, Frame, Input, SampleOrigin, Sink, Stack, emit_metadata, instruction_address,
+};
 use syscap_format::{Context, Nanos, Pid, Stamp, Tid};
 
 /// The stamp for data that has no time or process. The time is not 0, which a capture takes for none.
@@ -50,20 +52,37 @@ pub fn emit_sample(
     words: &[u64],
     is_truncated: bool,
 ) -> Result<()> {
-    let origin = SampleOrigin::Sampler;
-    if !is_truncated {
-        return sink.emit(stamp, Event::Sample { tid, origin, stack: Stack::Words(words) });
-    }
+    emit_sample_with(sink, stamp, tid, words, is_truncated, |_| None)
+}
+
+/// Like [`emit_sample`], with a function that gives the frame for an instruction in JIT code.
+pub fn emit_sample_with(
+    sink: &mut impl Sink,
+    stamp: Stamp,
+    tid: Tid,
+    words: &[u64],
+    is_truncated: bool,
+    mut jit_frame: impl FnMut(u64) -> Option<Frame>,
+) -> Result<()> {
     let mut frames = Vec::with_capacity(words.len() + 1);
     let mut context = Context::User;
+    let mut is_leaf = true;
+    let mut has_names = is_truncated;
     for &word in words {
-        match Context::from_marker(word) {
-            Some(next) => context = next,
-            None => frames.push(Frame::Native { context, address: word }),
+        let marker = Context::from_marker(word);
+        if marker.is_none() {
+            let named = (context == Context::User)
+                .then(|| jit_frame(instruction_address(word, is_leaf)))
+                .flatten();
+            has_names |= named.is_some();
+            frames.push(named.unwrap_or(Frame::Native { context, address: word }));
         }
+        context = marker.unwrap_or(context);
+        is_leaf = marker.is_some();
     }
-    frames.push(Frame::truncated());
-    sink.emit(stamp, Event::Sample { tid, origin, stack: Stack::Frames(&frames) })
+    frames.extend(is_truncated.then(Frame::truncated));
+    let stack = if has_names { Stack::Frames(&frames) } else { Stack::Words(words) };
+    sink.emit(stamp, Event::Sample { tid, origin: SampleOrigin::Sampler, stack })
 }
 
 /// Emits the importer's warnings, and ends the recording.

@@ -1,7 +1,7 @@
 //! Imports folded stacks, which are lines of `outermost;...;leaf VALUE`.
 
 use anyhow::{Result, bail, ensure};
-use syscap_base::text::{decode, truncate};
+use syscap_base::text::{count, decode, truncate};
 use syscap_capture::metadata::Program;
 use syscap_capture::totals::{NamedFrame, TotalsBuilder};
 use syscap_capture::{Event, Input, NodeId, Sink};
@@ -17,7 +17,8 @@ pub fn detect(start: &[u8]) -> bool {
     !text.trim().is_empty() && !text.contains(is_binary)
 }
 
-pub fn import(input: &Input, sink: &mut impl Sink) -> Result<()> {
+/// `column` chooses between the two counts of a differential file.
+pub fn import(input: &Input, column: Option<usize>, sink: &mut impl Sink) -> Result<()> {
     let (bytes, mut warnings) = common::read_all(input)?;
     let decoded = decode(&bytes);
     let mut text = &*decoded;
@@ -25,7 +26,7 @@ pub fn import(input: &Input, sink: &mut impl Sink) -> Result<()> {
         // The input ended early, so its last line may have only the first digits of its value.
         text = text.trim_end_matches(|character| character != '\n');
     }
-    let totals = parse(text, &mut warnings)?;
+    let totals = parse(text, column, &mut warnings)?;
 
     common::emit_totals_start(sink, "folded", input, Vec::new())?;
     // Nothing says whether the first frame is a process, so it stays a frame of a nameless program.
@@ -34,10 +35,11 @@ pub fn import(input: &Input, sink: &mut impl Sink) -> Result<()> {
     common::emit_end(sink, DEFAULT_STAMP, warnings)
 }
 
-fn parse(text: &str, warnings: &mut Vec<String>) -> Result<TotalsBuilder> {
+fn parse(text: &str, column: Option<usize>, warnings: &mut Vec<String>) -> Result<TotalsBuilder> {
     let line_end = if text.contains('\n') { '\n' } else { '\r' };
     precheck(text, line_end)?;
 
+    let scale = scale_for_fractions(text, line_end);
     let mut totals = TotalsBuilder::default();
     let empty = totals.intern_string("");
     let mut rows = 0_u64;
@@ -52,7 +54,7 @@ fn parse(text: &str, warnings: &mut Vec<String>) -> Result<TotalsBuilder> {
             Some(halves) => halves,
             None if line.starts_with('#') => continue,
             None if rows == 0 => bail!(
-                "it is neither a capture, perf.data, pprof nor folded stacks: line {number} does not end in a count"
+                "it is in no format that syscap knows, and as folded stacks, line {number} does not end in a count"
             ),
             None if !raw_line.ends_with(line_end) => {
                 warnings.push(format!("line {number} is cut short, and was skipped"));
@@ -63,6 +65,13 @@ fn parse(text: &str, warnings: &mut Vec<String>) -> Result<TotalsBuilder> {
                 truncate(line, 60)
             ),
         };
+        let (stack_text, value) = match (column, split_value(stack_text)) {
+            (None, _) => (stack_text, value),
+            (Some(column), Some((stack_text, first))) => (stack_text, [first, value][column]),
+            (Some(_), None) => {
+                bail!("line {number} has one count, so give a second file to compare it with")
+            }
+        };
         let mut stack = NodeId::ROOT;
         for (depth, name) in frame_names(stack_text).enumerate() {
             ensure!(depth < MAX_DEPTH, "line {number} has more than {MAX_DEPTH} frames");
@@ -72,20 +81,44 @@ fn parse(text: &str, warnings: &mut Vec<String>) -> Result<TotalsBuilder> {
             stack = totals.intern_stack(stack, frame);
         }
         limits::check_distinct_frames(totals.stack_count())?;
-        totals.add(DEFAULT_STAMP.pid, DEFAULT_STAMP.pid.into(), stack, &[value.round() as u64]);
+        totals.add(
+            DEFAULT_STAMP.pid,
+            DEFAULT_STAMP.pid.into(),
+            stack,
+            &[(value * scale).round() as u64],
+        );
         rows += 1;
         rows_with_two_values += u64::from(split_value(stack_text).is_some());
         has_fractions |= value.fract() != 0.0;
     }
     ensure!(rows > 0, "it has no stacks");
     ensure!(
-        rows_with_two_values < rows.max(2),
-        "each line has two counts, as a difference of profiles does; give the two to `syscap diff`"
+        column.is_some() || rows_with_two_values < rows.max(2),
+        "each line has two counts, as a difference of profiles does; give it alone to `syscap diff`"
     );
-    if has_fractions {
+    if scale > 1.0 {
+        warnings.push(format!(
+            "the values have fractions, so they were multiplied by {}",
+            count(scale as u64)
+        ));
+    } else if has_fractions {
         warnings.push("values were rounded to whole numbers".into());
     }
     Ok(totals)
+}
+
+/// Metrics are whole numbers. This returns the power of 1,000 that keeps rounding from changing the shares.
+fn scale_for_fractions(text: &str, line_end: char) -> f64 {
+    const MAX_ERROR: f64 = 0.001;
+    let values = || text.split(line_end).map(trim).filter_map(split_value).map(|(_, value)| value);
+    let is_precise = |scale: &f64| {
+        let [error, total] =
+            values().map(|value| value * scale).fold([0.0; 2], |[error, total], value| {
+                [error + (value - value.round()).abs(), total + value]
+            });
+        error <= MAX_ERROR * total
+    };
+    [1.0, 1e3, 1e6].into_iter().find(is_precise).unwrap_or(1e9)
 }
 
 /// Refuses a text with far too many frames before any memory is spent on them.

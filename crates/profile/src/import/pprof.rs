@@ -267,7 +267,11 @@ impl ThreadNamer {
             emit_metadata(
                 sink,
                 stamp,
-                ThreadName { tid: tid.0, name: label(profile, sample, "thread") },
+                ThreadName {
+                    is_renamed: false,
+                    tid: tid.0,
+                    name: label(profile, sample, "thread"),
+                },
             )?;
         }
         Ok((pid, tid))

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use foldhash::HashMap;
-use syscap_capture::metadata::Extension;
+use syscap_capture::metadata::{Extension, ThreadName};
 use syscap_capture::{
     Event, FileSummary, MappedCode, SampleOrigin, Sink, Stack, damaged_file_warning, heap, symbols,
 };
@@ -215,7 +215,7 @@ impl ProfileBuilder {
 
     fn add_change(&mut self, stamp: Stamp, kind: ChangeKind) {
         let affected_pid = match kind {
-            ChangeKind::ThreadName(_) => None,
+            ChangeKind::ThreadName(ThreadName { is_renamed: false, .. }) => None,
             ChangeKind::Fork { child } => Some(child),
             _ => Some(stamp.pid),
         };

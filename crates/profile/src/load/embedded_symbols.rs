@@ -54,8 +54,18 @@ impl EmbeddedSymbols {
         self.sysprof_ranges.extend_from_slice(ranges);
     }
 
-    /// This must be called before [`sysprof_range`](Self::sysprof_range).
-    pub fn sort(&mut self) {
+    /// This must be called before any symbol is looked up.
+    pub fn finish(&mut self) {
+        let mut by_module = HashMap::<_, Vec<_>>::default();
+        for ((_, module), symbols) in &mut self.user {
+            by_module
+                .entry(module)
+                .or_default()
+                .extend(symbols.values_mut().flat_map(|symbol| &mut symbol.frames));
+        }
+        for frames in by_module.into_values() {
+            super::namesakes::distinguish(frames);
+        }
         self.sysprof_ranges.sort_unstable();
     }
 

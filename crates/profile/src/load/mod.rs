@@ -12,6 +12,7 @@ mod interner;
 mod local_files;
 mod lookup;
 mod module;
+mod namesakes;
 mod processes;
 mod raw_samples;
 mod raw_stacks;

@@ -32,6 +32,8 @@ pub enum ChangeKind {
     Exit,
 }
 
+type NamedThread = (ProcessId, Tid, Arc<str>, Arc<str>);
+
 /// The state of the process that currently has a pid.
 struct ProcessState {
     id: ProcessId,
@@ -73,6 +75,8 @@ pub struct ProcessTracker {
     table: ProcessTable<Arc<Module>, ProcessState>,
     list: ProcessList,
     threads: Vec<Thread>,
+    /// The entries that renamed threads had, by their program and name.
+    earlier_names: HashMap<NamedThread, ThreadId>,
     /// Other recorders may stamp a mapping later than the samples inside it. For their processes, this
     /// has the earliest mapping of each address, as a fallback.
     earliest_maps: HashMap<Pid, AddressMap<Arc<Module>>>,
@@ -127,6 +131,9 @@ impl ProcessTracker {
             }
             ChangeKind::Program(program) => self.start_program(change.stamp, program, is_new),
             ChangeKind::ThreadName(named) => {
+                if named.is_renamed {
+                    self.resume_or_add_thread(pid, named);
+                }
                 let (thread, _) = self.thread_and_version(pid, Tid(named.tid));
                 self.threads[thread.0 as usize].name = named.name.as_str().into();
             }
@@ -134,6 +141,23 @@ impl ProcessTracker {
             ChangeKind::Exit => {
                 process.end = Some(time);
                 state.location_cache = HashMap::default();
+            }
+        }
+    }
+
+    /// Gives a renamed thread another entry: the one that it had under that name before, or else a new one.
+    fn resume_or_add_thread(&mut self, pid: Pid, named: &ThreadName) {
+        let tid = Tid(named.tid);
+        let (state, _) = self.confirm(pid);
+        let process = state.id;
+        if let Some(old) = state.threads.remove(&tid) {
+            let Thread { name, program, .. } = &self.threads[old.0 as usize];
+            let program = program.clone();
+            self.earlier_names.insert((process, tid, program.clone(), name.clone()), old);
+            if let Some(&earlier) =
+                self.earlier_names.get(&(process, tid, program, named.name.as_str().into()))
+            {
+                self.confirm(pid).0.threads.insert(tid, earlier);
             }
         }
     }

@@ -65,7 +65,7 @@ impl<'a> Resolver<'a> {
         symbol_dirs: &SymbolDirs,
         output: Option<&'a mut ResolvedSymbols>,
     ) -> Self {
-        embedded.sort();
+        embedded.finish();
         let local = LocalFiles::new(symbol_dirs, info.start_unix_nanos());
         Self { code: CodeTable::new(), info, embedded, local, cache: HashMap::default(), output }
     }

@@ -57,7 +57,11 @@ fn emit_recording(sink: &mut dyn Sink) -> Result<()> {
     emit_metadata(sink, at(1, Pid::NONE), recording)?;
     emit_metadata(sink, at(2, PARENT), Program { name: "app".into(), exec: true, parent: None })?;
     sink.emit(at(2, PARENT), Event::CommandLine(b"app --fast"))?;
-    emit_metadata(sink, at(3, PARENT), ThreadName { tid: 11, name: "worker".into() })?;
+    emit_metadata(
+        sink,
+        at(3, PARENT),
+        ThreadName { is_renamed: false, tid: 11, name: "worker".into() },
+    )?;
 
     let tid = Tid(11);
     let script = Frame::from_name("draw (/ui.js:3:13)");

@@ -141,6 +141,14 @@ impl CaptureInfo {
             && self.parts.iter().all(|part| part.recording.is_some() || part.samples == 0)
     }
 
+    /// Whether the count of lost samples is known, as it is for a `perf.data` file too.
+    pub fn counts_lost_samples(&self) -> bool {
+        let is_perf = |part: &Part| {
+            part.recording.as_ref().is_some_and(|recording| recording.sampler == "perf")
+        };
+        self.tracks_losses() || (!self.parts.is_empty() && self.parts.iter().all(is_perf))
+    }
+
     pub fn duration_nanos(&self) -> Nanos {
         self.time_range.map_or(Nanos(0), |(start, end)| Nanos(end.0.saturating_sub(start.0)))
     }

@@ -23,6 +23,8 @@ pub enum Metric {
     Samples,
     /// The number of samples that programs took of themselves
     OwnSamples,
+    /// The number of events, such as cycles, that the samples of an imported file stand for
+    Events,
     /// Time off the CPU, in microseconds
     Wait,
     /// Time on and off the CPU, in microseconds
@@ -68,7 +70,7 @@ impl Metric {
 
     pub fn source(self) -> MetricSource {
         match self {
-            Self::Cpu | Self::Samples | Self::OwnSamples => MetricSource::Samples,
+            Self::Cpu | Self::Samples | Self::OwnSamples | Self::Events => MetricSource::Samples,
             Self::Wait | Self::Wall => MetricSource::Waits,
             Self::Allocated | Self::Allocations | Self::ShortLived | Self::Peak | Self::Leaked => {
                 MetricSource::Heap
@@ -79,7 +81,11 @@ impl Metric {
     pub fn unit(self) -> Unit {
         match self {
             Self::Cpu | Self::Wait | Self::Wall => Unit::Microseconds,
-            Self::Samples | Self::OwnSamples | Self::Allocations | Self::ShortLived => Unit::Count,
+            Self::Samples
+            | Self::OwnSamples
+            | Self::Events
+            | Self::Allocations
+            | Self::ShortLived => Unit::Count,
             Self::Allocated | Self::Peak | Self::Leaked => Unit::Bytes,
         }
     }
@@ -89,6 +95,7 @@ impl Metric {
         match self {
             Self::Cpu => "CPU",
             Self::Samples | Self::OwnSamples => "Samples",
+            Self::Events => "Events",
             Self::Wait => "Waits",
             Self::Wall => "Threads",
             Self::Allocated => "Bytes",

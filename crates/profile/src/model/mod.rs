@@ -5,7 +5,7 @@ mod code;
 mod events;
 mod heap;
 mod metric;
-pub mod paths;
+pub(crate) mod paths;
 mod process;
 mod profile;
 mod sample;

@@ -27,6 +27,9 @@ impl Metric {
             _ if !has_samples(info) && !info.untimed_metrics.is_empty() => {
                 Err("the file does not have that metric")
             }
+            (Self::Events, _) => {
+                Err("only perf's files have that metric, if their samples differ in period")
+            }
             (_, MetricSource::Samples) if info.has_only_program_samples() => Ok(Self::OwnSamples),
             (Self::Cpu, _) if !info.has_cpu_time() => Ok(Self::Samples),
             (Self::Wall, _) if info.has_wall_samples() => Ok(metric),

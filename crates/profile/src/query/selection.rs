@@ -66,12 +66,15 @@ impl Sum {
 impl<'a> Selection<'a> {
     /// Without a metric, the selection uses the capture's default one.
     pub fn new(profile: &'a Profile, metric: Option<Metric>, filter: &'a Filter) -> Result<Self> {
-        let metric = Metric::choose(metric, &profile.info).map_err(anyhow::Error::msg)?;
+        let info = &profile.info;
         let windows = filter.time_windows(profile);
-        ensure!(
-            windows.is_unbounded() || profile.info.untimed_metrics.is_empty(),
-            "the file has no times to filter by"
-        );
+        // The samples of a `perf.data` file have times, but the sums of their periods do not.
+        let has_times = info.untimed_metrics.is_empty()
+            || (info.untimed_metrics == [Metric::Events] && metric != Some(Metric::Events));
+        ensure!(windows.is_unbounded() || has_times, "the file has no times to filter by");
+        let metric = metric.or((!windows.is_unbounded() && !info.untimed_metrics.is_empty())
+            .then_some(Metric::Samples));
+        let metric = Metric::choose(metric, info).map_err(anyhow::Error::msg)?;
         Ok(Self::with_windows(profile, metric, filter, windows))
     }
 

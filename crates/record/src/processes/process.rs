@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use foldhash::{HashMap, HashSet};
+use syscap_base::{procfs, text};
 use syscap_capture::metadata::ThreadName;
 use syscap_capture::{Event, Sink, UNKNOWN, emit_metadata, instruction_address};
 use syscap_format::{Nanos, Pid, Stamp, Tid};
@@ -14,6 +15,7 @@ use syscap_symbols::{Module, Process, ProcessCode};
 use super::interpreter::InterpreterState;
 
 const MAX_EXITED_THREADS: usize = 256;
+const MAX_TITLE_BYTES: usize = 1024;
 
 pub type TrackedProcess = Process<Arc<Module>, ProcessState>;
 
@@ -64,15 +66,33 @@ pub(super) struct TrackedThread {
     pub name: String,
     /// Whether the segment has the name. A thread is announced only once an event refers to it.
     pub is_announced: bool,
+    /// How many stacks the thread has had under its name.
+    stacks: u32,
+    /// Whether the name follows one that keeps its time, and has not been announced yet.
+    is_renamed: bool,
 }
 
 impl TrackedThread {
     pub fn new(name: String) -> Self {
-        Self { name, is_announced: false }
+        Self { name, ..Self::default() }
+    }
+
+    /// Returns false if the name is the same. A name with few stacks, such as one that the thread only
+    /// inherited, is simply replaced.
+    pub fn rename(&mut self, name: String) -> bool {
+        const MIN_STACKS_PER_NAME: u32 = 10;
+        if self.name == name {
+            return false;
+        }
+        self.is_renamed |=
+            std::mem::take(&mut self.stacks) >= MIN_STACKS_PER_NAME && !self.name.is_empty();
+        self.name = name;
+        true
     }
 
     pub fn announce(&mut self, sink: &mut dyn Sink, stamp: Stamp, tid: Tid) -> Result<()> {
-        emit_metadata(sink, stamp, ThreadName { tid: tid.0, name: self.name.clone() })?;
+        let is_renamed = std::mem::take(&mut self.is_renamed);
+        emit_metadata(sink, stamp, ThreadName { tid: tid.0, name: self.name.clone(), is_renamed })?;
         self.is_announced = true;
         Ok(())
     }
@@ -92,6 +112,7 @@ impl ProcessState {
     /// Emits the command line and the name of the thread `tid`, unless the segment has them.
     pub fn announce_thread(&mut self, sink: &mut dyn Sink, stamp: Stamp, tid: Tid) -> Result<()> {
         if let Some(fork_time) = self.unannounced_fork.take() {
+            self.update_title(stamp.pid);
             let event = Event::CommandLine(self.command_line.as_bytes());
             sink.emit(Stamp::new(fork_time, stamp.pid), event)?;
         }
@@ -99,10 +120,23 @@ impl ProcessState {
         let thread = self.threads.get_mut(&tid).or_else(|| {
             exited.rfind(|(exited_tid, _)| *exited_tid == tid).map(|(_, thread)| thread)
         });
-        match thread {
-            Some(thread) if !thread.is_announced => thread.announce(sink, stamp, tid),
-            _ => Ok(()),
+        let Some(thread) = thread else { return Ok(()) };
+        thread.stacks = thread.stacks.saturating_add(1);
+        if thread.is_announced { Ok(()) } else { thread.announce(sink, stamp, tid) }
+    }
+
+    /// Reads the command line again, since servers overwrite it with a title for each worker. Returns whether
+    /// it has changed.
+    pub(super) fn update_title(&mut self, pid: Pid) -> bool {
+        let mut arguments = procfs::arguments(pid);
+        while arguments.pop_if(|argument| argument.is_empty()).is_some() {}
+        let [title] = &arguments[..] else { return false };
+        let title = String::from_utf8_lossy(title).trim_end().to_owned();
+        let is_new = title.contains(' ') && title != self.command_line;
+        if is_new {
+            self.command_line = text::truncate_bytes(title, MAX_TITLE_BYTES);
         }
+        is_new
     }
 
     /// Moves a thread to the exited threads. Returns its name if it was alive.

@@ -150,18 +150,42 @@ impl<'a, 's> ProcessUpdater<'a, 's> {
     pub fn rename_thread(&mut self, stamp: Stamp, tid: Tid, name: String) -> Result<()> {
         let process = self.tracker.updater(self.sink).into_process(stamp)?;
         let thread = process.data.threads.entry(tid).or_default();
-        thread.name = name;
+        if !thread.rename(name) {
+            return Ok(());
+        }
         // A thread that was sampled under its old name may never be sampled again.
         if thread.is_announced {
             thread.announce(self.sink, stamp, tid)?;
+        }
+        if tid == stamp.pid.into()
+            && process.data.unannounced_fork.is_none()
+            && process.data.update_title(stamp.pid)
+        {
+            self.sink.emit(stamp, Event::CommandLine(process.data.command_line.as_bytes()))?;
         }
         Ok(())
     }
 
     /// Adds a mapping, and emits it unless the process already has it.
     pub fn map(&mut self, stamp: Stamp, map: &MapRecord) -> Result<()> {
+        if self.is_copy_of_mapped_code(stamp.pid, map) {
+            return Ok(());
+        }
         let module = self.tracker.module_for(stamp.pid, map);
         self.add_mapping(stamp, map, &module, false)
+    }
+
+    /// Whether an anonymous mapping holds the same code as the file that it replaces.
+    fn is_copy_of_mapped_code(&self, pid: Pid, map: &MapRecord) -> bool {
+        let replaced =
+            self.tracker.get(pid).and_then(|process| process.maps().find(map.addresses.start));
+        map.is_anonymous()
+            && replaced.is_some_and(|mapping| {
+                mapping.module.binary.is_some() && mapping.module.path.starts_with('/')
+            })
+            && code_maps(pid, |_| None)
+                .iter()
+                .any(|now| now.addresses.contains(&map.addresses.start) && !now.is_anonymous())
     }
 
     /// Adds a mapping, and always emits it. This is for a source that reads threads in no
@@ -198,6 +222,10 @@ impl<'a, 's> ProcessUpdater<'a, 's> {
         emits_duplicate: bool,
     ) -> Result<()> {
         self.tracker.mapped_pids.insert(stamp.pid);
+        if module.binary.is_none() && !map.is_anonymous() && is_out_of_descriptors() {
+            let text = "some functions have no names, because syscap ran out of file descriptors; raise `ulimit -Hn`".into();
+            emit_metadata(self.sink, stamp, Warning { text })?;
+        }
         let state = &mut self.process(stamp)?.data;
         state.jit.notice_map(&map.path);
         state.interpreter.note_mapping(module);
@@ -273,6 +301,11 @@ impl<'a, 's> ProcessUpdater<'a, 's> {
         }
         Ok(())
     }
+}
+
+fn is_out_of_descriptors() -> bool {
+    std::fs::File::open("/")
+        .is_err_and(|error| matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE)))
 }
 
 /// Describes a process to a new segment, like one that was running before the recording.

@@ -108,6 +108,9 @@ impl<'a> Launcher<'a> {
         if !sources.has_perf() {
             context.update_processes().exit(Stamp::new(now(), pid))?;
         }
+        if is_last && !self.options.waits_for_children {
+            note_survivors(context)?;
+        }
         Ok(())
     }
 
@@ -126,6 +129,28 @@ impl<'a> Launcher<'a> {
         end.system_ns = Some(self.system_ns);
         attribute_exit_time(total_ns.saturating_sub(perf_ns.unwrap_or(total_ns)), context)
     }
+}
+
+/// Tells the reader of the capture if a process has outlived the command. A wrapper often leaves a helper
+/// behind on purpose, so nothing is printed now.
+fn note_survivors(context: &mut SourceContext) -> Result<()> {
+    let running = context
+        .processes()
+        .running()
+        .into_iter()
+        .filter(|&pid| syscap_base::procfs::is_running(pid));
+    let Some(name) =
+        running.min().and_then(|pid| Some(context.processes().get(pid)?.data.program.clone()))
+    else {
+        return Ok(());
+    };
+    let text = format!(
+        "a process of {name} outlived the command, and was not recorded further; --wait-for-children goes on until it exits"
+    );
+    context.emit_metadata(
+        Stamp::new(now(), syscap_format::Pid::NONE),
+        syscap_capture::metadata::Warning { text },
+    )
 }
 
 /// Divides `nanos` evenly among the short-lived processes. perf stops counting a process before the

@@ -37,6 +37,7 @@ impl MainLoop<'_> {
         let deadline = self.options.duration.and_then(|duration| start.checked_add(duration));
         let mut next_flush = start + FLUSH_INTERVAL;
         let mut next_liveness_check = start;
+        let mut command_end = None;
         loop {
             self.wait(deadline.map_or(next_flush, |deadline| deadline.min(next_flush)));
             let drain_time = clock::now();
@@ -47,7 +48,24 @@ impl MainLoop<'_> {
             let now = Instant::now();
             if self.supervisor.policy().is_interrupted()
                 || deadline.is_some_and(|deadline| now >= deadline)
-                || (was_signalled && self.supervisor.command_exit().is_some())
+            {
+                return Ok(());
+            }
+            if was_signalled && self.supervisor.command_exit().is_some() {
+                if !self.options.waits_for_children {
+                    return Ok(());
+                }
+                command_end.get_or_insert(now);
+            }
+            // A new child may take a moment to become known.
+            if command_end.is_some_and(|end| now >= end + 2 * LIVENESS_INTERVAL)
+                && !self
+                    .segments
+                    .context()
+                    .processes()
+                    .running()
+                    .into_iter()
+                    .any(procfs::is_running)
             {
                 return Ok(());
             }
@@ -76,7 +94,7 @@ impl MainLoop<'_> {
         let timeouts = [
             self.sources.poll_timeout(),
             processes.awaits_arguments().then_some(ARGUMENTS_INTERVAL),
-            is_attached.then_some(LIVENESS_INTERVAL),
+            (is_attached || self.options.waits_for_children).then_some(LIVENESS_INTERVAL),
             processes.release_timeout(),
         ];
         let remaining = limit.saturating_duration_since(Instant::now());

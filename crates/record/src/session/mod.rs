@@ -100,6 +100,7 @@ impl<'a> Session<'a> {
         let options = self.options;
         let (mut output, writer) = output::create(options)?;
         let mut info = describe::recording_info(options);
+        let existing_children = describe::existing_children(options);
         let mut sources = SourceSet::open(options, &mut info)?;
         let mut segments = Segments::start(writer, &info)?;
         if options.segmentation.is_none() {
@@ -108,6 +109,10 @@ impl<'a> Session<'a> {
         sources.start(segments.context())?;
         segments.flush().with_context(|| options.output.display().to_string())?;
         describe::announce(&info, options);
+        if let Some(warning) = existing_children {
+            log::info!("{warning}");
+            segments.context().warn(warning)?;
+        }
         describe::advise_on_runtimes(options, segments.context())?;
         self.launcher.launch(&mut self.supervisor, &mut sources, &mut segments)?;
         output.publish()?;

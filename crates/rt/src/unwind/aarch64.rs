@@ -86,8 +86,9 @@ impl Registers {
         self.0[31]
     }
 
+    /// The register that serves as the frame pointer.
     #[inline]
-    pub(super) fn frame_pointer(&self) -> u64 {
+    pub fn frame_pointer(&self) -> u64 {
         self.0[29]
     }
 
@@ -164,6 +165,11 @@ pub(super) fn step_out_of_signal_frame(
     Ok(())
 }
 
+/// Always false, because simulated rules are not used here.
+pub(super) fn is_first_return_address(_: &impl AddressSpace, _: u64) -> bool {
+    false
+}
+
 /// Whether `br x17` follows within a few instructions of `address`, as in a linker stub.
 pub fn is_stub(space: &impl AddressSpace, address: u64) -> bool {
     (0..5).any(|ahead| instruction(space, address.wrapping_add(4 * ahead)) == Some(0xD61F_0220))
@@ -174,6 +180,7 @@ pub fn is_stub(space: &impl AddressSpace, address: u64) -> bool {
 pub(super) fn step_out_of_fixed_frame(
     registers: &mut Registers,
     size: u32,
+    _: bool,
     stack: &(impl Memory + ?Sized),
 ) -> Result<(), End> {
     if size == 0 {

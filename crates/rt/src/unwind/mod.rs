@@ -1,8 +1,8 @@
 //! Walks a native stack.
 //!
-//! Each step from a function to its caller uses the first of three methods that applies: a compact
-//! rule from the cache, the full DWARF evaluator, or, for code without unwind tables, a checked
-//! guess from the frame pointer. The unwinder reads the stack through [`Memory`] and code through
+//! Each step from a function to its caller uses the first of these methods that applies: a compact
+//! rule from the cache, the full DWARF evaluator, or, for code without unwind tables, a simulation of its
+//! instructions and then a checked guess from the frame pointer. The unwinder reads the stack through [`Memory`] and code through
 //! [`AddressSpace`], so it works on both a copied stack and a live one.
 
 #[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
@@ -11,6 +11,8 @@ mod arch;
 mod evaluate;
 mod incremental;
 mod rule;
+#[cfg(target_arch = "x86_64")]
+mod simulate;
 mod storage;
 mod tables;
 
@@ -20,7 +22,7 @@ pub use arch::{
     CALL_WRITES_STACK, Registers, direct_call_target, fixed_frame_size, follows_call, is_stub,
 };
 pub use incremental::{IncrementalUnwinder, Step};
-use rule::Rule;
+use rule::{Offsets, Rule};
 use storage::Scratch;
 pub use tables::{FrameSection, SectionKind, UnwindEntry};
 
@@ -34,6 +36,9 @@ impl Registers {
 /// The maximum length of the code at a program's entry point that has neither unwind tables nor a
 /// caller.
 pub const MAX_ENTRY_STUB_LEN: u64 = 80;
+
+/// The return address that stands for a function which is known to be missing from a stack.
+pub const UNKNOWN_CALLER: u64 = 1;
 
 /// The code of the process whose stack is walked.
 pub trait AddressSpace {
@@ -56,6 +61,11 @@ pub trait AddressSpace {
     /// The start of the function that contains `address`. The unwinder asks this only for code
     /// without unwind tables.
     fn function_start(&self, address: u64) -> Option<u64>;
+
+    /// Whether code without unwind tables at `address` may be Go's.
+    fn is_go(&self, _address: u64) -> bool {
+        false
+    }
 
     /// Whether an address at which no code is known to be mapped may hold JIT code. `is_certain` says
     /// that the address was found without any guess.
@@ -81,6 +91,18 @@ pub trait Memory {
     fn return_address(&self, address: u64) -> Option<u64> {
         self.word(address)
     }
+
+    /// Reads a word that an expression in the unwind tables refers to, and that [`word`](Self::word) cannot
+    /// read. Such expressions lead from one stack to another, as between OCaml and C.
+    fn word_on_other_stack(&self, _address: u64) -> Option<u64> {
+        None
+    }
+
+    /// Reads a frame on another stack of the same thread: its link to the next frame, and its return
+    /// address. The first `link` is a frame pointer, and any other is one that this function has returned.
+    fn linked_frame(&self, _link: u64) -> Option<[u64; 2]> {
+        None
+    }
 }
 
 /// What is known about how to unwind the code at an address.
@@ -91,6 +113,13 @@ pub enum CodeInfo<'a> {
     HasEntry(UnwindEntry<'a>, u64),
     /// A function that has this many bytes of stack below its return address.
     FixedFrame(u32),
+    /// The same for a function of Go's.
+    GoFrame(u32),
+    /// A function by which Go moves between a goroutine's stack and the thread's.
+    GoSwitch {
+        /// Whether the function has set the frame pointer.
+        has_frame: bool,
+    },
     /// A linker stub, such as a PLT entry, which has no frame.
     Stub,
     /// The first instructions of a program or of its loader, which have no caller.
@@ -112,6 +141,8 @@ pub enum End {
     NoTables,
     /// Unwind tables could not be evaluated, or led to no code.
     BadTables,
+    /// The callers are on a goroutine's stack, which could not be read.
+    OtherStack,
 }
 
 /// The result of a walk.
@@ -213,11 +244,12 @@ impl<const SLOTS: usize> Unwinder<SLOTS> {
         let mut walk = Walk { len: 0, end: End::BufferFull, guessed_at: None };
         let mut interrupted = true;
         let mut guessed = false;
-        for stored in addresses {
+        let mut slots = addresses.iter_mut();
+        while let Some(stored) = slots.next() {
             let pc = registers.pc();
             let sp = registers.sp();
             let address = pc.wrapping_sub(u64::from(!interrupted));
-            let rule = match self.rule(space, address) {
+            let rule = match self.rule(space, address, !interrupted) {
                 Some(rule) => rule,
                 None if space.may_be_jit_code(address, walk.guessed_at.is_none()) => Rule::Guess,
                 None if walk.len == 0 => Rule::Guess,
@@ -239,19 +271,55 @@ impl<const SLOTS: usize> Unwinder<SLOTS> {
                     arch::step_out_of_signal_frame(&mut registers, &read)
                 }
                 Rule::Offsets(offsets) => offsets.apply(&mut registers, stack),
-                Rule::Evaluate => self
-                    .evaluate(space, address, &mut registers, &read)
-                    .map(|left_signal_frame| interrupted = left_signal_frame),
-                Rule::Sized(size) => arch::step_out_of_fixed_frame(&mut registers, size, stack),
+                Rule::Evaluate => {
+                    // After a guess, the registers may point anywhere.
+                    let elsewhere = |address| {
+                        walk.guessed_at.is_none().then(|| stack.word_on_other_stack(address))?
+                    };
+                    let read = |address| read(address).or_else(|| elsewhere(address));
+                    self.evaluate(space, address, &mut registers, &read)
+                        .map(|left_signal_frame| interrupted = left_signal_frame)
+                }
+                Rule::Sized(size) => {
+                    arch::step_out_of_fixed_frame(&mut registers, size, false, stack)
+                }
+                Rule::GoFrame(size) => {
+                    arch::step_out_of_fixed_frame(&mut registers, size, !was_interrupted, stack)
+                }
+                Rule::Switch { has_frame } => {
+                    let store = |address| {
+                        *slots.next()? = address;
+                        on_frame(walk.len, sp);
+                        walk.len += 1;
+                        Some(())
+                    };
+                    Err(self.follow_links(
+                        registers.frame_pointer(),
+                        has_frame,
+                        space,
+                        stack,
+                        store,
+                    ))
+                }
                 Rule::Stub => arch::step_out_of_stub(&mut registers, space, &read),
-                Rule::Guess => arch::guess_caller(&mut registers, was_interrupted, space, &read)
-                    .map(|()| {
-                        guessed = registers.sp() != sp;
-                        walk.guessed_at = walk.guessed_at.or(Some(address));
-                    }),
+                Rule::Simulated(_) | Rule::Guess => {
+                    let simulated = match rule {
+                        Rule::Simulated(offsets) => {
+                            Self::apply_if_plausible(offsets, &mut registers, space, stack)
+                        }
+                        _ => Err(End::NoTables),
+                    };
+                    let stepped = match simulated {
+                        Ok(()) | Err(End::OutOfStack) => simulated,
+                        Err(_) => arch::guess_caller(&mut registers, was_interrupted, space, &read)
+                            .map(|()| guessed = registers.sp() != sp),
+                    };
+                    stepped.map(|()| walk.guessed_at = walk.guessed_at.or(Some(address)))
+                }
             };
-            // A signal handler may run on another stack. Any other step must move up the stack.
-            let advanced = registers.sp() > sp || (registers.sp() == sp && registers.pc() != pc);
+            // A signal frame or an expression may lead to another stack. Any other step must move up the stack.
+            let may_move_down = registers.sp() == sp || matches!(rule, Rule::Evaluate);
+            let advanced = registers.sp() > sp || (may_move_down && registers.pc() != pc);
             match stepped {
                 Err(end) => return Walk { end, ..walk },
                 Ok(()) if !advanced && !interrupted => return Walk { end: End::BadTables, ..walk },
@@ -261,12 +329,69 @@ impl<const SLOTS: usize> Unwinder<SLOTS> {
         walk
     }
 
+    /// Applies a simulated rule, if it leads to a return address.
+    #[cold]
+    fn apply_if_plausible(
+        offsets: Offsets,
+        registers: &mut Registers,
+        space: &impl AddressSpace,
+        stack: &(impl Memory + ?Sized),
+    ) -> Result<(), End> {
+        let mut caller = *registers;
+        let is_return_address = |pc: u64| {
+            follows_call(space, pc)
+                || arch::is_signal_return(space, pc.wrapping_sub(1))
+                || arch::is_first_return_address(space, pc)
+        };
+        offsets.apply(&mut caller, stack)?;
+        if !is_return_address(caller.pc()) {
+            return Err(End::NoTables);
+        }
+        *registers = caller;
+        Ok(())
+    }
+
+    /// Follows Go's frame pointers from `link` to the root, whichever stacks they are on.
+    #[cold]
+    fn follow_links(
+        &mut self,
+        mut link: u64,
+        mut has_frame: bool,
+        space: &impl AddressSpace,
+        stack: &(impl Memory + ?Sized),
+        mut store: impl FnMut(u64) -> Option<()>,
+    ) -> End {
+        loop {
+            let on_this_stack = || Some([stack.word(link)?, stack.word(link.wrapping_add(8))?]);
+            let Some([next, pc]) = on_this_stack().or_else(|| stack.linked_frame(link)) else {
+                return End::OtherStack;
+            };
+            let call = pc.wrapping_sub(1);
+            let Some(rule) = self.rule(space, call, true).filter(|_| space.is_go(call)) else {
+                return End::OtherStack;
+            };
+            // The link has skipped the function that called the switch, but its own caller names it.
+            let skipped = (!has_frame).then(|| {
+                direct_call_target(space, pc).map_or(UNKNOWN_CALLER, |start| start.wrapping_add(1))
+            });
+            if skipped.into_iter().chain([pc]).try_for_each(&mut store).is_none() {
+                return End::BufferFull;
+            }
+            has_frame = match rule {
+                Rule::Root => return End::Root,
+                Rule::Switch { has_frame } => has_frame,
+                _ => true,
+            };
+            link = next;
+        }
+    }
+
     /// Returns the [`Step`] with which an [`IncrementalUnwinder`] unwinds the frame of the call at
     /// `address`.
     #[cold]
     pub fn step(&mut self, space: &impl AddressSpace, address: u64) -> Step {
         let plain = |base| Step { offset: 0, base, saved_bp: 0 };
-        match self.rule(space, address) {
+        match self.rule(space, address, true) {
             Some(Rule::Root) => plain(Step::ROOT),
             Some(Rule::Offsets(offsets)) => offsets.step().unwrap_or(plain(Step::OTHER)),
             _ => plain(Step::OTHER),
@@ -275,19 +400,23 @@ impl<const SLOTS: usize> Unwinder<SLOTS> {
 
     /// Whether the code at `address` is where threads start.
     pub fn is_root(&mut self, space: &impl AddressSpace, address: u64) -> bool {
-        matches!(self.rule(space, address), Some(Rule::Root))
+        matches!(self.rule(space, address, true), Some(Rule::Root))
     }
 
     /// Looks up the rule for `address`, or returns `None` if no code is mapped there. That result
     /// is not cached, since code may be mapped there later.
     #[inline]
-    fn rule(&mut self, space: &impl AddressSpace, address: u64) -> Option<Rule> {
+    fn rule(&mut self, space: &impl AddressSpace, address: u64, is_call: bool) -> Option<Rule> {
         let version = space.version(address);
         let hash = (address ^ u64::from(version) << 40).wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 40;
         let slot = self.cache.get_mut(hash as usize % SLOTS)?;
+        // The last byte of a call is never the start of an instruction, so the address alone is the key.
         if slot.address != address || slot.version != version {
-            *slot =
-                CacheEntry { address, version, rule: Rule::at(space, address, &mut self.scratch)? };
+            *slot = CacheEntry {
+                address,
+                version,
+                rule: Rule::at(space, address, is_call, &mut self.scratch)?,
+            };
         }
         Some(slot.rule)
     }

@@ -17,6 +17,16 @@ pub(super) enum Rule {
     SignalReturn,
     /// The frame has a fixed size in bytes.
     Sized(u32),
+    /// The same for Go, which saves the frame pointer at the top of each frame that makes a call.
+    GoFrame(u32),
+    /// Go may have moved to another stack, so only the frame pointer leads on. `has_frame` says whether the
+    /// function has set it. If not, it still belongs to the function's caller.
+    Switch {
+        has_frame: bool,
+    },
+    /// The rule comes from the machine code, so its result must be checked.
+    #[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
+    Simulated(Offsets),
     Stub,
     /// The code has no usable unwind tables, so its caller is guessed from the frame pointer.
     Guess,
@@ -34,10 +44,12 @@ pub(super) struct Offsets {
 }
 
 impl Rule {
+    /// `is_call` says that `address` is the last byte of a call, and not an interrupted instruction.
     #[cold]
     pub(super) fn at(
         space: &impl AddressSpace,
         address: u64,
+        is_call: bool,
         scratch: &mut Scratch,
     ) -> Option<Self> {
         Some(match space.place(address) {
@@ -46,7 +58,11 @@ impl Rule {
             CodeInfo::FixedFrame(size) => Self::Sized(size),
             CodeInfo::Stub => Self::Stub,
             CodeInfo::EntryPoint => Self::Root,
-            CodeInfo::NoUnwindInfo => Self::Guess,
+            CodeInfo::GoFrame(size) => Self::GoFrame(size),
+            CodeInfo::GoSwitch { has_frame } => Self::Switch { has_frame },
+            CodeInfo::NoUnwindInfo => {
+                Self::from_code(space, address, is_call).unwrap_or(Self::Guess)
+            }
             CodeInfo::HasEntry(entry, _) if entry.is_signal_frame() => Self::Evaluate,
             CodeInfo::HasEntry(entry, address) => match entry.row(address, scratch) {
                 None => Self::Guess,
@@ -59,9 +75,37 @@ impl Rule {
             },
         })
     }
+
+    #[cfg(target_arch = "x86_64")]
+    fn from_code(space: &impl AddressSpace, address: u64, is_call: bool) -> Option<Self> {
+        let pc = address.wrapping_add(is_call.into());
+        if is_call && arch::is_first_return_address(space, pc) {
+            return Some(Self::Root);
+        }
+        if !is_call && arch::follows_clone(space, pc) {
+            return None;
+        }
+        super::simulate::rule(space, pc, is_call)
+    }
+
+    /// The ABI of AArch64 asks for frame pointers, so those are followed instead.
+    #[cfg(not(target_arch = "x86_64"))]
+    fn from_code(_: &impl AddressSpace, _: u64, _: bool) -> Option<Self> {
+        None
+    }
 }
 
 impl Offsets {
+    /// A rule for a frame that has its return address at its top.
+    #[cfg(target_arch = "x86_64")]
+    pub(super) fn new(
+        base: gimli::Register,
+        offset: i32,
+        saved: [arch::WordOffset; arch::CALLEE_SAVED.len()],
+    ) -> Self {
+        Self { offset, base: base.0 as u8, return_address: -1, saved }
+    }
+
     fn from_row(row: &Row) -> Option<Self> {
         let &CfaRule::RegisterAndOffset { register, offset } = row.cfa() else { return None };
         let distance = |register| match row.register(register) {

@@ -85,8 +85,9 @@ impl Registers {
         self.0[7]
     }
 
+    /// The register that serves as the frame pointer.
     #[inline]
-    pub(super) fn frame_pointer(&self) -> u64 {
+    pub fn frame_pointer(&self) -> u64 {
         self.0[6]
     }
 
@@ -117,16 +118,45 @@ impl Registers {
     }
 }
 
-/// Always false, because the C library has unwind tables for its signal trampoline.
-pub(super) fn is_signal_return(_: &impl AddressSpace, _: u64) -> bool {
-    false
+/// Whether `address` is in or just before the signal trampoline, `mov $15,%rax; syscall`. Those of musl
+/// and Go have no unwind tables.
+pub(super) fn is_signal_return(space: &impl AddressSpace, address: u64) -> bool {
+    const CODE: &[u8] = b"\x48\xC7\xC0\x0F\x00\x00\x00\x0F\x05";
+    [1, 0, -7]
+        .map(|distance| address.wrapping_add_signed(distance))
+        .into_iter()
+        .any(|at| space.code(at..at.wrapping_add(9)) == Some(CODE))
 }
 
+#[cold]
 pub(super) fn step_out_of_signal_frame(
-    _: &mut Registers,
-    _: &impl Fn(u64) -> Option<u64>,
+    registers: &mut Registers,
+    read: &impl Fn(u64) -> Option<u64>,
 ) -> Result<(), End> {
-    Err(End::NoTables)
+    /// The position of each register among those of a `ucontext_t`, which start at its fifth word.
+    const ORDER: [u64; 17] = [13, 12, 14, 11, 9, 8, 10, 15, 0, 1, 2, 3, 4, 5, 6, 7, 16];
+    let saved = registers.sp().wrapping_add(40);
+    for (index, register) in ORDER.into_iter().zip(&mut registers.0) {
+        *register = read(saved.wrapping_add(8 * index)).ok_or(End::OutOfStack)?;
+    }
+    Ok(())
+}
+
+/// Whether a thread of musl's or a goroutine starts with `address` as its return address.
+pub(super) fn is_first_return_address(space: &impl AddressSpace, address: u64) -> bool {
+    // These are `xor %ebp,%ebp; pop %rdi; call *%r9`, and a call between two `nop`s.
+    space.code(address.wrapping_sub(6)..address) == Some(b"\x31\xED\x5F\x41\xFF\xD1")
+        || (space.is_go(address)
+            && matches!(
+                space.code(address.wrapping_sub(2)..address.wrapping_add(7)),
+                Some([0xCC, 0x90, 0xE8, _, _, _, _, 0x90, 0xCC])
+            ))
+}
+
+/// Whether `pc` follows the system call in glibc's `clone`. Its tables end before that, since the new thread
+/// has no caller.
+pub(super) fn follows_clone(space: &impl AddressSpace, pc: u64) -> bool {
+    space.code(pc.wrapping_sub(2)..pc.wrapping_add(4)) == Some(b"\x0F\x05\x48\x85\xC0\x7C")
 }
 
 /// Whether the code at `address` jumps through a GOT slot, as a linker stub does.
@@ -135,17 +165,18 @@ pub fn is_stub(space: &impl AddressSpace, address: u64) -> bool {
 }
 
 /// Steps out of a frame of `size` bytes. If the function has set the frame pointer, the caller's
-/// frame pointer is saved at the top of the frame.
+/// frame pointer is saved at the top of the frame. `has_frame_pointer` says that it is known to have.
 #[inline]
 pub(super) fn step_out_of_fixed_frame(
     registers: &mut Registers,
     size: u32,
+    has_frame_pointer: bool,
     stack: &(impl Memory + ?Sized),
 ) -> Result<(), End> {
     let slot = registers.sp().wrapping_add(size.into());
     let pc = stack.return_address(slot).ok_or(End::OutOfStack)?;
-    if size > 0 && registers.frame_pointer() == slot.wrapping_sub(8) {
-        registers.set(FRAME_POINTER, stack.word(registers.frame_pointer()).ok_or(End::OutOfStack)?);
+    if size > 0 && (has_frame_pointer || registers.frame_pointer() == slot.wrapping_sub(8)) {
+        registers.set(FRAME_POINTER, stack.word(slot.wrapping_sub(8)).ok_or(End::OutOfStack)?);
     }
     registers.return_to(pc, slot.wrapping_add(8));
     Ok(())
@@ -188,9 +219,7 @@ pub(super) fn guess_caller(
     if interrupted && next_has_no_frame() {
         return pop_return(registers, 0, space, read).ok_or(End::NoTables);
     }
-    // glibc's tables end before the system call in `clone`, since the new thread has no caller.
-    const CLONE_RETURNS: &[u8] = b"\x0F\x05\x48\x85\xC0\x7C";
-    if interrupted && space.code(pc.wrapping_sub(2)..pc.wrapping_add(4)) == Some(CLONE_RETURNS) {
+    if interrupted && follows_clone(space, pc) {
         let is_new_thread = registers.get(X86_64::RAX) == Some(0);
         let step = if is_new_thread { None } else { pop_return(registers, 0, space, read) };
         return step.ok_or(if is_new_thread { End::Root } else { End::NoTables });

@@ -40,7 +40,11 @@ pub fn find(binary: &Binary) -> Option<Image> {
 /// The file into which `dwz` moved what `image` shares with other debug files.
 pub fn supplement(binary: &Binary, image: &Image) -> Option<Image> {
     let (path, id) = image.elf()?.gnu_debugaltlink().ok()??;
-    with_build_id(binary, id, Some(binary.path.parent()?.join(OsStr::from_bytes(path))))
+    let fetched = binary
+        .find_companion(binary.same_build_paths.clone(), |image| image.build_id() == Some(id));
+    fetched.or_else(|| {
+        with_build_id(binary, id, Some(binary.path.parent()?.join(OsStr::from_bytes(path))))
+    })
 }
 
 /// The `.dwp` package of a binary built with split DWARF.

@@ -210,34 +210,30 @@ impl Binary {
             self.entry_point != 0 && at.wrapping_sub(self.entry_point) < MAX_ENTRY_STUB_LEN
         };
         let stubs = || self.stubs.get_or_init(|| plt::sections(&self.image));
+        if let Some(place) = self.go_table().and_then(|table| table.place(address)) {
+            return place;
+        }
         match self.unwind_entry(address) {
             // Some loaders describe their entry point as if something had called it.
             Some(entry) if is_entry(address) && entry.addresses().start == self.entry_point => {
                 CodeInfo::EntryPoint
             }
-            _ if self.is_go_root(address) => CodeInfo::EntryPoint,
+            _ if self.is_go
+                && self.symbol_at(address).is_some_and(|(_, name)| go::is_root(name)) =>
+            {
+                CodeInfo::EntryPoint
+            }
             Some(entry) => CodeInfo::HasEntry(entry, address),
             None if stubs().iter().any(|stubs| stubs.contains(&address)) => CodeInfo::Stub,
             None if is_entry(address) && self.unwind_entry(self.entry_point).is_none() => {
                 CodeInfo::EntryPoint
             }
-            None => self
-                .go_table()
-                .and_then(|table| table.frame_size(address))
-                .map_or(CodeInfo::NoUnwindInfo, CodeInfo::FixedFrame),
+            None => CodeInfo::NoUnwindInfo,
         }
     }
 
-    /// Whether goroutines or threads start in the function at `address`. Go's tables do not mark such
-    /// functions.
-    fn is_go_root(&self, address: u64) -> bool {
-        let is_root = |(_, name): (u64, &[u8])| {
-            matches!(
-                name.strip_suffix(b".abi0").unwrap_or(name),
-                b"runtime.goexit" | b"runtime.mstart" | b"runtime.rt0_go"
-            )
-        };
-        self.is_go && self.symbol_at(address).is_some_and(is_root)
+    pub fn has_go_function(&self, address: u64) -> bool {
+        self.go_table().is_some_and(|table| table.symbol(address).is_some())
     }
 
     pub(super) fn unwind_entry(&self, address: u64) -> Option<UnwindEntry<'_>> {
@@ -248,6 +244,12 @@ impl Binary {
     pub fn symbol_at(&self, address: u64) -> Option<(u64, &[u8])> {
         let listed = self.symbols.get_or_init(|| SymbolTable::new(self)).find(self, address);
         listed.or_else(|| self.go_table()?.symbol(address))
+    }
+
+    /// What must follow the name of the function at `address` to keep it from misleading: the functions that
+    /// share its code, or else its file, if it has a namesake and no debug information to tell them apart.
+    pub fn remark_at(&self, address: u64, has_source: bool) -> Option<String> {
+        self.symbols.get_or_init(|| SymbolTable::new(self)).remark(self, address, has_source)
     }
 
     /// The name of the variable that contains `address`. It ends in an offset if the variable is larger

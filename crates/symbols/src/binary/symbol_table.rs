@@ -1,12 +1,14 @@
 //! Finds a binary's functions by address, in all of its symbol tables.
 
 use std::cmp::Reverse;
+use std::sync::OnceLock;
 
+use foldhash::{HashMap, HashSet};
 use object::{Object, ObjectSection, ObjectSymbol, SectionKind, SymbolKind};
 
 use super::{Binary, debug_file};
 use crate::image::Image;
-use crate::plt;
+use crate::{demangle, plt};
 
 struct Symbol {
     start: u64,
@@ -14,7 +16,10 @@ struct Symbol {
     end: u64,
     has_size: bool,
     is_global: bool,
+    is_weak: bool,
     name: std::ops::Range<usize>,
+    /// The source file of a local symbol, as an index into the table's files, or 0.
+    file: u32,
 }
 
 #[derive(Default)]
@@ -24,6 +29,14 @@ pub struct SymbolTable {
     /// Whether the table lists local functions too. A symbol without a size then extends to the next
     /// symbol.
     is_complete: bool,
+    /// The further names of functions, in the order of their addresses.
+    aliases: Vec<Symbol>,
+    /// Whether the linker is one that can fold identical functions into one.
+    may_be_folded: bool,
+    /// The names of source files, which are numbered from 1.
+    files: Vec<String>,
+    /// The unqualified names that functions of several files have.
+    namesakes: OnceLock<HashSet<Box<[u8]>>>,
 }
 
 impl SymbolTable {
@@ -46,12 +59,20 @@ impl SymbolTable {
         if binary.metadata().is_none() {
             table.name_jump_targets(binary);
         }
+        let comment = binary.image.section(".comment").unwrap_or_default();
+        table.may_be_folded = binary.image.has_section(".note.gnu.gold-version")
+            || ["LLD", "mold"]
+                .iter()
+                .any(|linker| memchr::memmem::find(&comment, linker.as_bytes()).is_some());
         table.keep_best_aliases();
         table
     }
 
     fn add<'a>(&mut self, elf: &object::File<'a>, symbols: object::SymbolIterator<'a, '_>) {
         for symbol in symbols {
+            if symbol.kind() == SymbolKind::File {
+                self.files.push(symbol.name().unwrap_or_default().into());
+            }
             let (Some(index), Ok(name)) = (symbol.section_index(), symbol.name_bytes()) else {
                 continue;
             };
@@ -67,6 +88,10 @@ impl SymbolTable {
                     size => symbol.address().saturating_add(size),
                 };
                 self.push(symbol.address()..end, symbol.size() > 0, !symbol.is_local(), name);
+                if let Some(added) = self.symbols.last_mut() {
+                    added.is_weak = symbol.is_weak();
+                    added.file = if symbol.is_local() { self.files.len() as u32 } else { 0 };
+                }
             }
         }
     }
@@ -75,7 +100,15 @@ impl SymbolTable {
         let name_start = self.names.len();
         self.names.extend_from_slice(name);
         let name = name_start..self.names.len();
-        self.symbols.push(Symbol { start: code.start, end: code.end, has_size, is_global, name });
+        self.symbols.push(Symbol {
+            start: code.start,
+            end: code.end,
+            has_size,
+            is_global,
+            is_weak: false,
+            name,
+            file: 0,
+        });
     }
 
     /// Names the vDSO's function bodies. In many kernels, each exported function is one jump to a body
@@ -112,7 +145,11 @@ impl SymbolTable {
             };
             a.start.cmp(&b.start).then_with(|| rank(a).cmp(&rank(b)))
         });
-        self.symbols.dedup_by_key(|symbol| symbol.start);
+        let mut last_start = None;
+        self.aliases = self
+            .symbols
+            .extract_if(.., |symbol| last_start.replace(symbol.start) == Some(symbol.start))
+            .collect();
         // A label without a size, inside a function that has one, is not a function.
         let mut covered_to = 0;
         self.symbols.retain(|symbol| {
@@ -126,6 +163,78 @@ impl SymbolTable {
     /// Returns the start and the name of the function that contains `address`. Code without a symbol
     /// never gets the name of a neighbouring function.
     pub fn find(&self, binary: &Binary, address: u64) -> Option<(u64, &[u8])> {
+        self.symbol(binary, address).map(|symbol| (symbol.start, self.name(symbol)))
+    }
+
+    fn name(&self, symbol: &Symbol) -> &[u8] {
+        &self.names[symbol.name.clone()]
+    }
+
+    /// See [`Binary::remark_at`].
+    pub fn remark(&self, binary: &Binary, address: u64, has_source: bool) -> Option<String> {
+        let symbol = self.symbol(binary, address)?;
+        let file = || {
+            let file = self
+                .files
+                .get((symbol.file as usize).checked_sub(1)?)
+                .filter(|file| !file.is_empty())?;
+            (!has_source && self.has_namesake(symbol)).then(|| file.clone())
+        };
+        self.describe_sharing(symbol).or_else(file)
+    }
+
+    /// Linkers and compilers give identical functions one address. Such a function must be told from a mere
+    /// alias, as `__libc_malloc` is of `malloc`.
+    fn describe_sharing(&self, symbol: &Symbol) -> Option<String> {
+        const MAX_EXAMINED: usize = 1000;
+        let later =
+            &self.aliases[self.aliases.partition_point(|alias| alias.start < symbol.start)..];
+        let aliases =
+            later.iter().take_while(|alias| alias.start == symbol.start).take(MAX_EXAMINED);
+        let is_mangled = |symbol| demangle::is_mangled(self.name(symbol));
+        let own = std::cell::LazyCell::new(|| demangle::readable(self.name(symbol)));
+        let is_variant = |a: &str, b: &str| a.contains(b.trim_matches('_'));
+        let mut others = Vec::new();
+        for alias in aliases.filter(|alias| alias.has_size && alias.end == symbol.end) {
+            let name = demangle::readable(self.name(alias));
+            let is_other = if is_mangled(symbol) && is_mangled(alias) {
+                name != *own
+            } else {
+                self.may_be_folded
+                    && !symbol.is_weak
+                    && !alias.is_weak
+                    && !is_variant(&name, &own)
+                    && !is_variant(&own, &name)
+            };
+            others.extend(is_other.then_some(name));
+        }
+        others.sort_unstable();
+        others.dedup();
+        match &others[..] {
+            [] => None,
+            [only] => Some(format!("shares its code with {only}")),
+            _ => Some(format!("shares its code with {} other functions", others.len())),
+        }
+    }
+
+    fn has_namesake(&self, symbol: &Symbol) -> bool {
+        // The parts that a compiler splits off a function have its name before a dot.
+        let stem =
+            |symbol| self.name(symbol).split(|&byte| byte == b'.').next().unwrap_or_default();
+        let namesakes = self.namesakes.get_or_init(|| {
+            let mut files = HashMap::default();
+            let whole = self.symbols.iter().filter(|symbol| {
+                !demangle::is_mangled(self.name(symbol)) && stem(symbol) == self.name(symbol)
+            });
+            whole
+                .filter(|symbol| *files.entry(stem(symbol)).or_insert(symbol.file) != symbol.file)
+                .map(|symbol| stem(symbol).into())
+                .collect()
+        });
+        namesakes.contains(stem(symbol))
+    }
+
+    fn symbol(&self, binary: &Binary, address: u64) -> Option<&Symbol> {
         let before = self.symbols.partition_point(|symbol| symbol.start <= address);
         let symbol = self.symbols[..before].last().filter(|symbol| address < symbol.end)?;
         let is_inside = symbol.has_size
@@ -133,6 +242,6 @@ impl SymbolTable {
                 Some(function) => function.addresses().contains(&symbol.start),
                 None => self.is_complete,
             };
-        is_inside.then(|| (symbol.start, &self.names[symbol.name.clone()]))
+        is_inside.then_some(symbol)
     }
 }

@@ -25,11 +25,13 @@ pub struct Frame<'a> {
     pub function: Option<Cow<'a, [u8]>>,
     pub file: Option<&'a str>,
     pub line: u32,
+    /// See [`SourceFrame`](syscap_capture::symbols::SourceFrame).
+    pub definition: u32,
 }
 
 impl<'a> Frame<'a> {
     pub fn named(function: &'a [u8]) -> Self {
-        Self { function: Some(function.into()), file: None, line: 0 }
+        Self { function: Some(function.into()), file: None, line: 0, definition: 0 }
     }
 }
 
@@ -79,25 +81,42 @@ impl DebugInfo {
             };
             let mut frames = Vec::new();
             let Ok(mut found) = found else { return frames };
+            let unit = parsed.context.find_dwarf_and_unit(address).skip_all_loads();
+            let mut outermost = None;
             while let Ok(Some(frame)) = found.next() {
+                outermost = unit.zip(frame.dw_die_offset);
+                let is_qualified = frame
+                    .function
+                    .as_ref()
+                    .is_some_and(|function| is_qualified(function.name.slice()));
+                let definition = outermost
+                    .filter(|_| !is_qualified)
+                    .and_then(|(unit, entry)| scopes::definition(unit, entry));
                 let location = frame.location.as_ref();
                 frames.push(Frame {
                     function: frame.function.map(|function| {
                         let name = function.name.slice();
                         let scoped = scopes::lacks_scope(name, function.language).then(|| {
-                            let unit =
-                                parsed.context.find_dwarf_and_unit(address).skip_all_loads()?;
-                            parsed.scopes.borrow_mut().qualify(unit, frame.dw_die_offset?)
+                            parsed.scopes.borrow_mut().qualify(unit?, frame.dw_die_offset?)
                         });
                         scoped.flatten().map_or(name.into(), |scoped| scoped.into_bytes().into())
                     }),
                     file: location.and_then(|location| location.file),
                     line: location.and_then(|location| location.line).unwrap_or(0),
+                    definition: definition.unwrap_or(0),
                 });
+            }
+            if outermost.is_some_and(|(unit, entry)| scopes::is_discarded(unit, entry)) {
+                frames.clear();
             }
             frames
         })
     }
+}
+
+/// Whether a name says where its function is defined, as a mangled name or one of Go's does.
+fn is_qualified(name: &[u8]) -> bool {
+    crate::demangle::is_mangled(name) || name.contains(&b'.')
 }
 
 impl Storage {

@@ -1,7 +1,10 @@
-//! Builds qualified names for C++ functions that have no mangled name.
+//! Identifies functions by their DWARF entries, and builds qualified names for those of C++ that have no
+//! mangled name.
 //!
 //! GCC omits the mangled name of anything that is local to a file, so every lambda would read
 //! `operator()`. The scopes of such a function are the DWARF entries that enclose its declaration.
+
+use std::hash::BuildHasher;
 
 use foldhash::HashMap;
 use gimli::{AttributeValue, DwLang, UnitOffset, UnitRef, constants as dw};
@@ -22,6 +25,33 @@ pub fn lacks_scope(name: &[u8], language: Option<DwLang>) -> bool {
         dw::DW_LANG_C_plus_plus_20,
     ];
     !name.starts_with(b"_Z") && language.is_some_and(|language| cpp.contains(&language))
+}
+
+/// Whether the entry is a function that the linker dropped. gold leaves those at address 0, where a long
+/// one overlaps real code.
+pub fn is_discarded(unit: UnitRef<'_, Slice<'_>>, entry: UnitOffset) -> bool {
+    let first_range = || unit.die_ranges(&unit.entry(entry).ok()?).ok()?.next().ok()?;
+    first_range().is_some_and(|range| range.begin == 0)
+}
+
+/// A number for the function of an entry, which comes from the place of its declaration if that is known.
+pub fn definition(unit: UnitRef<'_, Slice<'_>>, entry: UnitOffset) -> Option<u32> {
+    let hasher = foldhash::quality::FixedState::default();
+    let (offset, _) = declaration(unit, entry)?;
+    let entry = unit.entry(offset).ok()?;
+    let place = || {
+        let AttributeValue::FileIndex(index) = entry.attr_value(dw::DW_AT_decl_file)? else {
+            return None;
+        };
+        let path =
+            unit.attr_string(unit.line_program.as_ref()?.header().file(index)?.path_name()).ok()?;
+        let name = path.slice().rsplit(|&byte| byte == b'/').next();
+        Some(hasher.hash_one((name, entry.attr_value(dw::DW_AT_decl_line)?.udata_value())))
+    };
+    let position =
+        || hasher.hash_one((unit.header.offset().0, unit.dwo_id.map(|id| id.0), offset.0));
+    // Two namesakes rarely share so short a number, and it keeps captures small.
+    Some((place().unwrap_or_else(position) % 99_991) as u32 + 1)
 }
 
 /// For each scope in a unit, in order, the scope around it.

@@ -45,6 +45,14 @@ pub struct JitCode {
 }
 
 impl JitCode {
+    /// Reads the perf map that a process has left behind.
+    pub fn from_perf_map(pid: Pid) -> Self {
+        let mut code = Self { map: PerfMap::open(pid, 0), ..Self::default() };
+        code.read_map(true);
+        code.close();
+        code
+    }
+
     /// Returns the JIT code of a forked child.
     pub fn inherit(&self) -> Self {
         Self {

@@ -19,6 +19,8 @@ pub enum Identity {
     },
     /// The file's loaded segments, for formats that record nothing better.
     Segments(Vec<Segment>),
+    /// Only the file's name, which proves nothing. The user must ask for this.
+    Name,
 }
 
 impl Identity {
@@ -28,6 +30,7 @@ impl Identity {
             Self::Inode { inode, recorded_at_nanos } => binary.metadata().is_some_and(|file| {
                 file.ino() == *inode && change_time(file) <= *recorded_at_nanos
             }),
+            Self::Name => true,
             Self::Segments(segments) => binary.segments().eq(segments.iter().copied()),
         }
     }

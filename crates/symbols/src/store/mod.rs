@@ -36,7 +36,7 @@ impl BinaryStore {
     }
 
     /// A store that also looks in `~/.debug`, for the binaries of a `perf.data` file.
-    pub fn with_perf_cache() -> Self {
-        Self { searches_perf_cache: true, ..Self::default() }
+    pub fn with_perf_cache(symbol_dirs: SymbolDirs) -> Self {
+        Self { searches_perf_cache: true, ..Self::with_symbol_dirs(symbol_dirs) }
     }
 }

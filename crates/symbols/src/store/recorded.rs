@@ -29,7 +29,10 @@ impl BinaryStore {
     }
 
     fn search(&self, path: &Path, identity: &Identity) -> Option<Binary> {
-        let user_files = self.user_files(identity);
+        let user_files = match identity {
+            Identity::Name => &self.symbol_dirs.with_name(path),
+            _ => self.user_files(identity),
+        };
         let in_symbol_dirs = || {
             let load =
                 |file, found: &Path| Binary::open(file, found, None).filter(Binary::has_code);
@@ -45,7 +48,7 @@ impl BinaryStore {
             locate(candidates.into_iter().flatten(), Some(identity), load)
         };
         let binary = in_symbol_dirs().or_else(vdso).or_else(at_path)?;
-        Some(binary.with_same_build_paths(user_files))
+        Some(binary.with_same_build_paths(self.user_files(identity)))
     }
 
     /// `perf record` keeps a copy of each binary that it saw.

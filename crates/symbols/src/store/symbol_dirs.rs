@@ -43,6 +43,19 @@ impl SymbolDirs {
         Ok(found)
     }
 
+    /// The files that have the same name as the one at `path`.
+    pub fn with_name(&self, path: &std::path::Path) -> Vec<PathBuf> {
+        let mut found: Vec<_> = self
+            .0
+            .values()
+            .flatten()
+            .filter(|file| file.file_name() == path.file_name())
+            .cloned()
+            .collect();
+        found.sort();
+        found
+    }
+
     pub fn with_build_id(&self, id: &str) -> &[PathBuf] {
         self.0.get(id).map_or(&[], Vec::as_slice)
     }

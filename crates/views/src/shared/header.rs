@@ -111,8 +111,12 @@ fn saturating_sum(values: impl Iterator<Item = u64>) -> u64 {
 fn untimed_summary(selection: &Selection<'_>) -> String {
     let Selection { metric, profile, .. } = *selection;
     let rows = profile.totals.iter().filter(|row| row.metric == metric);
+    let remark = match metric {
+        Metric::Events => "Each sample is weighed by its period; --metric samples counts them.",
+        _ => "Its times and any count of lost data are not read.",
+    };
     let mut line = format!(
-        "Total of {}: {}. The file has no timestamps and no count of lost data.",
+        "Total of {}: {}. {remark}",
         metric.name(),
         metric.format(saturating_sum(rows.map(|row| row.value)))
     );
@@ -201,7 +205,7 @@ fn wait_figures(profile: &Profile) -> Vec<String> {
 
 fn sampling_figures(info: &CaptureInfo, quality: &Quality) -> Vec<String> {
     let lost = match info.loss.samples {
-        _ if !info.tracks_losses() => "unknown".into(),
+        _ if !info.counts_lost_samples() => "unknown".into(),
         0 => "0".into(),
         lost => {
             format!("{} ({})", count(lost), percent(lost, lost.saturating_add(quality.samples)))
@@ -299,7 +303,7 @@ fn filter_summary(selection: &Selection<'_>, quality: &Quality) -> Option<String
     let has_untimed_metrics = !selection.profile.info.untimed_metrics.is_empty();
     if selection.metric.source() != MetricSource::Samples || has_untimed_metrics {
         let kept = selection.metric.format(selection.total);
-        return Some(format!("The filters keep {kept}; shares below are of that."));
+        return Some(format!("The filters keep {kept}; the shares below are of that amount."));
     }
     (selection.samples > 0).then(|| {
         let kept = pluralize(selection.samples, "sample");

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use syscap_base::text::{bytes, micros, percent, pluralize};
 use syscap_format::Pid;
-use syscap_profile::{Metric, Selection};
+use syscap_profile::{Metric, Process, Selection};
 
 use super::time::nanos_since_start;
 
@@ -86,6 +86,10 @@ fn table_caption(selection: &Selection<'_>) -> String {
             }
             caption
         }
+        Metric::Leaked if has_finished_script(selection) => "Below is what was not freed at exit. An interpreter frees \
+            its script's objects as it exits, so a growing list or cache is missing here. --metric peak shows it, and \
+            so does a recording that -d ends earlier."
+            .into(),
         Metric::Leaked => "Below is what was not freed at exit. That is not always a leak: a \
             cache that was still in use counts too."
             .into(),
@@ -95,6 +99,12 @@ fn table_caption(selection: &Selection<'_>) -> String {
         }
         _ => "Below are the bytes that were allocated.".into(),
     }
+}
+
+fn has_finished_script(selection: &Selection<'_>) -> bool {
+    let profile = selection.profile;
+    let has_exited = |process: &Process| process.end.is_some() || !process.is_confirmed;
+    profile.code.has_scripts() && profile.processes.iter().all(has_exited)
 }
 
 pub fn to_json(selection: &Selection<'_>) -> Value {

@@ -93,7 +93,15 @@ impl Table for Lines<'_> {
             let line = format!("{values} {}", text_cells(location, name, &source));
             writeln!(out, "{}", line.trim_end())?;
         }
-        if self.entries.first().is_some_and(|hottest| hottest.key.file.is_none()) {
+        let could_have_lines = |function: &syscap_profile::Function| {
+            function.kind() == syscap_profile::FunctionKind::Native
+                && !function.library.is_empty()
+                && !function.library.starts_with('[')
+        };
+        let hottest = self.entries.first().filter(|hottest| hottest.key.file.is_none());
+        if hottest.is_some_and(|hottest| {
+            could_have_lines(self.selection.profile.code.function(hottest.key.function))
+        }) {
             writeln!(out, "{}", dim("? is code without line tables; build it with -g"))?;
         }
         print_omitted(out, self.omitted, "line")

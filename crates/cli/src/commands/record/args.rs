@@ -55,6 +55,10 @@ pub struct RecordArgs {
     #[arg(short, long, value_name = "TIME", value_parser = values::duration)]
     duration: Option<Duration>,
 
+    /// Go on recording after the command exits, until its descendants have exited too, as for a daemon
+    #[arg(long, conflicts_with_all = ["pid", "all", "cgroup", "repeat"])]
+    wait_for_children: bool,
+
     /// Also record where threads wait, and why
     #[arg(long)]
     waits: bool,
@@ -230,6 +234,7 @@ impl RecordArgs {
             labels: self.label.into_iter().collect(),
             keeps_old: !self.force,
             counters: !self.no_counters,
+            waits_for_children: self.wait_for_children,
             duration: self.duration,
             sampling,
             sampler: self.sampler,

@@ -2,8 +2,10 @@
 //!
 //! Stack copies are unwound on the way, with those binaries on this machine that are the recorded ones.
 
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -13,17 +15,18 @@ use linux_perf_data::PerfFile;
 use linux_perf_data::linux_perf_event_reader::{
     CommOrExecRecord, CpuMode, EventRecord, Mmap2FileId, SampleRecord,
 };
-use syscap_base::text::truncate_bytes;
+use syscap_base::text::{file_name, truncate_bytes};
 use syscap_capture::metadata::{Program, ThreadName};
 use syscap_capture::{Event, MappedCode, Sink, emit_metadata};
 use syscap_format::{Context, Nanos, Pid, Stamp, Tid};
 use syscap_rt::unwind::{End, Registers, Walk};
 use syscap_symbols::address_map::{Change, Mapping};
+use syscap_symbols::jit::JitCode;
 use syscap_symbols::{
     Binary, BinaryStore, Identity, ProcessCode, ProcessTable, StackCopy, StackWalker,
 };
 
-use crate::import::common;
+use crate::import::{Options, common};
 
 /// The limit on a call chain, and on an unwound stack, so that both together fit a capture frame.
 const MAX_STACK_DEPTH: usize = 4000;
@@ -39,7 +42,11 @@ pub struct Converter<'a, S> {
     /// When the file was written, in seconds since 1970.
     recorded_at: i64,
     binaries: BinaryStore,
-    processes: ProcessTable<Option<Arc<Binary>>>,
+    accepts_unverified: bool,
+    /// The files that have no build id in the recording, and of which this machine has a possible copy.
+    unverified: BTreeSet<String>,
+    /// The JIT code of each process, once its perf map has been looked for.
+    processes: ProcessTable<Option<Arc<Binary>>, Option<JitCode>>,
     /// The walker, or `None` if the file is from another architecture.
     walker: Option<StackWalker>,
     /// The stack that is being converted.
@@ -52,17 +59,37 @@ impl<'a, S: Sink> Converter<'a, S> {
         file: &PerfFile,
         recorded_at: Option<i64>,
         can_unwind: bool,
+        options: &Options<'_>,
     ) -> Self {
         let listed = file.build_ids().unwrap_or_default().into_values();
         Self {
             sink,
             build_ids: listed.map(|binary| (binary.path, hex::encode(&binary.build_id))).collect(),
             recorded_at: recorded_at.unwrap_or(i64::MAX),
-            binaries: BinaryStore::with_perf_cache(),
+            binaries: BinaryStore::with_perf_cache(
+                options.symbol_dirs.cloned().unwrap_or_default(),
+            ),
+            accepts_unverified: options.accepts_unverified,
+            unverified: BTreeSet::new(),
             processes: ProcessTable::default(),
             walker: can_unwind.then(|| StackWalker::new(MAX_STACK_DEPTH)),
             words: Vec::new(),
         }
+    }
+
+    /// Returns a warning about the files that could not be proven to be the recorded ones.
+    pub fn finish(self) -> Option<String> {
+        let names =
+            self.unverified.into_iter().take(3).reduce(|names, name| names + ", " + &name)?;
+        Some(if self.accepts_unverified {
+            format!(
+                "perf stored no build id for {names}, so the names there are wrong if the file differs from the one that ran"
+            )
+        } else {
+            format!(
+                "perf stored no build id for {names}, so syscap cannot tell that the local file is the one that ran; --accept-unverified uses it anyway"
+            )
+        })
     }
 
     pub fn convert(&mut self, time: Nanos, record: EventRecord<'_>) -> Result<()> {
@@ -77,7 +104,7 @@ impl<'a, S: Sink> Converter<'a, S> {
                 if fork.pid != fork.ppid && fork.pid == fork.tid && fork.timestamp > 0 =>
             {
                 let child = Pid(fork.pid);
-                self.processes.fork(Pid(fork.ppid), child, ());
+                self.processes.fork(Pid(fork.ppid), child, None);
                 self.sink.emit(stamp(fork.ppid), Event::Fork { child })
             }
             EventRecord::Exit(exit) if exit.pid == exit.tid => {
@@ -121,10 +148,14 @@ impl<'a, S: Sink> Converter<'a, S> {
             self.processes.remove(stamp.pid);
         }
         if comm.pid != comm.tid {
-            return emit_metadata(self.sink, stamp, ThreadName { tid: comm.tid, name });
+            return emit_metadata(
+                self.sink,
+                stamp,
+                ThreadName { is_renamed: false, tid: comm.tid, name },
+            );
         }
         // Old kernels do not flag an `exec`, so any new name of a main thread counts as a new program.
-        self.processes.get_or_insert_with(stamp.pid, || ());
+        self.processes.get_or_insert_with(stamp.pid, || None);
         let program = Program { name: name.clone(), exec: comm.is_execve, parent: None };
         common::emit_program(self.sink, stamp, program, &name)
     }
@@ -140,20 +171,33 @@ impl<'a, S: Sink> Converter<'a, S> {
                 recorded_at_nanos: self.recorded_at.saturating_add(1).saturating_mul(1_000_000_000),
             },
         };
-        let binary = self.binaries.find_recorded(Path::new(OsStr::from_bytes(path)), identity);
+        let recorded_path = Path::new(OsStr::from_bytes(path));
+        let mut binary = self.binaries.find_recorded(recorded_path, identity);
+        // The capture is dated now, so with an inode its reader would accept a file that is newer than the
+        // recording.
+        let mut inode = if binary.is_some() { code.inode } else { 0 };
+        if binary.is_none()
+            && build_id.is_none()
+            && let Some(copy) = self.binaries.find_recorded(recorded_path, Identity::Name)
+            && let Some(file) = copy.metadata()
+        {
+            self.unverified.insert(file_name(&String::from_utf8_lossy(path)).into());
+            if self.accepts_unverified {
+                inode = file.ino();
+                binary = Some(copy);
+            }
+        }
 
         let emitted = MappedCode {
             addresses: code.addresses.clone(),
             offset: code.offset,
-            // The capture is dated now, so with an inode its reader would accept a file that is newer
-            // than the recording.
-            inode: if binary.is_some() { code.inode } else { 0 },
+            inode,
             path,
             build_id: build_id.or(binary.as_deref().and_then(Binary::build_id)),
         };
         self.sink.emit(stamp, Event::Map(emitted))?;
 
-        self.processes.get_or_insert_with(stamp.pid, || ());
+        self.processes.get_or_insert_with(stamp.pid, || None);
         let mapping = Mapping { addresses: code.addresses, offset: code.offset, module: binary };
         // The walker may have cached that these addresses are unmapped.
         if self.processes.map(stamp.pid, mapping) == Change::Added {
@@ -167,9 +211,9 @@ impl<'a, S: Sink> Converter<'a, S> {
             let program = Program { name: IDLE_NAME.into(), ..Program::default() };
             common::emit_program(self.sink, stamp, program, IDLE_NAME)?;
         }
-        let process = self.processes.get_or_insert_with(stamp.pid, || ());
+        let process = self.processes.get_or_insert_with(stamp.pid, || None);
         let unwound = self.walker.as_mut().and_then(|walker| {
-            let walk = unwind(walker, sample, &ProcessCode::new(process, None))?;
+            let walk = unwind(walker, sample, &ProcessCode::new(process, process.data.as_ref()))?;
             Some((walker.addresses(&walk), walk.end))
         });
 
@@ -197,7 +241,13 @@ impl<'a, S: Sink> Converter<'a, S> {
         }
         let cpu = sample.cpu.and_then(|cpu| cpu.try_into().ok()).unwrap_or(0);
         let tid = sample.tid.map_or(stamp.pid.into(), Tid);
-        common::emit_sample(self.sink, stamp.on_cpu(cpu), tid, words, is_truncated)
+        let (maps, jit) = process.maps_and_data();
+        let jit_frame = |address| {
+            maps.find(address).filter(|mapping| mapping.module.is_none())?;
+            let jit = jit.get_or_insert_with(|| JitCode::from_perf_map(stamp.pid));
+            Some(jit.functions.find(address)?.module.frame.clone())
+        };
+        common::emit_sample_with(self.sink, stamp.on_cpu(cpu), tid, words, is_truncated, jit_frame)
     }
 }
 

@@ -22,11 +22,11 @@ pub struct SampledEvent {
     /// The mean period.
     pub period: u64,
     pub is_cpu_time: bool,
-    /// Whether the kernel adjusted the period to keep a sampling rate.
+    /// Whether the samples stand for different numbers of events, as when the kernel keeps a sampling rate.
     pub has_variable_period: bool,
 }
 
-/// Returns the `requested` event, which may be named without its modifiers, or else the first event.
+/// Returns the `requested` event, which may be named without its modifiers, or else the first with samples.
 /// If there are other events, it also returns a note that lists them.
 pub fn choose(
     attributes: &[AttributeDescription],
@@ -37,7 +37,7 @@ pub fn choose(
     let index = match requested {
         Some(name) => find(&events, name)
             .with_context(|| format!("it has no event {name}; it has {}", describe(&events)))?,
-        None => 0,
+        None => events.iter().position(|event| event.samples > 0).unwrap_or(0),
     };
     ensure!(!events.is_empty(), "it has no events");
     let event = events.remove(index);
@@ -72,7 +72,8 @@ fn all_events(attributes: &[AttributeDescription], counts: &[SampleCounts]) -> V
     let mut events = Vec::<SampledEvent>::new();
     for (index, attribute) in attributes.iter().enumerate() {
         let mut name = event_name(attribute, index);
-        let SampleCounts { samples, period_sum } = counts.get(index).copied().unwrap_or_default();
+        let SampleCounts { samples, period_sum, has_variable_period, .. } =
+            counts.get(index).copied().unwrap_or_default();
         let is_cpu_time = matches!(
             attribute.attr.type_,
             PerfEventType::Software(SoftwareCounterType::CpuClock | SoftwareCounterType::TaskClock)
@@ -92,6 +93,7 @@ fn all_events(attributes: &[AttributeDescription], counts: &[SampleCounts]) -> V
                     same_name.period = period;
                 }
                 same_name.samples += samples;
+                same_name.has_variable_period |= has_variable_period;
                 continue;
             }
             name = format!("{name}-{}", index + 1);
@@ -102,7 +104,7 @@ fn all_events(attributes: &[AttributeDescription], counts: &[SampleCounts]) -> V
             samples,
             period: period.max(1),
             is_cpu_time,
-            has_variable_period: fixed_period.is_none(),
+            has_variable_period: has_variable_period && !is_cpu_time,
         });
     }
     // perf adds a dummy event, which takes no samples, to track mappings and processes.

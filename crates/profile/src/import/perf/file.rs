@@ -5,11 +5,12 @@ use std::fs::File;
 use std::ops::Range;
 
 use anyhow::{Context, Result, ensure};
-use linux_perf_data::linux_perf_event_reader::EventRecord;
+use linux_perf_data::linux_perf_event_reader::{EventRecord, RawData, SampleFormat, SampleRecord};
 use linux_perf_data::{Endianness, Feature, PerfFile, PerfFileReader, PerfFileRecord};
 
+use super::counter_reads::CounterReads;
 use super::layout::{
-    FILE_HEADER_BYTES, PIPE_HEADER_BYTES, RECORD_HEADER_BYTES, RawFile, SECTION_BYTES,
+    FILE_HEADER_BYTES, PIPE_HEADER_BYTES, RECORD_HEADER_BYTES, RawFile, SECTION_BYTES, feature,
     header_field, record_type,
 };
 use super::source::Source;
@@ -42,6 +43,10 @@ impl PerfData {
         ensure!(
             file.section(header_field::ATTRIBUTES_SECTION).is_some(),
             "it ends before its list of events"
+        );
+        ensure!(
+            !file.has_feature(feature::FOLDER),
+            "its samples are in the other files of its folder; give the folder instead"
         );
         let data_start = file.u64(header_field::DATA_SECTION).context(ENDS_IN_HEADER)?;
         let data = file.section(header_field::DATA_SECTION).filter(|data| !data.is_empty());
@@ -87,6 +92,7 @@ impl PerfData {
             PerfFileReader::parse_pipe(Source::new(&self.file, None, &next_record))
         };
         let PerfFileReader { mut perf_file, mut record_iter } = reader.context(DAMAGED_HEADER)?;
+        let mut counter_reads = CounterReads::new(&self.file, self.header.is_none(), &perf_file);
         let damage = loop {
             let (attribute, record) = match record_iter.next_record(&mut perf_file) {
                 Ok(Some(PerfFileRecord::EventRecord { attr_index, record })) => {
@@ -96,12 +102,36 @@ impl PerfData {
                 Ok(None) => break None,
                 Err(error) => break Some(error.to_string()),
             };
+            let split = match CounterReads::has_values(&record)
+                .then(|| counter_reads.split(attribute, &record))
+            {
+                Some(None) => break Some("a sample is too short for its counter values".into()),
+                split => split.flatten(),
+            };
+            let mut record = record;
+            if let Some(split) = &split {
+                record.data = RawData::Single(&split.body);
+                record.parse_info.sample_format.remove(SampleFormat::READ);
+            }
             if let Err(description) = validate::check_record(&record) {
                 break Some(description.to_owned());
             }
-            match record.parse() {
-                Ok(parsed) => visit(attribute, record.timestamp().unwrap_or(0), parsed)?,
-                Err(error) => break Some(error.to_string()),
+            let time = record.timestamp().unwrap_or(0);
+            match (record.parse(), &split) {
+                (Ok(EventRecord::Sample(sample)), Some(split)) => {
+                    for &(attribute, period) in &split.periods {
+                        visit(
+                            attribute,
+                            time,
+                            EventRecord::Sample(SampleRecord {
+                                period: Some(period),
+                                ..sample.clone()
+                            }),
+                        )?;
+                    }
+                }
+                (Ok(parsed), _) => visit(attribute, time, parsed)?,
+                (Err(error), _) => break Some(error.to_string()),
             }
         };
         Ok((perf_file, damage))
@@ -146,7 +176,7 @@ fn end_of_whole_records(file: &RawFile, range: Range<u64>) -> u64 {
     offset
 }
 
-fn record_end(file: &RawFile, offset: u64) -> Option<u64> {
+pub fn record_end(file: &RawFile, offset: u64) -> Option<u64> {
     let header = file.record_header(offset).filter(|header| header.size >= RECORD_HEADER_BYTES)?;
     // These records are followed by data that their size does not include.
     let trailing_bytes = match header.kind {

@@ -30,6 +30,12 @@ pub mod record_type {
     pub const HEADER_FEATURE: u32 = 80;
 }
 
+/// The numbers of features.
+pub mod feature {
+    pub const FOLDER: u32 = 24;
+    pub const COMPRESSED: u32 = 27;
+}
+
 pub const SECTION_BYTES: u64 = 16;
 pub const RECORD_HEADER_BYTES: u64 = 8;
 
@@ -106,6 +112,15 @@ impl RawFile {
 
     pub fn u64(&self, offset: u64) -> Option<u64> {
         self.bytes(&self.array::<8>(offset)?).u64(0)
+    }
+
+    /// The first word of the header's feature bits. A pipe has none.
+    pub fn feature_bits(&self) -> u64 {
+        self.u64(header_field::FEATURE_BITS).unwrap_or(0)
+    }
+
+    pub fn has_feature(&self, number: u32) -> bool {
+        self.feature_bits() >> number & 1 != 0
     }
 
     pub fn record_header(&self, offset: u64) -> Option<RecordHeader> {

@@ -5,14 +5,17 @@
 //! some damage would make it panic or allocate without bound, so [`validate`] checks that input first.
 
 mod converter;
+mod counter_reads;
 mod events;
 mod file;
 mod layout;
+mod rewrite;
 mod source;
 mod survey;
 #[cfg(test)]
 mod tests;
 mod validate;
+mod weights;
 
 use anyhow::Result;
 use converter::Converter;
@@ -20,6 +23,7 @@ use events::SampledEvent;
 use file::PerfData;
 use linux_perf_data::PerfFile;
 use linux_perf_data::linux_perf_event_reader::EventRecord;
+pub use rewrite::join_folder;
 use survey::Survey;
 use syscap_base::procfs::boot_id;
 use syscap_base::text::{file_name, truncate_bytes};
@@ -27,7 +31,7 @@ use syscap_capture::metadata::{Loss, RecordingInfo};
 use syscap_capture::{Input, Sink, emit_metadata};
 use syscap_format::{Nanos, Pid, Stamp};
 
-use super::common;
+use super::{Options, common};
 
 const MAX_FEATURE_BYTES: usize = 200;
 const MAX_COMMAND_BYTES: usize = 2000;
@@ -36,30 +40,46 @@ pub fn detect(start: &[u8]) -> bool {
     start.starts_with(b"PERFILE2") || start.starts_with(b"2ELIFREP")
 }
 
-pub fn import(input: &Input, event_name: Option<&str>, sink: &mut impl Sink) -> Result<()> {
+pub fn import(input: &Input, options: &Options<'_>, sink: &mut impl Sink) -> Result<()> {
     let (file, decompression_error) = input.seekable()?;
-    let data = PerfData::open(file)?;
+    let data = PerfData::open(rewrite::without_tracing_data(file)?)?;
     let mut survey = Survey::default();
     let (perf_file, damage) = data.read(|attribute, time, record| {
         survey.add(attribute, time, record);
         Ok(())
     })?;
     let (event, other_events) =
-        events::choose(perf_file.event_attributes(), &survey.counts, event_name)?;
+        events::choose(perf_file.event_attributes(), &survey.counts, options.event)?;
 
     let start = Stamp::new(Nanos(survey.first_time.unwrap_or(1) as i64), Pid::NONE);
     let recording = describe_recording(input, &perf_file, &survey, &event);
     let can_unwind = ["", std::env::consts::ARCH].contains(&&*recording.architecture);
-    emit_metadata(sink, start, recording)?;
+    let mut sink = weights::WeighingSink::new(sink, event.has_variable_period);
+    emit_metadata(&mut sink, start, recording)?;
 
-    let mut converter = Converter::new(sink, &perf_file, input.modified(), can_unwind);
-    data.read(|attribute, time, record| match record {
-        EventRecord::Sample(_) if !event.attributes.contains(&attribute) => Ok(()),
-        _ => converter.convert(Nanos(time as i64).max(start.time), record),
+    let mut periods = Vec::new();
+    let mut converter =
+        Converter::new(&mut sink, &perf_file, input.modified(), can_unwind, options);
+    let mut end = start;
+    data.read(|attribute, time, record| {
+        let time = Nanos(time as i64).max(start.time);
+        end.time = end.time.max(time);
+        match &record {
+            EventRecord::Sample(_) if !event.attributes.contains(&attribute) => return Ok(()),
+            EventRecord::Sample(sample) if event.has_variable_period => {
+                periods.push((time, sample.period.unwrap_or(1)))
+            }
+            _ => {}
+        }
+        converter.convert(time, record)
     })?;
-    emit_metadata(sink, start, Loss { samples: survey.lost_samples, ..Loss::default() })?;
+    let mut warnings = Vec::from_iter(other_events.into_iter().chain(converter.finish()));
+    let sink = sink.finish(end, periods, options)?;
+    emit_metadata(sink, start, Loss { samples: survey.lost_samples(), ..Loss::default() })?;
 
-    let mut warnings = Vec::from_iter(other_events);
+    if event.samples == 0 {
+        warnings.push(format!("perf recorded no sample of {}", event.name));
+    }
     if let Some(cause) = damage.or(decompression_error.map(|error| error.to_string())) {
         warnings.push(format!("the file is damaged ({cause}); what came before was read"));
     }
@@ -79,13 +99,6 @@ fn describe_recording(
     let text = |feature: Result<Option<&str>, _>| {
         truncate_bytes(feature.ok().flatten().unwrap_or_default().into(), MAX_FEATURE_BYTES)
     };
-    let mut notes = Vec::new();
-    if event.has_variable_period {
-        notes.push(format!(
-            "each sample counts once, where perf weighs it by its count of {}",
-            event.name
-        ));
-    }
     RecordingInfo {
         sampler: "perf".into(),
         event: event.name.clone(),
@@ -98,7 +111,6 @@ fn describe_recording(
         architecture: text(file.arch()),
         boot_id: if survey.is_from_this_boot(file) { boot_id().into() } else { String::new() },
         is_imported: true,
-        notes,
         ..RecordingInfo::default()
     }
 }

@@ -3,8 +3,10 @@
 use std::ffi::CStr;
 
 use linux_perf_data::PerfFile;
-use linux_perf_data::linux_perf_event_reader::{CpuMode, EventRecord};
+use linux_perf_data::linux_perf_event_reader::{CpuMode, EventRecord, RecordType};
 use syscap_symbols::KernelSymbols;
+
+use super::layout::Bytes;
 
 /// The samples of one of the file's attributes.
 #[derive(Clone, Copy, Default)]
@@ -12,13 +14,17 @@ pub struct SampleCounts {
     pub samples: u64,
     /// The sum of the samples' periods. A sample without a period counts as 1.
     pub period_sum: u64,
+    pub has_variable_period: bool,
+    last_period: u64,
 }
 
 #[derive(Default)]
 pub struct Survey {
     /// The counts of each attribute, up to the last one that has samples.
     pub counts: Vec<SampleCounts>,
-    pub lost_samples: u64,
+    /// What the kernel reported as lost from the rings, and what perf counted at the end. Newer versions
+    /// count the same samples in both.
+    lost: [u64; 2],
     pub first_time: Option<u64>,
     pub has_kernel_samples: bool,
     kernel_start: Option<KernelStart>,
@@ -41,17 +47,29 @@ impl Survey {
                     self.counts.resize(attribute + 1, SampleCounts::default());
                 }
                 let counts = &mut self.counts[attribute];
+                let period = sample.period.unwrap_or(1);
+                counts.has_variable_period |= std::mem::replace(&mut counts.last_period, period)
+                    != period
+                    && counts.samples > 0;
                 counts.samples += 1;
-                counts.period_sum = counts.period_sum.saturating_add(sample.period.unwrap_or(1));
+                counts.period_sum = counts.period_sum.saturating_add(period);
                 self.has_kernel_samples |= sample.cpu_mode == CpuMode::Kernel;
             }
-            EventRecord::Lost(lost) => {
-                self.lost_samples = self.lost_samples.saturating_add(lost.count)
+            EventRecord::Lost(lost) => self.lost[0] = self.lost[0].saturating_add(lost.count),
+            EventRecord::Raw(record) if record.record_type == RecordType::LOST_SAMPLES => {
+                let count =
+                    Bytes { data: &record.data.as_slice(), endian: record.parse_info.endian }
+                        .u64(0);
+                self.lost[1] = self.lost[1].saturating_add(count.unwrap_or(0));
             }
             EventRecord::Mmap(map) => self.add_mapping(&map.path.as_slice(), map.page_offset),
             EventRecord::Mmap2(map) => self.add_mapping(&map.path.as_slice(), map.page_offset),
             _ => {}
         }
+    }
+
+    pub fn lost_samples(&self) -> u64 {
+        self.lost[0].max(self.lost[1])
     }
 
     /// In perf's mapping of the kernel, the path ends in a symbol, and the offset is its address.

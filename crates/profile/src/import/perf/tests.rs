@@ -69,7 +69,7 @@ fn import(bytes: &[u8]) -> Result<Profile> {
     file.write_all(bytes)?;
     file.rewind()?;
     let mut builder = ProfileBuilder::default();
-    super::import(&Input::from_file(file, "perf.data".into()), None, &mut builder)?;
+    super::import(&Input::from_file(file, "perf.data".into()), &Default::default(), &mut builder)?;
     builder.finish(FileSummary::default(), &SymbolDirs::default())
 }
 

@@ -7,11 +7,10 @@
 use std::ops::Range;
 
 use linux_perf_data::linux_perf_event_reader::constants::PERF_RECORD_MISC_MMAP_BUILD_ID;
-use linux_perf_data::linux_perf_event_reader::{
-    RawEventRecord, ReadFormat, RecordType, SampleFormat,
-};
+use linux_perf_data::linux_perf_event_reader::{RawEventRecord, RecordType, SampleFormat};
 use linux_perf_data::{Feature, PerfFile};
 
+use super::counter_reads;
 use super::layout::{Bytes, RECORD_HEADER_BYTES, RawFile, SECTION_BYTES, header_field};
 
 /// The size of the first version of `perf_event_attr`.
@@ -120,34 +119,12 @@ pub fn check_record(record: &RawEventRecord<'_>) -> Result<(), &'static str> {
     Ok(())
 }
 
-/// The number of addresses that the parser will take a sample's call chain to have.
+/// The number of addresses in a sample's call chain. Its counter values must have been removed.
 fn call_chain_len(record: &RawEventRecord<'_>, data: &[u8]) -> Option<u64> {
     let format = record.parse_info.sample_format;
     if !format.contains(SampleFormat::CALLCHAIN) {
         return None;
     }
     let body = Bytes { data, endian: record.parse_info.endian };
-    let one_word_fields = SampleFormat::IDENTIFIER
-        | SampleFormat::IP
-        | SampleFormat::TID
-        | SampleFormat::TIME
-        | SampleFormat::ADDR
-        | SampleFormat::ID
-        | SampleFormat::STREAM_ID
-        | SampleFormat::CPU
-        | SampleFormat::PERIOD;
-    let mut words = u64::from((format & one_word_fields).bits().count_ones());
-    if format.contains(SampleFormat::READ) {
-        let read_format = record.parse_info.read_format;
-        let times = read_format & (ReadFormat::TOTAL_TIME_ENABLED | ReadFormat::TOTAL_TIME_RUNNING);
-        let id_words = u64::from(read_format.contains(ReadFormat::ID));
-        // The parser reads a list of values where `GROUP` is clear, although the kernel does the reverse.
-        let value_words = if read_format.contains(ReadFormat::GROUP) {
-            id_words
-        } else {
-            body.u64(8 * words)?.checked_mul(1 + id_words)?
-        };
-        words = value_words.checked_add(words + 1 + u64::from(times.bits().count_ones()))?;
-    }
-    body.u64(words.checked_mul(8)?)
+    body.u64(counter_reads::offset(format))
 }

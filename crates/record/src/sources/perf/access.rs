@@ -71,6 +71,17 @@ impl PerfAccess {
         if self.features.kernel_samples { Ok(()) } else { Err(Refusal::from_paranoid_level(1)) }
     }
 
+    /// Explains why `/proc/kallsyms` shows this user no addresses.
+    pub fn explain_hidden_kernel_symbols() -> Refusal {
+        match kernel_sysctl("kptr_restrict") {
+            Some(level @ 1..) => Refusal {
+                reason: format!("kernel.kptr_restrict is {level}"),
+                remedy: Some(format!("sudo sysctl kernel.kptr_restrict=0 kernel.{PARANOID}=1")),
+            },
+            _ => Refusal::from_paranoid_level(1),
+        }
+    }
+
     /// Checks that this user may record the whole system without sysprofd.
     pub fn check_whole_system(&self) -> Result<(), Refusal> {
         try_open(&PerfConfig::unlimited(self.features), SampledEvent::CpuClock, Scope::System)
@@ -126,6 +137,13 @@ impl Refusal {
         let is_too_paranoid = kernel_sysctl(PARANOID).is_some_and(|level| level > 2);
         match error.raw_os_error() {
             Some(libc::EACCES) if is_too_paranoid => Self::from_paranoid_level(2),
+            // At this level, Debian's and Ubuntu's kernels ask for more than CAP_PERFMON.
+            Some(libc::EPERM | libc::ENOSYS) if has_seccomp_filter && is_too_paranoid => Self {
+                reason: format!(
+                    "a seccomp filter denies perf_event_open, and kernel.{PARANOID} is above 2"
+                ),
+                remedy: Some("docker run --cap-add SYS_ADMIN ...".into()),
+            },
             Some(libc::EACCES | libc::EPERM | libc::ENOSYS) if has_seccomp_filter => Self {
                 reason: "a seccomp filter denies perf_event_open, as containers do by default"
                     .into(),

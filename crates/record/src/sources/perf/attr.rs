@@ -66,7 +66,6 @@ impl PerfConfig {
             attr.sample_type |= u64::from(sys::PERF_SAMPLE_REGS_USER | sys::PERF_SAMPLE_STACK_USER);
             attr.sample_regs_user = syscap_rt::unwind::Registers::PERF_REGS_MASK;
             attr.sample_stack_user = self.stack_copy_size as u32;
-            attr.set_exclude_callchain_user(1);
         }
         if !self.separate_tracking {
             self.add_tracking(&mut attr);

@@ -39,6 +39,7 @@ const FAST_POLL_NANOS: i64 = 250_000_000;
 const NEARLY_TOO_DEEP_BYTES: u64 = 48 << 10;
 /// A thread's stacks are remembered from the first one that is this deep.
 const MIN_REMEMBERED_BYTES: u64 = 16 << 10;
+const MIN_PAGE_BYTES: u64 = 4096;
 const READ_AHEAD_BYTES: usize = 64 << 10;
 /// With more ambiguous frames than this, those that have not been met for a long time are forgotten.
 const AMBIGUOUS_FRAMES_TO_PRUNE: usize = 1 << 14;
@@ -108,6 +109,7 @@ impl DeepStacks {
             return None;
         }
 
+        fill_holes(pid, sample.copy);
         let previous_fast_poll_end = std::mem::replace(&mut self.fast_poll_until, fast_poll_end);
         if !self.may_read(now().0 - time.0) {
             return None;
@@ -192,6 +194,16 @@ impl DeepStacks {
     /// How soon the rings should be read again.
     pub fn poll_timeout(&self) -> Option<Duration> {
         (now() < self.fast_poll_until).then_some(FAST_POLL_INTERVAL)
+    }
+}
+
+/// The kernel's copy ends early at a page that the thread has never touched, such as part of a large local
+/// array. Reading that page maps the shared page of zeros there, which lets later copies pass.
+fn fill_holes(pid: Pid, copy: StackCopy<'_>) {
+    let len = copy.bytes.len() as u64;
+    let end = copy.start.saturating_add(len);
+    if len < NEARLY_TOO_DEEP_BYTES && end.is_multiple_of(MIN_PAGE_BYTES) {
+        RemoteMemory::new(pid, pid.into(), READ_AHEAD_BYTES).word(end);
     }
 }
 

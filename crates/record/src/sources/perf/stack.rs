@@ -3,6 +3,7 @@
 use syscap_capture::instruction_address;
 use syscap_capture::metadata::StackFlaw;
 use syscap_format::{Context, Stamp, Tid};
+use syscap_rt::unwind::Memory;
 use syscap_symbols::{StackCopy, StackWalker, truncation_cause};
 
 use super::deep_stacks::{DeepSample, DeepStacks, Inference};
@@ -12,6 +13,35 @@ use crate::processes::{TrackedProcess, code_of};
 
 /// This limit leaves room in a capture frame for the deepest user stack.
 const MAX_KERNEL_DEPTH: usize = 256;
+
+/// The copy of a stack, with the return addresses that the kernel found by following frame pointers. Only
+/// those reach a goroutine's stack while Go runs on the thread's.
+struct CopyWithChain<'a> {
+    copy: StackCopy<'a>,
+    /// The frame pointer from which the kernel started.
+    frame_pointer: u64,
+    /// The sampled address, and then the return addresses.
+    chain: &'a [u64],
+}
+
+impl Memory for CopyWithChain<'_> {
+    #[inline]
+    fn word(&self, address: u64) -> Option<u64> {
+        self.copy.word(address)
+    }
+
+    /// The links that this returns are indices into the chain.
+    fn linked_frame(&self, link: u64) -> Option<[u64; 2]> {
+        let index = if (1..=self.chain.len() as u64).contains(&link) {
+            link as usize
+        } else {
+            let frames =
+                std::iter::successors(Some(self.frame_pointer), |&frame| self.copy.word(frame));
+            1 + frames.take(self.chain.len()).position(|frame| frame == link)?
+        };
+        Some([index as u64 + 1, *self.chain.get(index)?])
+    }
+}
 
 pub struct StackBuilder {
     walker: StackWalker,
@@ -91,7 +121,12 @@ impl StackBuilder {
         deep_stacks: Option<&mut DeepStacks>,
     ) -> (SampledStack<'_>, Option<Inference>) {
         let code = code_of(process);
-        let mut walk = self.walker.walk(sample.registers, &code, &sample.copy);
+        let memory = CopyWithChain {
+            copy: sample.copy,
+            frame_pointer: sample.registers.frame_pointer(),
+            chain: &self.user,
+        };
+        let mut walk = self.walker.walk(sample.registers, &code, &memory);
         let mut inference = None;
         if let Some(deep_stacks) = deep_stacks
             && let Some((longer, inferred)) =

@@ -15,10 +15,12 @@ use syscap_rt::agent::{
     self, Addresses, Envelope, KernelLabel, MAX_NATIVE_FRAMES, Message, ProcessStart,
 };
 use syscap_rt::event;
+use syscap_rt::unwind::{AddressSpace, CodeInfo};
 use syscap_symbols::maps::MapRecord;
 
 use super::AgentRole;
 use crate::context::{MAX_DEPTH, SampledStack, SourceContext};
+use crate::processes::code_of;
 use crate::sources::scheduler::{SchedulerEvent, SharedObserver};
 use crate::syscall_table::{self, Operand};
 
@@ -188,11 +190,12 @@ impl SampleStream {
         {
             *interrupted = interrupted.wrapping_add(1);
         }
+        let is_truncated = self.addresses.len() < stack.iter().len() && !self.end_at_root(context);
         let mut native_depth = 0;
         for (depth, &word) in
             self.addresses.iter().enumerate().filter(|(_, word)| event::is_code(**word))
         {
-            if self.role == AgentRole::Sampler {
+            if self.role == AgentRole::Sampler && word != syscap_rt::unwind::UNKNOWN_CALLER {
                 context
                     .update_processes()
                     .map_jit_code(stamp, instruction_address(word, depth == 0))?;
@@ -209,13 +212,26 @@ impl SampleStream {
             kernel: &[],
             user: &self.addresses,
             script_frames: (native_depth < self.addresses.len()).then_some(&self.labels),
-            truncation: (self.addresses.len() < stack.iter().len()).then_some(flaw),
+            truncation: is_truncated.then_some(flaw),
             guessed_at: None,
         };
         for _ in 0..periods {
             context.emit_sample(stamp, self.tid, stack)?;
         }
         Ok(())
+    }
+
+    /// Ends the stack at a root that only the binary's symbols reveal, as in Go's scheduler. Returns whether
+    /// it has one.
+    fn end_at_root(&mut self, context: &SourceContext) -> bool {
+        let Some(code) = context.processes().get(self.pid).map(code_of) else { return false };
+        let is_root = |(depth, &word): (usize, &u64)| {
+            let address = instruction_address(word, depth == 0);
+            code.is_go(address) && matches!(code.place(address), CodeInfo::EntryPoint)
+        };
+        let root = self.addresses.iter().enumerate().position(is_root);
+        self.addresses.truncate(root.map_or(usize::MAX, |depth| depth + 1));
+        root.is_some()
     }
 
     /// Emits one sample of the self-profiler's for each period. Its stacks may contain labels.

@@ -245,4 +245,8 @@ impl Memory for LiveStack {
         let depth = address.checked_sub(self.sp)?;
         if depth < MAX_STACK_BYTES { self.memory.word(address) } else { None }
     }
+
+    fn linked_frame(&self, link: u64) -> Option<[u64; 2]> {
+        Some([self.memory.fresh_word(link)?, self.memory.fresh_word(link.checked_add(8)?)?])
+    }
 }

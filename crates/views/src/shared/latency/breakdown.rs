@@ -159,8 +159,19 @@ pub fn parts_json(parts: &[Part<'_>], profile: &Profile) -> Value {
     parts.iter().map(|part| part.to_json(profile)).collect()
 }
 
-/// The nanoseconds in each state, with the most first.
-pub fn by_state(parts: &[Part<'_>]) -> Vec<(State, u64)> {
+/// Sums up the parts that have no row of their own: their total time, and a text with the time in each state.
+pub fn describe_rest(parts: &[Part<'_>]) -> Option<(u64, String)> {
+    let sums = by_state(parts);
+    let total = sums.iter().map(|(_, time)| *time).reduce(u64::saturating_add)?;
+    let states: Vec<_> = sums
+        .iter()
+        .map(|(state, time)| format!("{} {}", syscap_base::text::nanos(*time), state.label()))
+        .collect();
+    Some((total, format!("in smaller parts: {}", states.join(", "))))
+}
+
+/// The time in each state, longest first.
+fn by_state(parts: &[Part<'_>]) -> Vec<(State, u64)> {
     let mut sums = BTreeMap::<State, u64>::new();
     for part in parts {
         let sum = sums.entry(part.state).or_default();

@@ -9,7 +9,7 @@ use syscap_base::text::{micros, nanos, percent, pluralize};
 use syscap_format::Nanos;
 use syscap_profile::{Activity, CriticalPath, Parallelism, Selection, TaskId, length, overlap};
 
-use super::breakdown::{Breakdown, Part, parts_json};
+use super::breakdown::{Breakdown, Part, describe_rest, parts_json};
 use super::{Explanation, Section, time_cell};
 use crate::shared::call_site::CallSites;
 use crate::shared::calls::thread_title;
@@ -62,18 +62,17 @@ pub fn explain<'a>(
     for TaskTime { task, extent, nanos, parts } in &tasks {
         chain.heading(&cells(extent, *nanos), describe_task(activity, *task), Some(extent.clone()));
         let shown = parts.iter().take(if shows_all { usize::MAX } else { MAX_PARTS });
-        let mut rest = *nanos;
-        for part in shown.filter(|part| is_notable(part.nanos)) {
+        let (shown, rest) = parts.split_at(shown.take_while(|part| is_notable(part.nanos)).count());
+        for part in shown {
             chain.detail(&[String::new(), time_cell(part.nanos)], part.describe(profile));
-            rest = rest.saturating_sub(part.nanos);
         }
-        if rest >= elapsed / MIN_SHARE_DIVISOR && rest < *nanos {
-            chain.detail(&[String::new(), time_cell(rest)], "elsewhere".into());
+        if let Some((time, text)) = describe_rest(rest).filter(|(time, _)| is_notable(*time)) {
+            chain.detail(&[String::new(), time_cell(time)], text);
         }
     }
     chain.omit(task_count, tasks.len(), "thread");
 
-    let mut serial = Section::new(&["Start", "Time", "Share", "Threads", "Serial phase"]);
+    let mut serial = Section::new(&["Start", "Time", "Share", "Mean threads", "Serial phase"]);
     let mut phases = Vec::new();
     for phase in &parallelism.serial_phases {
         let main = task_times(sites, activity, &path, &phase.span).into_iter().next();

@@ -100,7 +100,7 @@ pub fn explain<'a>(
         } else if unseen > 0 {
             section.detail(
                 &[time_cell(unseen)],
-                "holder: not seen, since the lock was changing hands".into(),
+                "no holder seen: the lock was free, or held too briefly to catch".into(),
             );
         }
 

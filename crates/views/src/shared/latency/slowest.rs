@@ -7,7 +7,7 @@ use syscap_base::text::{micros, nanos, truncate};
 use syscap_capture::waits::Cause;
 use syscap_profile::{Activity, Mark, Selection, Sender, TaskId, length};
 
-use super::breakdown::{Breakdown, Part, State, by_state, parts_json};
+use super::breakdown::{Breakdown, Part, State, describe_rest, parts_json};
 use super::{Explanation, Section, max_details, time_cell};
 use crate::shared::call_site::{CallSite, CallSites};
 use crate::shared::calls::thread_title;
@@ -88,14 +88,8 @@ pub fn explain<'a>(
                 }
             }
         }
-        let rest = by_state(&parts[shown.len()..]);
-        if !rest.is_empty() {
-            let states: Vec<_> = rest
-                .iter()
-                .map(|(state, time)| format!("{} {}", nanos(*time), state.label()))
-                .collect();
-            let total = rest.iter().map(|(_, time)| *time).fold(0, u64::saturating_add);
-            section.detail(&[time_cell(total)], format!("elsewhere: {}", states.join(", ")));
+        if let Some((time, text)) = describe_rest(&parts[shown.len()..]) {
+            section.detail(&[time_cell(time)], text);
         }
         json.push(json!({
             "group": group,

@@ -14,9 +14,9 @@ const MIN_NOTABLE_UNSAMPLED_MICROS: u64 = 10_000;
 pub fn tick_samples(info: &CaptureInfo, quality: &Quality) -> Option<String> {
     (share(info.tick_samples, quality.samples) >= MIN_NOTABLE_SHARE).then(|| {
         format!(
-            "{} of samples were taken only at the kernel's tick, because their threads could not \
-             open a perf event; work that repeats in step with the tick (every 1, 2, 10 or 20 ms) \
-             can show a very wrong share; `syscap doctor` checks whether perf events are allowed",
+            "{} of samples were taken only at the kernel's tick, because perf events were denied or \
+             the program uses SIGURG; work that repeats in step with the tick (every 1, 2, 10 or 20 ms) \
+             can show a very wrong share; where `syscap doctor` allows perf events, `--sampler perf` avoids this",
             percent(info.tick_samples.min(quality.samples), quality.samples)
         )
     })
@@ -32,16 +32,20 @@ pub fn mostly_waited(info: &CaptureInfo, quality: &Quality) -> Option<String> {
         return None;
     }
     let share = percent(cpu, duration);
-    Some(if quality.runnable.is_some_and(|runnable| runnable > (duration - cpu) / 2) {
-        format!(
-            "the program waited for a CPU: it had one for only {share} of the time, because other work kept \
-             its CPUs busy; its shares of CPU time still hold"
-        )
-    } else {
-        format!(
-            "the program mostly waited: it was on a CPU for {share} of the time; {remedy} shows where"
-        )
-    })
+    Some(
+        if let Some(runnable) = quality.runnable.filter(|&runnable| runnable > (duration - cpu) / 2)
+        {
+            format!(
+                "the program waited for a CPU: it ran for {share} of the time, and its threads spent {} ready to run \
+             while the CPUs were busy; its shares of CPU time still hold",
+                micros(runnable)
+            )
+        } else {
+            format!(
+                "the program mostly waited: it was on a CPU for {share} of the time; {remedy} shows where"
+            )
+        },
+    )
 }
 
 /// Warns if the figures count samples instead of CPU time, or omit samples that the program took.
@@ -121,7 +125,9 @@ fn no_samples(info: &CaptureInfo, quality: &Quality) -> Option<String> {
     if let Some(warning) = unsampled_cpu(info, quality) {
         return Some(warning);
     }
-    Some(if info.duration_micros() > SHORT_RUN_MICROS {
+    Some(if info.duration_micros() > SHORT_RUN_MICROS && info.has_waits() {
+        "there are no samples: the program was idle, or on a CPU too briefly to sample; --metric wait shows where it waits".into()
+    } else if info.duration_micros() > SHORT_RUN_MICROS {
         "there are no samples: the program was idle, or on a CPU too briefly to sample; raise -F, \
          or record with --waits to see where it waits"
             .into()

@@ -36,7 +36,7 @@ fn explain(info: &CaptureInfo, flaw: &StackFlaw, library: &str) -> String {
             "stop in syscap's own signal handler, which has a stack of its own; their time is the cost of sampling".into()
         }
         StackFlaw::TooDeep if kernel_copied_stacks => format!(
-            "stop in {library}, deeper than the kernel copies; recording a command with \
+            "stop in {library}, deeper than the kernel copies or at a switch of stacks; recording a command with \
              `--sampler signal` gives whole stacks of up to {} frames",
             count(MAX_NATIVE_FRAMES as u64)
         ),
@@ -45,8 +45,12 @@ fn explain(info: &CaptureInfo, flaw: &StackFlaw, library: &str) -> String {
              correct, so rely on self time and --view callers"
         ),
         StackFlaw::NoTables => format!(
-            "stop in {library}, which has no unwind tables or frame pointers there; rebuild it \
-             with -fasynchronous-unwind-tables"
+            "stop in {library}, which has no unwind tables there, and whose machine code does not reveal its \
+             caller; rebuild it with -fasynchronous-unwind-tables, or add CFI directives to its assembly"
+        ),
+        StackFlaw::OtherStack => format!(
+            "stop in {library}, where Go left a goroutine's stack, and the frame pointers that lead back were \
+             lost; build C code with CGO_CFLAGS='-O2 -fno-omit-frame-pointer', or record with `--sampler signal`"
         ),
         StackFlaw::BadTables => format!(
             "stop in {library}, whose unwind tables are invalid there; if it has hand-written \
@@ -60,8 +64,8 @@ fn explain(info: &CaptureInfo, flaw: &StackFlaw, library: &str) -> String {
             "stop in {library}, because 32-bit programs are not unwound; profile a 64-bit build"
         ),
         StackFlaw::Guessed => format!(
-            "pass through {library} without unwind tables, so a caller may be missing; rebuild \
-             it with -fasynchronous-unwind-tables"
+            "pass through {library} without unwind tables, so their callers there are inferred from its machine \
+             code or frame pointers; rebuild it with -fasynchronous-unwind-tables to be certain"
         ),
         StackFlaw::MoreLabels => "have more labels than a thread keeps, so the innermost labels \
             are missing; nest fewer labels"
@@ -105,7 +109,7 @@ pub fn inferred_stacks(info: &CaptureInfo, quality: &Quality) -> Option<String> 
     let inferred = samples_with(info, StackFlaw::Inferred);
     (inferred > 0).then(|| {
         format!(
-            "{} ({}) went deeper than the kernel copies, so their outer callers are inferred from \
+            "{} ({}) went deeper than the kernel copies or switched stacks, so their outer callers are inferred from \
              the running program; `--sampler signal` needs no inference",
             pluralize(inferred, "stack"),
             percent(inferred, quality.samples)

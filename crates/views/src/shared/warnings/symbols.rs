@@ -40,8 +40,8 @@ pub fn missing_symbols(quality: &Quality, hides_interpreter: bool) -> Option<Str
              map or a jitdump in its runtime"
         }
         _ => {
-            "symbols are stripped or the file is gone; install its debug files, or pass their \
-             folder with --symbol-dir"
+            "syscap found no symbols for that code; pass a folder with the unstripped file or its debug \
+             file to --symbol-dir"
         }
     };
     Some(format!("names are missing in {}: {explanation}", libraries.join(", ")))

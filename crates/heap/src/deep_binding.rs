@@ -1,0 +1,63 @@
+//! Warns of libraries that call the allocator past the hooks, because `RTLD_DEEPBIND` loaded them.
+//!
+//! `dlopen` cannot be hooked to see that flag, since its behaviour depends on its caller. So a library's
+//! bindings are checked when it is closed, and when the program exits.
+
+use core::ffi::c_void;
+use core::sync::atomic::{AtomicBool, AtomicPtr, Ordering::Relaxed};
+
+use syscap_inproc::loader::bindings;
+use syscap_inproc::loader::link_map::{self, Entry};
+
+use crate::hooks::real;
+use crate::thread::ReentrancyGuard;
+
+/// The last entry that the link map had at the start. Its object is never unloaded.
+static LAST_INITIAL_ENTRY: AtomicPtr<Entry> = AtomicPtr::new(core::ptr::null_mut());
+static HAS_WARNED: AtomicBool = AtomicBool::new(false);
+
+#[used]
+#[unsafe(link_section = ".fini_array")]
+static DESTRUCTOR: extern "C" fn() = on_exit;
+
+/// # Safety
+///
+/// The program must not have started a thread.
+pub unsafe fn note_initial_objects() {
+    // SAFETY: there is no other thread that could load or unload a library.
+    if let Some(last) = unsafe { link_map::entries() }.last() {
+        LAST_INITIAL_ENTRY.store(core::ptr::from_ref(last).cast_mut(), Relaxed);
+    }
+}
+
+pub fn check_before_closing(handle: *mut c_void) {
+    check(|| bindings::entry_at(handle.addr() as u64).into_iter());
+}
+
+extern "C" fn on_exit() {
+    let last = LAST_INITIAL_ENTRY.load(Relaxed);
+    if !last.is_null() {
+        // SAFETY: the entry is never freed. A program that has loaded no library gets no system call here.
+        check(|| bindings::entries_from(unsafe { (&raw const (*last).next).read_volatile() }));
+    }
+}
+
+fn check<Objects: Iterator<Item = Entry>>(objects: impl FnOnce() -> Objects) {
+    let Some(_guard) = ReentrancyGuard::enter() else { return };
+    let functions =
+        [&real::malloc, &real::calloc, &real::realloc, &real::free].map(|hook| hook.next_address());
+    // The allocator's own calls may be bound to itself.
+    let is_allocator = |object: &Entry| {
+        syscap_inproc::loader::find(functions[0])
+            .is_some_and(|found| found.contains(object.dynamic_section))
+    };
+    if !HAS_WARNED.load(Relaxed)
+        && objects()
+            .any(|object| bindings::calls_any(&object, &functions) && !is_allocator(&object))
+        && !HAS_WARNED.swap(true, Relaxed)
+    {
+        let text = " loaded a library with RTLD_DEEPBIND, whose calls cannot be hooked, so that library's \
+                    allocations are missing, and blocks that it freed read as leaked; load it without that flag";
+        crate::warn(text, b"");
+    }
+}
