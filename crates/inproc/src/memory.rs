@@ -12,7 +12,7 @@ pub const READ_WRITE: c_int = libc::PROT_READ | libc::PROT_WRITE;
 const PRIVATE: c_int = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
 
 /// A preloaded library uses at most the limit on address space or data, divided by this.
-const LIMIT_DIVISOR: u64 = 25;
+const LIMIT_DIVISOR: u64 = 32;
 /// The size of the library's own code and data, or 0 if mappings are not restricted.
 static LIBRARY_BYTES: AtomicUsize = AtomicUsize::new(0);
 

@@ -12,7 +12,7 @@ fn bash_completes_commands_and_options() {
         ))
     };
     assert_eq!(complete("syscap rec"), "record\n");
-    assert_eq!(complete("syscap record --wa"), "--waits\n");
+    assert_eq!(complete("syscap record --wa"), "--wait-for-children --waits\n");
     assert_eq!(complete("syscap export --format pa"), "parquet\n");
 }
 

@@ -47,6 +47,12 @@ fn span(bias: u64, headers: &[Elf64_Phdr]) -> Range<u64> {
     bias.wrapping_add(first_page(headers))..bias.wrapping_add(end.unwrap_or(0))
 }
 
+/// The kernel leaves the gaps between the segments of the loader unmapped, so other libraries may lie there.
+fn is_in_segment(bias: u64, headers: &[Elf64_Phdr], address: u64) -> bool {
+    let linked = address.wrapping_sub(bias);
+    segments(headers).any(|header| linked.wrapping_sub(header.p_vaddr) < header.p_memsz)
+}
+
 impl Object {
     /// # Safety
     ///
@@ -114,7 +120,7 @@ impl Object {
             if dynamic == Some(entry.dynamic_section.wrapping_sub(entry.bias)) {
                 // SAFETY: an object with code on the stack stays loaded, and the loader keeps its
                 // name, a C string, for as long.
-                return span(entry.bias, headers).contains(&address).then(|| unsafe {
+                return is_in_segment(entry.bias, headers, address).then(|| unsafe {
                     let name = if entry.name == 0 { c"" } else { CStr::from_ptr(entry.name as _) };
                     Self::new(entry.bias, at, headers.len(), name)
                 });
@@ -125,7 +131,7 @@ impl Object {
 
     #[inline]
     pub fn contains(&self, address: u64) -> bool {
-        (self.start..self.end).contains(&address)
+        (self.start..self.end).contains(&address) && is_in_segment(self.bias, self.headers, address)
     }
 
     pub fn size(&self) -> usize {
@@ -208,5 +214,35 @@ impl Object {
         let entry =
             self.bytes_from(self.start)?.get(core::mem::offset_of!(Elf64_Ehdr, e_entry)..)?;
         Some(self.bias.wrapping_add(u64::from_ne_bytes(*entry.first_chunk()?)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_gap_between_segments_is_not_part_of_an_object() {
+        const fn segment(p_vaddr: u64) -> Elf64_Phdr {
+            let p_type = libc::PT_LOAD;
+            Elf64_Phdr {
+                p_type,
+                p_flags: 0,
+                p_offset: 0,
+                p_vaddr,
+                p_paddr: 0,
+                p_filesz: 0,
+                p_memsz: PAGE,
+                p_align: 0,
+            }
+        }
+        static HEADERS: [Elf64_Phdr; 2] = [segment(0), segment(2 << 20)];
+        let bias = 1 << 30;
+        // SAFETY: the headers are static.
+        let object = unsafe { Object::new(bias, HEADERS.as_ptr().addr() as u64, 2, c"") };
+        assert_eq!(
+            [0, 1 << 20, 2 << 20].map(|offset| object.contains(bias + offset)),
+            [true, false, true]
+        );
     }
 }

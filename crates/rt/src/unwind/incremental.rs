@@ -9,7 +9,7 @@ use super::{Memory, Registers};
 
 /// The maximum depth of a stack. Deeper stacks need the full unwinder.
 const MAX_DEPTH: usize = 2048;
-const STEP_CACHE_LEN: usize = 1 << 13;
+const STEP_CACHE_LEN: usize = 1 << 12;
 
 /// How to unwind a frame that depends only on the stack pointer and the frame pointer.
 #[derive(Clone, Copy)]
