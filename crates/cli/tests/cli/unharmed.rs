@@ -223,8 +223,9 @@ fn hazards_with_musl() {
 #[test]
 #[ignore = "needs glibc 2.28"]
 fn hazards_with_old_glibc() {
-    // Each of its three libraries has a gap of 2 MiB between its segments.
-    assert_hazards_are_unharmed(OLD_GLIBC, TIGHT_ADDRESS_SPACE + 3 * (2 << 20));
+    // Each of its three libraries has a gap of 2 MiB between its segments. The two preloaded libraries may take
+    // 1/16 of the limit, which grows with it.
+    assert_hazards_are_unharmed(OLD_GLIBC, TIGHT_ADDRESS_SPACE + 3 * (2 << 20) + (1 << 19));
 }
 
 /// An ordinary user's `--waits` also preloads the sampler, for the time in the kernel.
