@@ -5,8 +5,10 @@ use anyhow::Result;
 use crate::figures::{header, repeat, row};
 use crate::work_dir::WorkDir;
 
+/// The number of rounds follows this command.
 const PYTHON: &str =
-    "env PYTHONMALLOC=malloc /usr/bin/python3 $CRATES/cli/tests/fixtures/workload.py 15";
+    "env PYTHONMALLOC=malloc /usr/bin/python3 $CRATES/cli/tests/fixtures/workload.py";
+const REPORT: &str = "syscap report --metric allocated heap.out";
 
 fn build(dir: &WorkDir) -> Result<String> {
     dir.output("gcc -O2 -g -pthread $CRATES/bench/programs/allocate.c -o allocate")
@@ -18,20 +20,20 @@ pub fn cost(dir: &WorkDir) -> Result<()> {
     let workloads = [
         ("One thread", "./allocate 5000000 1"),
         ("Two threads", "./allocate 5000000 2"),
-        ("Python", PYTHON),
+        ("Python", &format!("{PYTHON} 2")),
     ];
     for (name, workload) in workloads {
         // heaptrack does not follow `exec`, so `env` must come before the profiler.
         let (before, program) =
             workload.split_at(workload.find('/').map_or(0, |at| if at > 1 { at } else { 0 }));
-        let profilers = [
-            (
-                "`--heap=all`",
-                "syscap record -qf --heap=all -o heap.out",
-                "syscap report --metric allocated heap.out",
-            ),
+        let mut profilers = vec![
+            ("`--heap=all`", "syscap record -qf --heap=all -o heap.out", REPORT),
             ("heaptrack", "heaptrack -o heap.out", "heaptrack_print heap.out.*"),
         ];
+        if name == "Python" {
+            let record = "syscap record -qf --heap=all --no-script-sampling -o heap.out";
+            profilers.insert(1, ("`--heap=all --no-script-sampling`", record, REPORT));
+        }
         for (profiler, record, report) in profilers {
             let [added, size, report] = repeat(|| {
                 dir.output("rm -f heap.out*")?;
@@ -56,7 +58,11 @@ pub fn cost(dir: &WorkDir) -> Result<()> {
 
 pub fn sampled(dir: &WorkDir) -> Result<()> {
     let [slowdown] = repeat(|| {
-        Ok([crate::sampling::extra_percent(dir, "syscap record -qf --heap --", PYTHON)?])
+        Ok([crate::sampling::extra_percent(
+            dir,
+            "syscap record -qf --heap --",
+            &format!("{PYTHON} 15"),
+        )?])
     })?;
     header(&["Extra CPU time, %", "`--heap`"]);
     row("Python", [slowdown.with_range(1)]);

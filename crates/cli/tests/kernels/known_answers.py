@@ -77,7 +77,7 @@ class KnownAnswers(Machine):
         self.assert_under(stacks, "[truncated]", 0, 20e3)
         threads = json.loads(self.syscap("report --metric wait --json"))["waits"]
         causes = {(place["function"], place["cause"]) for thread in threads for place in thread["places"]}
-        for expected in [("sleeps", "sleep"), ("reads", "network or pipe"), ("reaps", "child"), ("joins", "child")]:
+        for expected in [("sleeps", "sleep"), ("reads", "network_or_pipe"), ("reaps", "child"), ("joins", "child")]:
             self.assertIn(expected, causes)
 
     def test_heap(self):
