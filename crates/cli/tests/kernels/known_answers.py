@@ -67,7 +67,9 @@ class KnownAnswers(Machine):
         stacks = self.stacks("cpu")
         self.assert_split(stacks, "main;heavy", "main;light")
         self.assert_under(stacks, "main", 1.5e6, 2.2e6)
-        self.assert_under(stacks, "[truncated]", 0, 40e3)
+        # AArch64's vDSO has no unwind tables, so its callers need the frame pointers that this program lacks.
+        outside_vdso = [(stack, value) for stack, value in stacks if ";__kernel_" not in stack]
+        self.assert_under(outside_vdso, "[truncated]", 0, 40e3)
 
     def test_waits(self):
         self.syscap("record -q --waits /tests/waits causes")
@@ -128,7 +130,7 @@ class SmallLockLimit(WithPerf, unittest.TestCase):
 class DebiansParanoidLevel(KnownAnswers, unittest.TestCase):
     paranoid = 3
     lock_limit = 64 << 10
-    sampler = "signal"
+    sampler = "signals"
 
 
 class Doctor(Machine, unittest.TestCase):

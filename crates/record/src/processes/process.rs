@@ -52,6 +52,8 @@ pub struct ProcessState {
     /// The time of the fork, until the command line is emitted. That is put off because most
     /// children call `exec` before they are sampled.
     pub(super) unannounced_fork: Option<Nanos>,
+    /// The latest stamp of a mapping. Mappings from `/proc` are stamped when they are read.
+    pub(super) last_map_time: Nanos,
     /// The threads that are alive.
     pub(super) threads: HashMap<Tid, TrackedThread>,
     /// The threads that exited last, whose rings may not have been read yet.
@@ -107,6 +109,11 @@ impl ProcessState {
     /// Forgets a thread, without treating the loss of the last thread as the process's exit.
     pub fn forget_thread(&mut self, tid: Tid) {
         self.threads.remove(&tid);
+    }
+
+    /// When the process was forked, if it has had no stack since then.
+    pub fn recent_fork_time(&self) -> Option<Nanos> {
+        self.unannounced_fork
     }
 
     /// Emits the command line and the name of the thread `tid`, unless the segment has them.

@@ -42,6 +42,13 @@ fn a_child_inherits_mappings_and_gets_its_names_at_its_first_event() {
 }
 
 #[test]
+fn a_child_gets_the_mappings_that_were_read_after_its_fork() {
+    let mut fake = running_app();
+    fake.as_dyn().update_processes().fork(at(2, PID), PID.into(), CHILD, CHILD.into()).unwrap();
+    assert_eq!(fake.sink_mut().take_lines(), ["0 @2: fork 1", "1 @2: map 100..200"]);
+}
+
+#[test]
 fn an_exec_waits_for_its_arguments_but_precedes_a_fork() {
     let mut fake = running_app();
     fake.as_dyn().update_processes().exec(at(5, PID), "next".into()).unwrap();

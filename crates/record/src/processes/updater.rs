@@ -86,6 +86,7 @@ impl<'a, 's> ProcessUpdater<'a, 's> {
             parent.threads.insert(tid, thread);
             return Ok(());
         }
+        let has_later_maps = parent.last_map_time > stamp.time;
         let child = ProcessState {
             program: parent.program.clone(),
             parent: Some(stamp.pid),
@@ -99,7 +100,12 @@ impl<'a, 's> ProcessUpdater<'a, 's> {
         };
         self.tracker.table.fork(stamp.pid, pid, child);
         self.tracker.mapped_pids.insert(pid);
-        self.sink.emit(stamp, Event::Fork { child: pid })
+        self.sink.emit(stamp, Event::Fork { child: pid })?;
+        // A reader gives the child only the mappings whose stamps precede the fork.
+        match self.tracker.get(pid).filter(|_| has_later_maps) {
+            Some(child) => emit_maps(child, self.sink, Stamp::new(stamp.time, pid)),
+            None => Ok(()),
+        }
     }
 
     /// Notes that the stamp's process executed the program `name`. The event is emitted once the
@@ -227,6 +233,7 @@ impl<'a, 's> ProcessUpdater<'a, 's> {
             emit_metadata(self.sink, stamp, Warning { text })?;
         }
         let state = &mut self.process(stamp)?.data;
+        state.last_map_time = state.last_map_time.max(stamp.time);
         state.jit.notice_map(&map.path);
         state.interpreter.note_mapping(module);
         state.has_jit_code |= module.is_generated();
@@ -310,7 +317,7 @@ fn is_out_of_descriptors() -> bool {
 
 /// Describes a process to a new segment, like one that was running before the recording.
 fn announce_process(process: &mut TrackedProcess, sink: &mut dyn Sink, stamp: Stamp) -> Result<()> {
-    let (maps, state) = process.maps_and_data();
+    let state = &mut process.data;
     let parent = state.parent.map(|parent| parent.0);
     emit_metadata(sink, stamp, Program { name: state.program.clone(), exec: false, parent })?;
     sink.emit(stamp, Event::CommandLine(state.command_line.as_bytes()))?;
@@ -320,7 +327,11 @@ fn announce_process(process: &mut TrackedProcess, sink: &mut dyn Sink, stamp: St
     for thread in state.threads.values_mut() {
         thread.is_announced = false;
     }
-    for Mapping { addresses, offset, module } in maps.iter() {
+    emit_maps(process, sink, stamp)
+}
+
+fn emit_maps(process: &TrackedProcess, sink: &mut dyn Sink, stamp: Stamp) -> Result<()> {
+    for Mapping { addresses, offset, module } in process.maps().iter() {
         sink.emit(stamp, Event::Map(module.mapped_at(addresses.clone(), *offset)))?;
     }
     Ok(())

@@ -20,12 +20,14 @@ use crate::context::SourceContext;
 use crate::source::Source;
 
 const MIN_PAUSE: Duration = Duration::from_millis(3);
-/// With many threads, the pause after a round is this many times as long as the round.
+/// With many threads, the pause after a round is this many times as long as a round. The shorter of the last
+/// two rounds counts, since a round that loads a binary's unwind tables is slow only once.
 const PAUSE_FACTOR: u32 = 4;
 
 pub struct PolledWaitSource {
     threads: HashMap<(Pid, Tid), ThreadPoll>,
     next_round: Instant,
+    last_round_duration: Duration,
     inspector: ThreadInspector,
     batcher: WaitBatcher,
 }
@@ -50,6 +52,7 @@ impl PolledWaitSource {
         Self {
             threads: HashMap::default(),
             next_round: Instant::now(),
+            last_round_duration: Duration::ZERO,
             inspector: ThreadInspector::new(BlockedStackWalker::refreshing_maps()),
             batcher: WaitBatcher::default(),
         }
@@ -65,7 +68,9 @@ impl PolledWaitSource {
     ) -> Result<Option<ThreadPoll>> {
         let Some(totals) = procfs::schedstat(pid, tid) else { return Ok(None) };
         let time = now();
-        let creation_time = Nanos(time.0 - totals.running - totals.runnable);
+        let process = context.processes().get(pid).filter(|_| tid == pid.into());
+        let fork_time = process.and_then(|process| process.data.recent_fork_time());
+        let creation_time = fork_time.unwrap_or(Nanos(time.0 - totals.running - totals.runnable));
         let last = last.unwrap_or(ThreadPoll { time: creation_time, ..ThreadPoll::default() });
         let is_same_wait = last.snapshot.is_some() && totals == last.totals;
 
@@ -186,7 +191,9 @@ impl Source for PolledWaitSource {
                 }
             }
         }
-        self.next_round = Instant::now() + MIN_PAUSE.max(PAUSE_FACTOR * start.elapsed());
+        let previous_duration = std::mem::replace(&mut self.last_round_duration, start.elapsed());
+        let pause = PAUSE_FACTOR * previous_duration.min(self.last_round_duration);
+        self.next_round = Instant::now() + MIN_PAUSE.max(pause);
         Ok(())
     }
 
