@@ -4,16 +4,17 @@
 //! bindings are checked when it is closed, and when the program exits.
 
 use core::ffi::c_void;
-use core::sync::atomic::{AtomicBool, AtomicPtr, Ordering::Relaxed};
+use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, Ordering::Relaxed};
 
 use syscap_inproc::loader::bindings;
 use syscap_inproc::loader::link_map::{self, Entry};
 
-use crate::hooks::real;
 use crate::thread::ReentrancyGuard;
 
 /// The last entry that the link map had at the start. Its object is never unloaded.
 static LAST_INITIAL_ENTRY: AtomicPtr<Entry> = AtomicPtr::new(core::ptr::null_mut());
+/// The addresses of the real `malloc`, `calloc`, `realloc` and `free`.
+static ALLOCATOR: [AtomicU64; 4] = [const { AtomicU64::new(0) }; 4];
 static HAS_WARNED: AtomicBool = AtomicBool::new(false);
 
 #[used]
@@ -23,7 +24,10 @@ static DESTRUCTOR: extern "C" fn() = on_exit;
 /// # Safety
 ///
 /// The program must not have started a thread.
-pub unsafe fn note_initial_objects() {
+pub unsafe fn start(allocator: [u64; 4]) {
+    for (stored, address) in ALLOCATOR.iter().zip(allocator) {
+        stored.store(address, Relaxed);
+    }
     // SAFETY: there is no other thread that could load or unload a library.
     if let Some(last) = unsafe { link_map::entries() }.last() {
         LAST_INITIAL_ENTRY.store(core::ptr::from_ref(last).cast_mut(), Relaxed);
@@ -44,8 +48,7 @@ extern "C" fn on_exit() {
 
 fn check<Objects: Iterator<Item = Entry>>(objects: impl FnOnce() -> Objects) {
     let Some(_guard) = ReentrancyGuard::enter() else { return };
-    let functions =
-        [&real::malloc, &real::calloc, &real::realloc, &real::free].map(|hook| hook.next_address());
+    let functions = ALLOCATOR.each_ref().map(|function| function.load(Relaxed));
     // The allocator's own calls may be bound to itself.
     let is_allocator = |object: &Entry| {
         syscap_inproc::loader::find(functions[0])

@@ -21,6 +21,7 @@ mod writer;
 
 use core::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
+use hooks::real;
 use syscap_inproc::{env, link, preload, process, script};
 use syscap_rt::heap;
 use syscap_rt::ring::Header;
@@ -67,7 +68,10 @@ fn start() -> u64 {
             // SAFETY: this function gets here once, at the first allocation, before any thread starts.
             unsafe {
                 script::find_interpreter();
-                deep_binding::note_initial_objects();
+                deep_binding::start(
+                    [&real::malloc, &real::calloc, &real::realloc, &real::free]
+                        .map(|hook| hook.next_address()),
+                );
             }
             INTERVAL.store(interval, Relaxed);
         }

@@ -11,8 +11,6 @@ mod arch;
 mod evaluate;
 mod incremental;
 mod rule;
-#[cfg(target_arch = "x86_64")]
-mod simulate;
 mod storage;
 mod tables;
 

@@ -4,13 +4,14 @@ use std::io::{self, Write};
 
 use serde_json::{Value, json};
 use syscap_base::text::{escape_control, pluralize, truncate};
-use syscap_profile::diff::{CONFIDENCE, Change, Diff, FunctionChange, MarkChange, Verdict};
-use syscap_profile::{Metric, MetricSource, Unit};
+use syscap_profile::Metric;
+use syscap_profile::diff::{CONFIDENCE, Change, Diff, FunctionChange, MarkChange};
 
 use super::diff_marks;
 use super::options::Sort;
 use super::style::{bold, dim, yellow};
 use super::table::print_omitted;
+use super::verdict::{change_json, verdict};
 use crate::shared::shorten::shorten;
 
 pub struct Comparison<'a> {
@@ -27,17 +28,6 @@ pub struct Comparison<'a> {
     pub judges_elapsed: bool,
     /// The marks to list in place of the functions.
     pub marks: Option<&'a [MarkChange]>,
-}
-
-pub(super) fn verdict(change: &Change, metric: Metric) -> Option<&'static str> {
-    let is_time = metric.unit() == Unit::Microseconds || metric.source() == MetricSource::Samples;
-    change.verdict().map(|verdict| match (verdict, is_time) {
-        (Verdict::More, true) => "slower",
-        (Verdict::Less, true) => "faster",
-        (Verdict::More, false) => "more",
-        (Verdict::Less, false) => "less",
-        (Verdict::Unclear, _) => "no clear change",
-    })
 }
 
 fn format_magnitude(value: f64, metric: Metric) -> String {
@@ -72,16 +62,6 @@ fn summarize(name: &str, change: &Change, metric: Metric) -> String {
         }
         None => format!("{figures}."),
     }
-}
-
-pub(super) fn change_json(change: &Change, metric: Metric) -> Value {
-    json!({
-        "before": change.before,
-        "after": change.after,
-        "change": change.difference(),
-        "margin": change.margin,
-        "verdict": verdict(change, metric),
-    })
 }
 
 impl Comparison<'_> {

@@ -8,8 +8,8 @@ use syscap_profile::Metric;
 use syscap_profile::diff::MarkChange;
 
 use super::columns;
-use super::diff::{change_json, verdict};
 use super::table::print_omitted;
+use super::verdict::{change_json, verdict};
 
 pub fn print(
     out: &mut dyn Write,

@@ -21,6 +21,7 @@ mod style;
 mod table;
 mod terminal;
 mod tree;
+mod verdict;
 mod waits;
 
 pub use counters::counter_json;

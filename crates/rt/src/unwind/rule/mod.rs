@@ -1,5 +1,8 @@
 //! Compact unwind rules, which can express nearly every row of an unwind table.
 
+#[cfg(target_arch = "x86_64")]
+mod simulate;
+
 use gimli::{CfaRule, RegisterRule};
 
 use super::storage::{Row, Scratch};
@@ -85,7 +88,7 @@ impl Rule {
         if !is_call && arch::follows_clone(space, pc) {
             return None;
         }
-        super::simulate::rule(space, pc, is_call)
+        simulate::rule(space, pc, is_call)
     }
 
     /// The ABI of AArch64 asks for frame pointers, so those are followed instead.

@@ -10,8 +10,8 @@
 use yaxpeax_x86::long_mode::register_class::{D, Q};
 use yaxpeax_x86::long_mode::{InstDecoder, Instruction, Opcode, Operand, RegSpec};
 
-use super::AddressSpace;
-use super::rule::{Offsets, Rule};
+use super::{Offsets, Rule};
+use crate::unwind::{AddressSpace, arch};
 
 const MAX_INSTRUCTIONS: u32 = 4096;
 const MAX_PENDING: usize = 256;
@@ -206,10 +206,8 @@ fn offsets(cfa: Value, slots: &[i16; 6], cfa_words: i16) -> Option<Offsets> {
     let saved = slots.map(|slot| slot.checked_sub(cfa_words).filter(|&words| words < -1));
     let saved = saved.map(|words| words.and_then(|words| words.try_into().ok()).unwrap_or(0));
     match cfa {
-        Value::FromSp(offset @ 8..) => Some(Offsets::new(super::arch::SP, offset, saved)),
-        Value::FromBp(offset @ 8..) => {
-            Some(Offsets::new(super::arch::FRAME_POINTER, offset, saved))
-        }
+        Value::FromSp(offset @ 8..) => Some(Offsets::new(arch::SP, offset, saved)),
+        Value::FromBp(offset @ 8..) => Some(Offsets::new(arch::FRAME_POINTER, offset, saved)),
         _ => None,
     }
 }
