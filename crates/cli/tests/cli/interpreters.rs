@@ -80,7 +80,7 @@ impl Language {
         assert!(heavy + light > 0.6 * folded.sampled(), "{folded:#?}");
         // A callee never shows under the other chain's caller.
         assert_eq!(chains.map(|[_, callee]| folded.under(callee)), [heavy, light]);
-        self.assert_top_line(sandbox, "", "hot");
+        self.assert_top_line(sandbox, "--ignore ^syscap_heap::", "hot");
     }
 
     #[track_caller]
@@ -92,6 +92,11 @@ impl Language {
 
     #[track_caller]
     fn assert_leak(&self, sandbox: &Sandbox) {
+        // Free-threaded Python takes all its objects from one large mapping of mimalloc's.
+        let flags = format!("{} -c 'import sys; print(sys.abiflags)'", self.interpreter);
+        if self.extension == "py" && sandbox.run(&flags).contains('t') {
+            return sandbox.folded("--metric peak").assert_mostly("[mmap]");
+        }
         assert_near(sandbox.folded("--metric peak").under(self.name(self.leaker)), 20e6, 0.2);
         self.assert_top_line(sandbox, "--metric peak --focus leaker", "leaks");
     }

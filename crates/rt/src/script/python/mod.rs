@@ -113,7 +113,7 @@ impl Layout {
         }
         for _ in 0..FrameSink::MAX_STEPS {
             self.add_frame(memory, frame, sink)?;
-            let caller = memory.u64(frame, self.frame_previous)?;
+            let caller = memory.u64(frame, self.frame_previous).filter(|&it| it != frame)?;
             if memory.u8(frame, is_entry)? != 0 {
                 sink.end_group(cframe);
                 cframe = memory.u64(cframe, previous)?;
@@ -128,7 +128,8 @@ impl Layout {
     }
 
     /// Walks the frames of Python 3.12 or later, where each call of the loop puts an entry frame on the
-    /// native stack. The first of those must lie beside `cframe`, if that is given.
+    /// native stack. Only 3.12 also has a `cframe` for each call. The two must agree, since the links of a
+    /// frame that is being entered are stale.
     fn walk_entry_frames(
         &self,
         memory: &impl ProcessMemory,
@@ -137,13 +138,17 @@ impl Layout {
         sink: &mut FrameSink<'_>,
     ) -> Option<()> {
         for _ in 0..FrameSink::MAX_STEPS {
-            let caller = memory.u64(frame, self.frame_previous)?;
+            let caller = memory.u64(frame, self.frame_previous).filter(|&it| it != frame)?;
             if memory.u8(frame, self.frame_owner)? < OWNED_BY_INTERPRETER {
                 self.add_frame(memory, frame, sink)?;
-            } else if cframe.take().is_some_and(|it| it.abs_diff(frame) > MAX_EVALUATOR_FRAME_BYTES)
-            {
-                return None;
             } else {
+                if let Some(cframe) = cframe.take()
+                    && let Evaluator::CFrames { current_frame, previous, .. } = self.evaluator
+                {
+                    let expected = memory.u64(memory.u64(cframe, previous)?, current_frame)?;
+                    let is_beside = cframe.abs_diff(frame) <= MAX_EVALUATOR_FRAME_BYTES;
+                    (is_beside && caller == expected).then_some(())?;
+                }
                 sink.end_group(frame);
                 if caller == 0 {
                     return Some(());
