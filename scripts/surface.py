@@ -56,6 +56,9 @@ def c():
 
 def flags():
     yield run(SYSCAP, "--version").split()[0] + " --version"
+    # Completions leave out flags that have lost their purpose. This command fails unless the flag is accepted.
+    run(SYSCAP, "record", "--no-watchpoints", "--help")
+    yield "record --no-watchpoints"
     for line in re.split(r"\n(?=complete )", run(SYSCAP, "completions", "fish")):
         if found := re.match(r'complete -c syscap -n "\w+ (\w+)"(?: (-s \w))? -l ([\w-]+)', line):
             command, short, long = found.groups()

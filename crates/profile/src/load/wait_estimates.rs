@@ -11,6 +11,9 @@ use syscap_capture::waits::{BlockedCall, Cause, length_class};
 use crate::IndexSet;
 use crate::model::{ThreadId, Wait};
 
+/// A wait this long is missed only if the recorder was held up, so a single caught wait says little about it.
+const LONG_WAIT_NANOS: u64 = 50_000_000;
+
 pub fn fill_in(waits: &mut [Wait], calls: &mut IndexSet<BlockedCall>) {
     let class = |wait: &Wait| length_class(wait.nanos() / u64::from(wait.count.max(1)));
     let mut caught = HashMap::<(ThreadId, u32), Vec<usize>>::default();
@@ -38,6 +41,10 @@ pub fn fill_in(waits: &mut [Wait], calls: &mut IndexSet<BlockedCall>) {
         }
         let nearest = |class| {
             let indices: &Vec<usize> = caught.get(&(missed.thread, class))?;
+            let is_long = missed.nanos() / u64::from(missed.count.max(1)) > LONG_WAIT_NANOS;
+            if is_long && indices.len() < 2 {
+                return None;
+            }
             let start = |index: &&usize| waits[**index].span.start;
             let later = indices.partition_point(|index| start(&index) < missed.span.start);
             let neighbours = indices[later.saturating_sub(1)..].iter().take(2);
@@ -82,6 +89,7 @@ mod tests {
             (0, 900_300, 120, Unknown, Lock),
             (0, 990_000, 100, Lock, Lock),
             (0, 991_000, 8_000, Unknown, Unknown),
+            (0, 1_000_000, 900_000, Unknown, Unknown),
             (1, 200, 100, Unknown, Unknown),
         ];
         let mut waits = cases.map(|(thread, start, micros, cause, _)| Wait {

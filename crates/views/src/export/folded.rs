@@ -40,7 +40,7 @@ pub fn write(out: &mut dyn Write, selection: &Selection<'_>) -> io::Result<()> {
     Ok(())
 }
 
-/// Like [`write`], but names each script frame with its file and line: `hot (app.py:12)`.
+/// Like [`write()`], but names each script frame with its file and line: `hot (app.py:12)`.
 pub fn write_with_lines(out: &mut dyn Write, selection: &Selection<'_>) -> io::Result<()> {
     let code = &selection.profile.code;
     let name_of = |frame| {
