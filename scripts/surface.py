@@ -13,7 +13,8 @@ os.chdir(Path(__file__).parent.parent)
 BUILT = Path(os.environ.get("CARGO_TARGET_DIR", "target"))
 SYSCAP = BUILT / "debug/syscap"
 # These variables only build and configure the libraries that the recorder embeds.
-PRIVATE_PREFIXES = ("SYSCAP_PRELOADED", "SYSCAP_AGENT_", "SYSCAP_HEAP_", "SYSCAP_LAUNCHER_")
+PRIVATE_PREFIXES = ("SYSCAP_PRELOADED", "SYSCAP_AGENT_", "SYSCAP_HEAP_", "SYSCAP_LAUNCHER_",
+                    "SYSCAP_NO_SCRIPT_FRAMES", "SYSCAP_SECCOMP_FILTERS")
 
 
 def run(*command):

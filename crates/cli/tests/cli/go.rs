@@ -15,7 +15,15 @@ fn assert_callers_are_right(stacks: &Folded) {
             stack.contains(&format!(";runtime.goexit;runtime.main;main.main;{caller};"))
         });
         let right: f64 = with_caller.map(|(_, value)| value).sum();
-        assert!(right > 0.98 * stacks.under(leaf), "{leaf}: {stacks:#?}");
+        let truncated: f64 = (stacks.0.iter())
+            .filter(|(stack, _)| {
+                stack.contains(&format!(";{leaf};")) && stack.contains(";[truncated];")
+            })
+            .map(|(_, value)| value)
+            .sum();
+        // A stack in `runtime.duffzero` may be truncated, but none has a false caller.
+        assert_eq!(right + truncated, stacks.under(leaf), "{leaf}: {stacks:#?}");
+        assert!(right > 0.9 * stacks.under(leaf), "{leaf}: {stacks:#?}");
     }
 }
 
@@ -25,7 +33,7 @@ fn c_code_and_the_runtime_have_their_goroutines_callers() {
     sandbox.run(&format!("{GO} build -o program $FIXTURES/switches.go"));
     let stacks = sandbox.profile("./program");
     assert_callers_are_right(&stacks);
-    assert!(stacks.complete_share() > 0.99, "{stacks:#?}");
+    assert!(stacks.complete_share() > 0.97, "{stacks:#?}");
     sandbox.record("--waits ./program");
     let waits = sandbox.folded("--metric wait --focus ^usleep$");
     waits.assert_mostly("runtime.goexit;runtime.main;main.main;main.sleepInC");

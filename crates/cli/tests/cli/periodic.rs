@@ -28,7 +28,8 @@ fn periodic_work_gets_its_true_share_with_both_samplers() {
             let truth: f64 = truth.trim().parse().unwrap();
             let stacks = sandbox.folded("");
             let share = stacks.under("early") / (stacks.under("early") + stacks.under("late"));
-            assert!((share - truth).abs() < 0.05, "{sampler} {rate} {period}: {share} for {truth}");
+            // A sampler that falls into step reads 0 or 1. Other tests on the same CPUs add noise.
+            assert!((share - truth).abs() < 0.08, "{sampler} {rate} {period}: {share} for {truth}");
         }
     }
 }

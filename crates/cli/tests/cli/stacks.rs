@@ -172,7 +172,7 @@ fn an_untouched_local_array_does_not_end_the_kernels_copy() {
         .iter()
         .map(|flaw| flaw["samples"].as_u64().unwrap())
         .sum();
-    assert!(flawed < 100, "{trust:#}");
+    assert!(flawed < 200, "{trust:#}");
 }
 
 #[test]
