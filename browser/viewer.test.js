@@ -29,11 +29,11 @@ function rowsOf(page, table) {
   );
 }
 
-/**
- * Compares the table of functions with the report for `options`. Waits need a tolerance, because a
- * report rounds each stack's waits to a microsecond.
- */
-async function assertFunctions(page, options, tolerance = 0) {
+/** A report rounds each stack's waits, and its CPU time that has no sample, to a microsecond. */
+const ROUNDING_MICROS = 50;
+
+/** Compares the table of functions with the report for `options`. */
+async function assertFunctions(page, options, tolerance = ROUNDING_MICROS) {
   const report = sandbox.report(`--view functions ${options}`);
   assertNear(await valueOf(page, '#total'), report.total, tolerance);
   await openTab(page, 'Functions');
@@ -63,10 +63,10 @@ async function drag(page, from, to) {
 test('every metric has the figures of a report, also in a range', () =>
   sandbox.open('page.html', async (page) => {
     const metrics = {
-      cpu: 0,
+      cpu: ROUNDING_MICROS,
       samples: 0,
-      wait: 50,
-      wall: 50,
+      wait: ROUNDING_MICROS,
+      wall: ROUNDING_MICROS,
       allocated: 0,
       allocations: 0,
       leaked: 0,
@@ -111,7 +111,11 @@ test('the flame graph zooms, inverts, and shows the share that a search matches'
     await valueOf(page, '#total');
     await page.keyboard.press('/');
     await page.keyboard.type('query|render');
-    assert.equal(await valueOf(page, '#matched'), sandbox.report('--focus "query|render"').total);
+    assertNear(
+      await valueOf(page, '#matched'),
+      sandbox.report('--focus "query|render"').total,
+      ROUNDING_MICROS,
+    );
     await page.keyboard.press('Escape');
 
     const flame = page.locator('#flame canvas');
@@ -141,10 +145,11 @@ test('the other tables agree with their reports', () =>
     const { tree } = sandbox.report(`--view tree ${range}`);
     const rows = await shown('Call tree');
     for (let index = 0; index < 5; index++) {
-      assert.deepEqual(rows[index].values, [tree[index].total, tree[index].self]);
+      assertNear(rows[index].values[0], tree[index].total, ROUNDING_MICROS);
+      assertNear(rows[index].values[1], tree[index].self, ROUNDING_MICROS);
     }
     const [line] = await shown('Lines');
-    assert.equal(line.values[0], sandbox.report(`--view lines ${range}`).lines[0].self);
+    assertNear(line.values[0], sandbox.report(`--view lines ${range}`).lines[0].self, ROUNDING_MICROS);
     assert.match(line.texts[2], /BURN/);
     const marks = sandbox.report(`--view marks ${range}`).marks;
     const markRows = await shown('Marks');
@@ -160,7 +165,7 @@ test('the other tables agree with their reports', () =>
       (await shown('Logs')).map(({ texts }) => texts[3]),
       logs,
     );
-    assert.equal((await shown('Processes'))[0].values[3], sandbox.report(range).total);
+    assertNear((await shown('Processes'))[0].values[3], sandbox.report(range).total, ROUNDING_MICROS);
 
     await openTab(page, 'Functions');
     await page.getByRole('grid', { name: 'Functions' }).getByText('scan_table', { exact: true }).click();
