@@ -170,10 +170,8 @@ test('the other tables agree with their reports', () =>
     await openTab(page, 'Functions');
     await page.getByRole('grid', { name: 'Functions' }).getByText('scan_table', { exact: true }).click();
     const [caller] = await rowsOf(page, 'Callers');
-    assert.deepEqual(
-      [caller.texts[0], caller.values[0]],
-      ['query', sandbox.report(`${range} --focus ^scan_table$`).total],
-    );
+    assert.equal(caller.texts[0], 'query');
+    assertNear(caller.values[0], sandbox.report(`${range} --focus ^scan_table$`).total, ROUNDING_MICROS);
     await openTab(page, 'Details');
     assert.match(await page.locator('#panel').textContent(), /Stacks cut short: 0%/);
   }));

@@ -42,7 +42,10 @@ impl CriticalPath {
             let start = activity.tasks[task.0].life.start.max(bounds.start).min(time);
             let blocks = unvisited.entry(task).or_insert_with(|| blocks_of(activity, task));
             let release = std::iter::from_fn(|| blocks.pop_if(|block| block.span.end > start))
-                .filter(|block| block.span.end <= time)
+                .filter(|block| {
+                    block.span.start <= time
+                        && block.span.end.0 <= time.0.saturating_add_unsigned(releases.slack())
+                })
                 .find_map(|block| releases.find(task, &block));
             let from = release.as_ref().map_or(start, |release| release.time.clamp(start, time));
             if from < time {

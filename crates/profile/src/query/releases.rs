@@ -14,6 +14,8 @@ use crate::model::{ProcessId, Wait};
 
 /// The longest time from a wakeup until the woken thread runs, on a busy machine.
 const MAX_WAKEUP_NANOS: u64 = 20_000_000;
+/// Without perf events, a busy recorder may notice an exit this late.
+const MAX_EXIT_POLL_NANOS: u64 = 250_000_000;
 /// A task that stops this close to the end of another's wait has most likely ended that wait.
 const CLOSE_NANOS: u64 = 1_000_000;
 /// The limit on the tasks and events that are examined for one wait.
@@ -88,6 +90,16 @@ impl<'a> Releases<'a> {
         self.by_timing(waiter, block).map(|found| Release { is_inferred: true, ..known(found) })
     }
 
+    /// The nanoseconds by which events may be out of order. Without perf events, the ends of waits and the
+    /// exits were found by polling.
+    pub fn slack(&self) -> u64 {
+        if self.activity.profile.scheduling.thread_changes.is_empty() {
+            MAX_WAKEUP_NANOS
+        } else {
+            0
+        }
+    }
+
     /// The child process whose exit ended the wait.
     fn by_exit(
         &self,
@@ -104,17 +116,28 @@ impl<'a> Releases<'a> {
             }
             _ => return None,
         };
-        // Without perf events, both the end of the wait and the exit were found by polling.
-        let slack = if profile.scheduling.thread_changes.is_empty() { MAX_WAKEUP_NANOS } else { 0 };
+        let slack = self.slack();
         let before = &self.exits[..self
             .exits
             .partition_point(|(time, _)| time.0 <= span.end.0.saturating_add_unsigned(slack))];
         let recent = before.iter().rev().take(MAX_CANDIDATES);
         let parent = Some(self.activity.thread(waiter).process);
+        let is_child = |task| profile.process(self.activity.thread(task).process).parent == parent;
+        let noticed_late = || {
+            let later = self.exits[before.len()..].iter().take(MAX_CANDIDATES);
+            later
+                .take_while(|(time, _)| time.0.abs_diff(span.end.0) <= MAX_EXIT_POLL_NANOS)
+                .find(|&&(_, task)| {
+                    is_child(task) && self.activity.tasks[task.0].life.start < span.end
+                })
+                .filter(|_| slack > 0 && wait.cause == Cause::Child)
+                .map(|&(_, task)| (task, span.end))
+        };
         recent
             .map(|&(time, task)| (task, time.min(span.end)))
             .take_while(|(_, time)| *time >= span.start && time.0.abs_diff(span.end.0) <= max_delay)
-            .find(|&(task, _)| profile.process(self.activity.thread(task).process).parent == parent)
+            .find(|&(task, _)| is_child(task))
+            .or_else(noticed_late)
     }
 
     /// The related task that stopped as the wait ended, or else the only one that was running.
