@@ -23,7 +23,7 @@ for (const key of ['1', 'i', '3']) {
   await page.keyboard.press(key);
   const times = [];
   for (const [from, to] of [
-    [230, 1550],
+    [240, 1550],
     [400, 1100],
     [900, 1000],
   ]) {

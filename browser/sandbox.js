@@ -6,24 +6,40 @@ import { mkdtempSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join, resolve } from 'node:path';
 import { fileURLToPath } from 'node:url';
-import { chromium } from 'playwright-core';
+import { chromium, firefox } from 'playwright-core';
 
 export const ROOT = resolve(fileURLToPath(new URL('.', import.meta.url)), '..');
 const TARGET = resolve(ROOT, process.env.CARGO_TARGET_DIR ?? 'target');
 
 // These limits catch hangs, and say nothing about speed. All are in milliseconds.
 const SCRIPT_TIME_LIMIT = 180_000;
-const LIBRARY_BUILD_TIME_LIMIT = 30 * 60_000;
-const PAGE_ACTION_TIME_LIMIT = 60_000;
+const PAGE_ACTION_TIME_LIMIT = Number(process.env.ACTION_TIME_LIMIT ?? 60_000);
 const PAGE_TIME_LIMIT = 300_000;
+
+/** The browsers to test in. `BROWSERS=firefox npm test` chooses one. */
+export const BROWSERS = (process.env.BROWSERS ?? 'chromium,firefox').split(',');
 
 export class Sandbox {
   folder = mkdtempSync(join(tmpdir(), 'syscap-'));
 
-  async start() {
-    const executablePath =
-      process.env.CHROMIUM ?? this.run('command -v chromium || command -v google-chrome').trim();
-    this.browser = await chromium.launch({ executablePath });
+  /** Starts a browser, in place of the previous one. */
+  async start(name = 'chromium') {
+    await this.browser?.close();
+    const locate = (...names) => this.run(names.map((it) => `command -v ${it}`).join(' || ')).trim();
+    if (name === 'chromium') {
+      const executablePath = process.env.CHROMIUM ?? locate('chromium', 'google-chrome');
+      this.browser = await chromium.launch({ executablePath });
+    } else {
+      // This channel drives a stock Firefox through WebDriver BiDi. Playwright 1.66 sends a command that
+      // Firefox 153 lacks, so `package.json` asks for an earlier version.
+      this.browser = await firefox.launch({
+        channel: 'moz-firefox',
+        executablePath: process.env.FIREFOX ?? locate('firefox-esr', 'firefox'),
+        // The channel cannot emulate a colour scheme, so the system's is always dark.
+        firefoxUserPrefs: { 'layout.css.prefers-color-scheme.content-override': 0 },
+      });
+    }
+    this.context = await this.browser.newContext({ colorScheme: 'dark' });
     return this;
   }
 
@@ -58,21 +74,10 @@ export class Sandbox {
     return JSON.parse(this.run(`syscap report --json ${options}`));
   }
 
-  /** Records the fixture that has something for every view. */
-  recordServer() {
-    const prefix = '$TARGET/tmp/libraries/prefix';
-    this.run(
-      `cd $ROOT; CARGO_TARGET_DIR=$TARGET/tmp/libraries scripts/install-c-library ${prefix}`,
-      LIBRARY_BUILD_TIME_LIMIT,
-    );
-    this.run(`flags=$(PKG_CONFIG_PATH=${prefix}/lib/pkgconfig pkg-config --cflags --libs syscap)
-      gcc -O2 -g -pthread $ROOT/crates/cli/tests/fixtures/server.c -o server $flags
-      syscap record -q --waits --heap=all ./server`);
-  }
-
   /** Calls `use` with a new page, under a time limit, and then closes the page. */
-  async withPage(options, use) {
-    const page = await this.browser.newPage({ viewport: { width: 1280, height: 800 }, ...options });
+  async withPage(use, viewport = { width: 1280, height: 800 }) {
+    const page = await this.context.newPage();
+    await page.setViewportSize(viewport);
     page.setDefaultTimeout(PAGE_ACTION_TIME_LIMIT);
     // Playwright has no limit on `evaluate`, which waits forever if the page's script hangs.
     let timer;
@@ -92,27 +97,32 @@ export class Sandbox {
   }
 
   /** Opens a file of the sandbox and calls `use`. The page must make no request and log no error. */
-  async open(name, use, options = {}) {
+  async open(name, use, viewport) {
     const url = `file://${join(this.folder, name)}`;
     const faults = [];
     try {
-      await this.withPage(options, async (page) => {
+      await this.withPage(async (page) => {
         page.on('request', (request) => {
-          if (request.url().split('#')[0] !== url.split('#')[0]) faults.push(request.url());
+          if (![url.split('#')[0], 'data:,'].includes(request.url().split('#')[0]))
+            faults.push(request.url());
         });
         page.on('console', (message) => {
           if (message.type() === 'error') faults.push(message.text());
         });
         page.on('pageerror', (error) => faults.push(error.stack));
         await page.goto(url);
+        if (name.includes('.html')) await page.locator('#total[data-value]').waitFor();
         await use(page);
-      });
+      }, viewport);
     } finally {
       assert.deepEqual(faults, []);
     }
   }
 }
 
-export function assertNear(value, expected, tolerance) {
-  assert.ok(Math.abs(value - expected) <= tolerance, `${value} is not within ${tolerance} of ${expected}`);
+export function assertNear(value, expected, tolerance, subject = 'the value') {
+  assert.ok(
+    Math.abs(value - expected) <= tolerance,
+    `${subject}, ${value}, is not within ${tolerance} of ${expected}`,
+  );
 }

@@ -15,7 +15,8 @@ after(() => sandbox.close());
 for (const name of ['out.speedscope.json', 'out.trace.json']) {
   test(`${name} has the time of each function`, async () => {
     sandbox.run(`syscap export -o ${name}`);
-    await sandbox.withPage({ offline: true }, async (page) => {
+    await sandbox.withPage(async (page) => {
+      await sandbox.context.setOffline(true);
       await page.goto(`file://${ROOT}/node_modules/speedscope/dist/release/index.html`);
       await page.locator('input[type=file]').setInputFiles(join(sandbox.folder, name));
       await page.getByText('Sandwich').click();

@@ -29,7 +29,7 @@ def cargo(*arguments):
 
 
 def main():
-    tree = cargo("tree", "--workspace", "--all-features", "--edges", "normal", "--prefix", "none")
+    tree = cargo("tree", "--workspace", "--features", "syscap/log,syscap/tracing", "--edges", "normal", "--prefix", "none")
     linked = {tuple(line.split()[:2]) for line in tree.splitlines()}
     host = subprocess.check_output(["rustc", "--print", "host-tuple"], text=True).strip()
     metadata = json.loads(cargo("metadata", "--format-version", "1", "--all-features", "--filter-platform", host))

@@ -22,6 +22,7 @@ install_packages() {
 install_browser_tools() {
     command -v npm >/dev/null || install_packages nodejs npm
     command -v chromium >/dev/null || command -v google-chrome >/dev/null || install_packages chromium
+    command -v firefox-esr >/dev/null || command -v firefox >/dev/null || install_packages firefox-esr
     [ node_modules/.package-lock.json -nt package-lock.json ] || npm ci --no-audit --no-fund >&2
 }
 

@@ -60,6 +60,7 @@ def flags():
     # Completions leave out flags that have lost their purpose. This command fails unless the flag is accepted.
     run(SYSCAP, "record", "--no-watchpoints", "--help")
     yield "record --no-watchpoints"
+    yield from (f"cargo syscap {flag}" for flag in re.findall(r"--[a-z-]+", run(f"{SYSCAP.parent}/cargo-syscap", "--help")))
     for line in re.split(r"\n(?=complete )", run(SYSCAP, "completions", "fish")):
         if found := re.match(r'complete -c syscap -n "\w+ (\w+)"(?: (-s \w))? -l ([\w-]+)', line):
             command, short, long = found.groups()
@@ -86,13 +87,20 @@ def keys(path, value):
 
 
 def json_keys():
-    text = Path("crates/cli/tests/fixtures/first-release.hex").read_text()
+    yield from keys_for_capture("first-release", "main")
+    yield from keys_for_capture("second-release", "run (a.c)")
+
+
+def keys_for_capture(name, function):
+    text = Path(f"crates/cli/tests/fixtures/{name}.hex").read_text()
     with tempfile.NamedTemporaryFile() as capture:
         capture.write(bytes.fromhex(re.sub("#.*", "", text)))
         capture.flush()
         views = [it.split()[-1] for it in flags() if it.startswith("report --view ")]
-        questions = [["report", "--view", view] for view in views] + [["report", "--metric", "peak"]]
-        for question in questions + [["info"], ["diff", capture.name]]:
+        questions = [["report", "--view", view] for view in views]
+        if name == "first-release":
+            questions.append(["report", "--metric", "peak"])
+        for question in questions + [["info"], ["diff", capture.name], ["annotate", function]]:
             yield from keys(question[0] + " ", json.loads(run(SYSCAP, *question, capture.name, "--json")))
         for frame in map(json.loads, run(SYSCAP, "dump", capture.name).splitlines()):
             yield from keys(f"dump {frame['type']} ", frame)

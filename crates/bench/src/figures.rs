@@ -8,10 +8,16 @@ const REPEATS: usize = 5;
 pub struct Figure(Vec<f64>);
 
 /// Runs `measure` several times, and gathers each quantity that it returns.
-pub fn repeat<const N: usize>(
+pub fn repeat<const N: usize>(measure: impl FnMut() -> Result<[f64; N]>) -> Result<[Figure; N]> {
+    repeat_times(REPEATS, measure)
+}
+
+/// Like [`repeat`], for a quantity whose worst case matters, or whose runs are short and noisy.
+pub fn repeat_times<const N: usize>(
+    times: usize,
     mut measure: impl FnMut() -> Result<[f64; N]>,
 ) -> Result<[Figure; N]> {
-    let runs = (0..REPEATS).map(|_| measure()).collect::<Result<Vec<_>>>()?;
+    let runs = (0..times).map(|_| measure()).collect::<Result<Vec<_>>>()?;
     Ok(std::array::from_fn(|quantity| {
         let mut values: Vec<f64> = runs.iter().map(|run| run[quantity]).collect();
         values.sort_by(f64::total_cmp);

@@ -56,6 +56,26 @@ pub fn cost(dir: &WorkDir) -> Result<()> {
     Ok(())
 }
 
+/// Measures allocations whose stacks have little in common with the one before, which is the worst case for
+/// the incremental unwinder.
+pub fn branching(dir: &WorkDir) -> Result<()> {
+    dir.output("gcc -O2 -g $CRATES/bench/programs/allocate_branching.c -o allocate_branching")?;
+    let seconds = |profiler: &str| {
+        dir.output("rm -f heap.out*")?;
+        dir.seconds(&format!("{profiler} ./allocate_branching 5000000"))
+    };
+    let [syscap, heaptrack, ratio] = repeat(|| {
+        let plain = seconds("")?;
+        let syscap = seconds("syscap record -qf --heap=all -o heap.out")? - plain;
+        let heaptrack = seconds("heaptrack -o heap.out")? - plain;
+        Ok([1e3 * syscap, 1e3 * heaptrack, syscap / heaptrack])
+    })?;
+    header(&["Time added, ms", "`--heap=all`", "heaptrack", "Ratio"]);
+    let cells = [syscap.with_range(0), heaptrack.with_range(0), ratio.with_range(2)];
+    row("256 stacks, 15 calls deep", cells);
+    Ok(())
+}
+
 pub fn sampled(dir: &WorkDir) -> Result<()> {
     let [slowdown] = repeat(|| {
         Ok([crate::sampling::extra_percent(

@@ -6,10 +6,12 @@ mod format;
 mod heap;
 mod marks;
 mod paired;
+mod reading;
 mod sampling;
 mod scale;
 mod scripts;
 mod self_profiler;
+mod top;
 mod viewer;
 mod waits;
 mod work_dir;
@@ -23,9 +25,11 @@ const SECTIONS: &[(&str, Section)] = &[
     ("slowdown", sampling::slowdown),
     ("deep", deep_stacks::accuracy),
     ("cost", sampling::cost),
+    ("short-script", sampling::short_script),
     ("steady", sampling::steady),
     ("inline", sampling::inline),
     ("threads", scale::threads),
+    ("thread-creation", scale::thread_creation),
     ("processes", scale::processes),
     ("samples", scale::samples),
     ("edges", sampling::edges),
@@ -34,9 +38,12 @@ const SECTIONS: &[(&str, Section)] = &[
     ("inside", self_profiler::cost),
     ("waits", waits::cost),
     ("heap", heap::cost),
+    ("heap-branching", heap::branching),
     ("heap-sampled", heap::sampled),
     ("heap-size", heap::size),
     ("viewer", viewer::speed),
+    ("reading", reading::speed),
+    ("top", top::cost),
     ("format", format::speed),
     ("marks", marks::cost),
     ("flood", marks::flood),

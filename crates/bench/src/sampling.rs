@@ -10,6 +10,8 @@ pub const SYSCAP: &str = "syscap record -o capture.syscap --";
 const SYSCAP_REPORT: &str = "syscap report capture.syscap";
 pub const PERF: &str =
     "perf record --no-bpf-event --call-graph dwarf -e cpu-clock -F 1000 -o perf.data --";
+/// The least that sampling can cost: the same interrupts, without stacks.
+const FLOOR: &str = "perf record --no-bpf-event -e cpu-clock -F 1000 -o floor.data --";
 const PERF_REPORT: &str = "perf report --no-inline --stdio -i perf.data";
 
 /// The title and command of each workload. In a command, `OUT` stands for a file to write.
@@ -27,14 +29,28 @@ fn workloads(dir: &WorkDir) -> Result<[(&'static str, String); 4]> {
     ])
 }
 
-/// Measures how much more CPU time a profiled workload takes than a simultaneous unprofiled run.
+/// Measures how much more CPU time a profiled workload takes than a simultaneous unprofiled run. All
+/// runs of a workload are simultaneous, so the difference between two profilers is free of drift too.
 pub fn slowdown(dir: &WorkDir) -> Result<()> {
-    header(&["Extra CPU time, %", "plain", "syscap", "perf"]);
+    header(&[
+        "Extra CPU time, %",
+        "plain",
+        "The floor",
+        "syscap",
+        "perf",
+        "syscap above the floor",
+        "perf above the floor",
+    ]);
     dir.output("gcc -O2 -fomit-frame-pointer $CRATES/bench/programs/deep_copy.c -o deep_copy")?;
     let deep_copy = ("C that copies memory below 100 KiB of stack", "./deep_copy".into());
     for (name, workload) in workloads(dir)?.into_iter().chain([deep_copy]) {
-        let extra = |profiler| extra_percent(dir, profiler, &workload);
-        let figures = repeat(|| Ok([extra("")?, extra(SYSCAP)?, extra(PERF)?]))?;
+        let figures = repeat(|| {
+            let [reference, runs @ ..] =
+                run_together(dir, ["", "", FLOOR, SYSCAP, PERF], &workload)?;
+            let [plain, floor, syscap, perf] =
+                runs.map(|run| 100.0 * (run.cpu_seconds / reference.cpu_seconds - 1.0));
+            Ok([plain, floor, syscap, perf, syscap - floor, perf - floor])
+        })?;
         row(name, figures.iter().map(|figure| figure.with_range(1)));
     }
     Ok(())
@@ -165,6 +181,28 @@ pub fn edges(dir: &WorkDir) -> Result<()> {
         Ok(dir.output(&format!("{profiler} ./forks 2048"))?.trim().parse::<f64>()? / 1e3)
     };
     row("`fork` of a 2 GiB process", each(&fork)?);
+    Ok(())
+}
+
+/// Measures the recorder's CPU time when Python is the command itself, so that syscap reads its script
+/// frames with the signal sampler.
+pub fn short_script(dir: &WorkDir) -> Result<()> {
+    const PYTHON: &str = "/usr/bin/python3 $CRATES/bench/programs/own_time.py \
+                          $CRATES/cli/tests/fixtures/workload.py 15";
+    let recorder_milliseconds = |profiler: &str| {
+        let (_, total) = dir.usage(&format!("{profiler} {PYTHON}"))?;
+        let python: f64 = std::fs::read_to_string(dir.path("cpu_seconds"))?.parse()?;
+        anyhow::Ok(1e3 * (total.cpu_seconds - python))
+    };
+    let figures = repeat(|| {
+        Ok([
+            recorder_milliseconds("")?,
+            recorder_milliseconds(SYSCAP)?,
+            recorder_milliseconds(PERF)?,
+        ])
+    })?;
+    header(&["CPU time outside the script, ms", "plain", "syscap", "perf"]);
+    row("Python", figures.iter().map(|figure| figure.with_range(0)));
     Ok(())
 }
 

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 use serde_json::Value;
 
-use crate::figures::{header, repeat, row};
+use crate::figures::{header, repeat, repeat_times, row};
 use crate::sampling::{PERF, SYSCAP};
 use crate::work_dir::WorkDir;
 
@@ -18,23 +18,37 @@ pub fn threads(dir: &WorkDir) -> Result<()> {
     dir.output("gcc -O2 -pthread $CRATES/cli/tests/fixtures/spinners.c -o spinners")?;
     header(&["Samples lost, %", "syscap", "perf"]);
     for (name, user) in dir.users()? {
-        let figures = repeat(|| {
-            dir.output("rm -f capture.syscap perf.data")?;
+        let [by_syscap] = repeat_times(20, || {
+            dir.output("rm -f capture.syscap")?;
             dir.seconds(&format!("{user} ./{SYSCAP} ./spinners 5 1000"))?;
             let lost = dir.report_figure("lost_samples")?;
-            let kept = dir.report_figure("samples")?;
+            Ok([100.0 * lost / (lost + dir.report_figure("samples")?)])
+        })?;
+        let [by_perf] = repeat_times(3, || {
+            dir.output("rm -f perf.data")?;
             let perf = PERF.replace("--call-graph", "--user-callchains --call-graph");
             dir.seconds(&format!("{user} {perf} ./spinners 5 1000"))?;
-            let lost_by_perf = dir.output(
+            let lost = dir.output(
                 "perf script -f --show-lost-events -G -F comm | awk '/PERF_RECORD_LOST/ { sum += $NF } END { print sum + 0 }'",
             )?;
             dir.output("chown $(id -u) perf.data")?;
-            let lost_by_perf: f64 = lost_by_perf.trim().parse()?;
-            let by_perf = lost_by_perf / (lost_by_perf + count_perf_samples(dir, ".")?);
-            Ok([100.0 * lost / (lost + kept), 100.0 * by_perf])
+            let lost: f64 = lost.trim().parse()?;
+            Ok([100.0 * lost / (lost + count_perf_samples(dir, ".")?)])
         })?;
-        row(name, figures.iter().map(|figure| figure.with_range(1)));
+        row(name, [by_syscap.with_range(1), by_perf.with_range(1)]);
     }
+    Ok(())
+}
+
+/// Measures the wall time in which a program creates a thread and joins it.
+pub fn thread_creation(dir: &WorkDir) -> Result<()> {
+    dir.output("gcc -O2 -pthread $CRATES/bench/programs/join_threads.c -o join_threads")?;
+    let time = |profiler: &str| {
+        anyhow::Ok(dir.output(&format!("{profiler} ./join_threads"))?.trim().parse::<f64>()?)
+    };
+    let figures = repeat_times(9, || Ok([time("")?, time(SYSCAP)?, time(PERF)?]))?;
+    header(&["Microseconds", "plain", "syscap", "perf"]);
+    row("Creating and joining a thread", figures.iter().map(|figure| figure.with_range(0)));
     Ok(())
 }
 

@@ -1,8 +1,11 @@
 //! Copies a capture, and adds symbols to the copy.
 
+use std::sync::Arc;
+
 use anyhow::Result;
 use syscap_format::{Body, Nanos, Pid, Stamp, Writer};
 
+use crate::code::{self, FunctionCode};
 use crate::metadata::Warning;
 use crate::symbols::{self, ModuleId, SymbolInfo};
 use crate::sysprof_symbols::{self, SymbolRange};
@@ -16,6 +19,7 @@ pub fn copy_with_symbols<'a>(
     damage: Option<String>,
     symbol_lists: impl Iterator<Item = (usize, &'a [(ModuleId, u64, SymbolInfo)])>,
     mut ranges: Vec<SymbolRange>,
+    functions: &[Arc<FunctionCode>],
     writer: &mut Writer,
 ) -> Result<Vec<String>> {
     let (mut reader, _) = input.rewindable_reader()?;
@@ -56,6 +60,9 @@ pub fn copy_with_symbols<'a>(
             parts_back,
         )?;
         embed(writer, stamp, symbols::FILE, &bytes)?;
+    }
+    if !functions.is_empty() {
+        embed(writer, stamp, code::FILE, &code::encode(functions)?)?;
     }
     embed(writer, stamp, sysprof_symbols::FILE, &sysprof_symbols::encode(ranges))?;
     writer.flush()?;

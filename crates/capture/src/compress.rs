@@ -32,7 +32,10 @@ impl Compression {
         }
     }
 
-    pub fn decoder<'a>(self, source: impl BufRead + 'a) -> io::Result<impl Read + 'a> {
+    pub fn decoder<'a>(
+        self,
+        source: impl BufRead + Send + 'a,
+    ) -> io::Result<impl Read + Send + 'a> {
         Ok(Decoder(match self {
             Self::Gzip => Box::new(flate2::bufread::MultiGzDecoder::new(source)),
             Self::Zstd => Box::new(zstd::Decoder::with_buffer(source)?),
@@ -59,7 +62,7 @@ pub fn zstd_at(level: i32, bytes: &[u8]) -> io::Result<Vec<u8>> {
 }
 
 /// Reports corrupt data as `InvalidData`, which the capture reader treats as a damaged end of file.
-struct Decoder<'a>(Box<dyn Read + 'a>);
+struct Decoder<'a>(Box<dyn Read + Send + 'a>);
 
 impl Read for Decoder<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {

@@ -3,18 +3,23 @@
 use std::collections::BTreeMap;
 use std::io::Read;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use syscap_format::{Body, FrameCounts, Nanos, Pid, Reader, Stamp, Tid};
 
+use crate::damage::{damage_warnings, damaged_file_warning};
 use crate::embedded::EmbeddedFiles;
 use crate::event::{Event, MappedCode, SampleOrigin, Sink, emit_metadata};
-use crate::input::damage_warnings;
+use crate::input::Input;
 use crate::metadata::{self, Extension, Warning};
+use crate::read_ahead::ReadAhead;
 use crate::stack::{Frame, Stack};
 use crate::symbols::{self, SymbolBatch};
 use crate::totals::{self, Totals};
 use crate::waits::{self, WaitBatch};
-use crate::{KALLSYMS, heap, sysprof_symbols};
+use crate::{KALLSYMS, code, heap, sysprof_symbols};
+
+/// A smaller file is not worth a second thread.
+const MIN_READ_AHEAD_BYTES: u64 = 4 << 20;
 
 /// Facts about a capture's file that no event carries.
 #[derive(Clone, Default)]
@@ -30,6 +35,25 @@ pub struct FileSummary {
     pub is_damaged: bool,
     /// Describes the damage, and the capture frames that were skipped.
     pub warnings: Vec<String>,
+}
+
+impl Input {
+    /// Emits all of the capture to `sink`.
+    pub fn decode(&self, sink: &mut impl Sink) -> Result<FileSummary> {
+        let is_large = self.file_size() >= Some(MIN_READ_AHEAD_BYTES);
+        let decoded = std::thread::scope(|scope| {
+            let mut source = self.contents()?;
+            if is_large {
+                source =
+                    Box::new(ReadAhead::start(scope, source).context("cannot start a thread")?);
+            }
+            decode(&mut Reader::new(source)?, sink)
+        });
+        let mut file = decoded.with_context(|| self.cannot_read())?;
+        // A file that is being written may end in the middle of a capture frame.
+        file.warnings.retain(|_| !self.is_being_written);
+        Ok(file)
+    }
 }
 
 /// Emits all of a capture. A damaged or unknown extension becomes a warning event.
@@ -167,7 +191,9 @@ impl Decoder {
         let is_data = [waits::FILE, heap::FILE, totals::FILE].contains(&path);
         // A recording of syscap's has all of its kernel symbols in its own symbol files too.
         let is_kallsyms = path.trim_end_matches(".gz") == KALLSYMS && !self.is_in_recording;
-        let is_symbols = path == symbols::FILE || sysprof_symbols::is_file(path) || is_kallsyms;
+        let is_symbols = [symbols::FILE, code::FILE].contains(&path)
+            || sysprof_symbols::is_file(path)
+            || is_kallsyms;
         if is_data {
             // The file makes its part count as having data, even if it turns out to be damaged.
             sink.emit(stamp, Event::Unsupported)?;
@@ -193,6 +219,7 @@ impl Decoder {
             symbols::FILE => {
                 SymbolBatch::decode(&bytes).map(|it| sink.emit(stamp, Event::Symbols(&it)))
             }
+            code::FILE => code::decode(&bytes).map(|it| sink.emit(stamp, Event::Code(&it))),
             _ if is_kallsyms => Some(sink.emit(stamp, Event::KernelSymbols(&bytes))),
             _ => {
                 let ranges = sysprof_symbols::decode(&bytes, self.big_endian);
@@ -203,9 +230,4 @@ impl Decoder {
             emit_metadata(sink, stamp, Warning { text: damaged_file_warning(path) })
         })
     }
-}
-
-/// The warning for an embedded file that cannot be decoded.
-pub fn damaged_file_warning(path: &str) -> String {
-    format!("a damaged {path} file was skipped")
 }

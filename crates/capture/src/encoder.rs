@@ -7,21 +7,24 @@ use foldhash::HashMap;
 use syscap_base::{clock, text};
 use syscap_format::{Body, CounterId, ErrorKind, FrameCounts, Pid, Reader, Stamp, Tid, Writer};
 
+use crate::damage::damage_warnings;
 use crate::embedded::embed;
 use crate::event::{ChildCapture, Event, SampleOrigin, Sink};
-use crate::input::damage_warnings;
 use crate::metadata::{self, CurrentThread, Warning};
 use crate::stack::{Frame, Stack};
-use crate::sysprof_symbols::{self, SymbolRange};
+use crate::sysprof_symbols::{self, RangeSpool, SymbolRange};
 use crate::waits::{self, WaitBatch};
-use crate::{KALLSYMS, heap, symbols, totals};
+use crate::{KALLSYMS, code, heap, symbols, totals};
 
 const MAX_FRAME_NAME_BYTES: usize = 4096;
+/// A program that keeps forking or generating code keeps adding words, so more than this are spooled.
+const MAX_CACHED_WORDS: usize = 1 << 14;
 
 pub struct Encoder {
     writer: Writer,
     /// The word for each script frame and marker, by process, since Sysprof's symbols go by process.
     frame_words: HashMap<(Pid, Frame), u64>,
+    spooled_words: RangeSpool,
     /// The file's id for each counter id that an emitter chose.
     counter_ids: HashMap<CounterId, CounterId>,
     /// The thread that the file last named as the sender of marks and logs.
@@ -35,6 +38,7 @@ impl Encoder {
         Self {
             writer,
             frame_words: HashMap::default(),
+            spooled_words: RangeSpool::default(),
             counter_ids: HashMap::default(),
             current_thread: None,
             words: Vec::new(),
@@ -54,6 +58,10 @@ impl Encoder {
     /// Puts `stack` into `self.words`.
     fn encode_stack(&mut self, pid: Pid, stack: Stack<'_>, marks_context: bool) -> Result<()> {
         self.words.clear();
+        if self.frame_words.len() > MAX_CACHED_WORDS {
+            let ranges = self.take_word_ranges();
+            self.spooled_words.push(ranges);
+        }
         stack.encode(&mut self.words, marks_context, |frame| {
             let key = (pid, frame.clone());
             if let Some(&word) = self.frame_words.get(&key) {
@@ -94,13 +102,22 @@ impl Encoder {
         Ok(embed(&mut self.writer, stamp, waits::FILE, &bytes)?)
     }
 
+    fn take_word_ranges(&mut self) -> Vec<SymbolRange> {
+        let to_range = |((pid, frame), word)| SymbolRange {
+            pid,
+            first: word,
+            last: word,
+            name: stored_name(&frame).into(),
+            tag: "".into(),
+        };
+        self.frame_words.drain().map(to_range).collect()
+    }
+
     /// Sysprof looks up the words of script frames and markers in these symbols too.
     fn write_sysprof_symbols(&mut self, stamp: Stamp, native: &[SymbolRange]) -> Result<()> {
-        let mut ranges = native.to_vec();
-        for ((pid, frame), &word) in &self.frame_words {
-            let name = stored_name(frame).into();
-            ranges.push(SymbolRange { pid: *pid, first: word, last: word, name, tag: "".into() });
-        }
+        let mut ranges = self.spooled_words.take()?;
+        ranges.extend(self.take_word_ranges());
+        ranges.extend_from_slice(native);
         let bytes = sysprof_symbols::encode(ranges);
         Ok(embed(&mut self.writer, stamp, sysprof_symbols::FILE, &bytes)?)
     }
@@ -207,6 +224,9 @@ impl Encoder {
             ),
             Event::Symbols(batch) => {
                 embed(&mut self.writer, stamp, symbols::FILE, batch.encode()?)?
+            }
+            Event::Code(functions) => {
+                embed(&mut self.writer, stamp, code::FILE, &code::encode(functions)?)?
             }
             Event::KernelSymbols(lines) => embed(&mut self.writer, stamp, KALLSYMS, lines)?,
             Event::SysprofSymbols(ranges) => self.write_sysprof_symbols(stamp, ranges)?,

@@ -5,10 +5,12 @@
 
 use std::fs::File;
 use std::ops::Range;
+use std::sync::Arc;
 
 use anyhow::Result;
 use syscap_format::{Counter, CounterId, Nanos, Pid, RawCounterValue, Severity, Stamp, Tid};
 
+use crate::code::FunctionCode;
 use crate::metadata::Extension;
 use crate::stack::{Frame, Stack};
 use crate::symbols::SymbolBatch;
@@ -128,6 +130,8 @@ pub enum Event<'a> {
         frame: &'a Frame,
     },
     Symbols(&'a SymbolBatch),
+    /// The machine code of hot functions.
+    Code(&'a [Arc<FunctionCode>]),
     /// Lines of `/proc/kallsyms`.
     KernelSymbols(&'a [u8]),
     /// Symbols in the form that Sysprof reads. A recording emits them once, at its end.

@@ -1,10 +1,27 @@
-//! Finds the captures in a folder.
+//! Finds the captures in a folder, and names those that a rotating recorder writes there.
 
 use std::fs;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use jiff::Timestamp;
+use jiff::civil::DateTime;
+use jiff::tz::TimeZone;
+
+const TIME_FORMAT: &str = "%Y-%m-%dT%H%M%S%.3fZ";
+/// The end of the name of a rotated file.
+pub const SEGMENT_EXTENSION: &str = ".syscap.zst";
+
+pub fn time_for_file_name(time: Timestamp) -> String {
+    time.strftime(TIME_FORMAT).to_string()
+}
+
+/// When a rotated file begins, or `None` if `path` does not have the name of one.
+pub fn segment_start(path: &Path) -> Option<Timestamp> {
+    let time = path.file_name()?.to_str()?.strip_suffix(SEGMENT_EXTENSION)?;
+    TimeZone::UTC.to_timestamp(DateTime::strptime(TIME_FORMAT, time).ok()?).ok()
+}
 
 /// Replaces each folder in `paths` by the captures in it and below it, sorted by name.
 pub fn expand(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {

@@ -17,6 +17,8 @@ const MAX_LAYERS: usize = 3;
 pub struct Input {
     /// The name of the input in messages.
     pub name: String,
+    /// Whether a recorder had the file locked when it was opened.
+    pub is_being_written: bool,
     file: File,
     /// The bytes that were read to detect the format. They are kept because a pipe cannot rewind.
     peeked: RefCell<Vec<u8>>,
@@ -34,7 +36,10 @@ impl Input {
         }
         let name = path.display().to_string();
         match File::open(path) {
-            Ok(file) => Ok(Self::from_file(file, name)),
+            Ok(file) => {
+                let is_being_written = path.is_file() && syscap_base::files::is_locked(path);
+                Ok(Self { is_being_written, ..Self::from_file(file, name) })
+            }
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
                 bail!("there is no file {name}; `syscap record -- COMMAND` makes a capture")
             }
@@ -43,12 +48,17 @@ impl Input {
     }
 
     pub fn from_file(file: File, name: String) -> Self {
-        Self { name, file, peeked: RefCell::default() }
+        Self { name, is_being_written: false, file, peeked: RefCell::default() }
     }
 
-    pub fn reader(&self) -> Result<Reader<Box<dyn Read + '_>>> {
+    pub fn reader(&self) -> Result<Reader<Box<dyn Read + Send + '_>>> {
         let open = || Ok(Reader::new(self.contents()?)?);
         open().map_err(|error: anyhow::Error| error.context(self.cannot_read()))
+    }
+
+    /// The size of the input, if it is a regular file.
+    pub(crate) fn file_size(&self) -> Option<u64> {
+        self.file.metadata().ok().filter(|it| it.is_file()).map(|it| it.len())
     }
 
     /// Returns a reader that can rewind, and a description of any damage that was removed from the end.
@@ -141,11 +151,13 @@ impl Input {
     }
 
     /// Returns the decompressed bytes. They can be read only once.
-    pub fn contents(&self) -> Result<Box<dyn Read + '_>> {
+    pub fn contents(&self) -> Result<Box<dyn Read + Send + '_>> {
         Self::decompressed(Box::new(io::Cursor::new(self.peeked.take()).chain(&self.file)))
     }
 
-    fn decompressed<'a>(mut source: Box<dyn Read + 'a>) -> Result<Box<dyn Read + 'a>> {
+    fn decompressed<'a>(
+        mut source: Box<dyn Read + Send + 'a>,
+    ) -> Result<Box<dyn Read + Send + 'a>> {
         for _ in 0..=MAX_LAYERS {
             let mut start = Vec::new();
             (&mut source).take(8).read_to_end(&mut start)?;
@@ -180,13 +192,4 @@ impl<R: Read, W: io::Write> Read for Tee<R, W> {
         self.1.write_all(&buffer[..len])?;
         Ok(len)
     }
-}
-
-/// Describes the damage and the skipped capture frames that `reader` met. Call this at the end of the
-/// capture.
-pub fn damage_warnings<R>(reader: &Reader<R>) -> Vec<String> {
-    let damage = reader.damage().map(|damage| format!("{damage}; all before it was read"));
-    let skipped = (reader.skipped() > 0)
-        .then(|| format!("unknown or malformed capture frames were skipped: {}", reader.skipped()));
-    damage.into_iter().chain(skipped).collect()
 }

@@ -6,7 +6,9 @@
 
 mod add_symbols;
 pub mod arguments;
+pub mod code;
 mod compress;
+mod damage;
 mod decoder;
 mod embedded;
 mod encoder;
@@ -18,6 +20,7 @@ mod merge;
 mod method;
 mod output;
 pub mod overlap;
+mod read_ahead;
 mod stack;
 pub mod symbols;
 pub mod sysprof_symbols;
@@ -29,11 +32,12 @@ pub use syscap_metadata as metadata;
 
 pub use add_symbols::copy_with_symbols;
 pub use compress::{Compression, read_whole};
-pub use decoder::{FileSummary, damaged_file_warning, decode};
+pub use damage::{damage_warnings, damaged_file_warning};
+pub use decoder::{FileSummary, decode};
 pub use embedded::{EmbeddedFiles, embed};
 pub use encoder::Encoder;
 pub use event::{ChildCapture, Event, MappedCode, SampleOrigin, Sink, emit_metadata};
-pub use input::{Input, damage_warnings};
+pub use input::Input;
 pub use merge::merge;
 pub use method::describe_method;
 pub use output::Output;

@@ -36,7 +36,10 @@ pub fn merge(
         let input = input?;
         let (mut reader, damage) = input.rewindable_reader()?;
         let summary = summarize(&mut reader).with_context(|| input.cannot_read())?;
-        let found = damage.into_iter().chain(damage_warnings(&reader));
+        let Input { is_being_written, .. } = input;
+        // A file that is being written may end in the middle of a capture frame.
+        let found =
+            damage.into_iter().chain(damage_warnings(&reader)).filter(|_| !is_being_written);
         let warnings: Vec<String> = found.map(|text| format!("{}: {text}", input.name)).collect();
         notes.extend(warnings.clone());
         if !seen_inputs.insert((summary.system.clone(), summary.pids.clone(), reader.time_range()))
@@ -78,7 +81,7 @@ pub fn merge(
         }));
 
         let start = reader.time_range().map_or(Nanos(0), |(start, _)| start);
-        PartStart { warnings }.write(writer, Stamp::new(start, Pid::NONE))?;
+        PartStart { warnings, is_being_written }.write(writer, Stamp::new(start, Pid::NONE))?;
         writer.append_with(&mut reader, |frame| {
             renumber(&mut frame.stamp.pid);
             if let Body::Fork { child, .. } = &mut frame.body {

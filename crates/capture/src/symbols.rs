@@ -80,7 +80,7 @@ impl ModuleId {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Stored {
+pub(crate) struct Stored {
     strings: Vec<String>,
     modules: Vec<ModuleId>,
     sites: Vec<StoredSite>,
@@ -101,31 +101,63 @@ struct StoredFrame(
     #[serde(default, skip_serializing_if = "Option::is_none")] Option<NonZeroU32>,
 );
 
+impl Stored {
+    pub fn new<'a>(
+        sites: impl Iterator<Item = (&'a ModuleId, u64, &'a SymbolInfo)>,
+        parts_back: usize,
+    ) -> Self {
+        let mut strings = IndexSet::<&str, foldhash::fast::RandomState>::default();
+        let mut modules = IndexSet::<&ModuleId, foldhash::fast::RandomState>::default();
+        let sites = sites.map(|(module, offset, symbol)| {
+            let frames = symbol.frames.iter().map(|frame| {
+                let file = frame.file.as_ref().map(|file| strings.insert_full(file).0);
+                StoredFrame(
+                    strings.insert_full(&frame.function).0,
+                    file,
+                    frame.line,
+                    NonZeroU32::new(frame.definition),
+                )
+            });
+            let frames = frames.collect();
+            (modules.insert_full(module).0, offset, symbol.start, frames)
+        });
+        let mut sites: Vec<StoredSite> = sites.collect();
+        sites.sort_unstable();
+        let strings = strings.into_iter().map(str::to_owned).collect();
+        Self { strings, modules: modules.into_iter().cloned().collect(), sites, parts_back }
+    }
+
+    /// Returns `None` if an index is out of range.
+    pub fn into_entries(self) -> Option<Vec<SymbolEntry>> {
+        let strings: Vec<Arc<str>> = self.strings.into_iter().map(Arc::from).collect();
+        let mut entries = Vec::with_capacity(self.sites.len());
+        for (module, offset, start, stored_frames) in self.sites {
+            let mut frames = Vec::with_capacity(stored_frames.len());
+            for StoredFrame(function, file, line, definition) in stored_frames {
+                let file = match file {
+                    Some(file) => Some(strings.get(file)?.clone()),
+                    None => None,
+                };
+                let definition = definition.map_or(0, NonZeroU32::get);
+                frames.push(SourceFrame {
+                    function: strings.get(function)?.clone(),
+                    file,
+                    line,
+                    definition,
+                });
+            }
+            let module = self.modules.get(module)?.clone();
+            entries.push(SymbolEntry { module, offset, symbol: SymbolInfo { start, frames } });
+        }
+        Some(entries)
+    }
+}
+
 pub(crate) fn encode<'a>(
     sites: impl Iterator<Item = (&'a ModuleId, u64, &'a SymbolInfo)>,
     parts_back: usize,
 ) -> Result<Vec<u8>> {
-    let mut strings = IndexSet::<&str, foldhash::fast::RandomState>::default();
-    let mut modules = IndexSet::<&ModuleId, foldhash::fast::RandomState>::default();
-    let sites = sites.map(|(module, offset, symbol)| {
-        let frames = symbol.frames.iter().map(|frame| {
-            let file = frame.file.as_ref().map(|file| strings.insert_full(file).0);
-            StoredFrame(
-                strings.insert_full(&frame.function).0,
-                file,
-                frame.line,
-                NonZeroU32::new(frame.definition),
-            )
-        });
-        let frames = frames.collect();
-        (modules.insert_full(module).0, offset, symbol.start, frames)
-    });
-    let mut sites: Vec<StoredSite> = sites.collect();
-    sites.sort_unstable();
-    let strings = strings.into_iter().map(str::to_owned).collect();
-    let stored =
-        Stored { strings, modules: modules.into_iter().cloned().collect(), sites, parts_back };
-    Ok(Compression::Zstd.compress(&serde_json::to_vec(&stored)?)?)
+    Ok(Compression::Zstd.compress(&serde_json::to_vec(&Stored::new(sites, parts_back))?)?)
 }
 
 /// The symbol for one offset in a module.
@@ -172,26 +204,7 @@ impl SymbolBatch {
     /// Reads a decompressed file. Returns `None` if it is damaged.
     pub(crate) fn decode(bytes: &[u8]) -> Option<Self> {
         let stored: Stored = serde_json::from_slice(bytes).ok()?;
-        let strings: Vec<Arc<str>> = stored.strings.into_iter().map(Arc::from).collect();
-        let mut entries = Vec::with_capacity(stored.sites.len());
-        for (module, offset, start, stored_frames) in stored.sites {
-            let mut frames = Vec::with_capacity(stored_frames.len());
-            for StoredFrame(function, file, line, definition) in stored_frames {
-                let file = match file {
-                    Some(file) => Some(strings.get(file)?.clone()),
-                    None => None,
-                };
-                let definition = definition.map_or(0, NonZeroU32::get);
-                frames.push(SourceFrame {
-                    function: strings.get(function)?.clone(),
-                    file,
-                    line,
-                    definition,
-                });
-            }
-            let module = stored.modules.get(module)?.clone();
-            entries.push(SymbolEntry { module, offset, symbol: SymbolInfo { start, frames } });
-        }
-        Some(Self::new(entries, stored.parts_back))
+        let parts_back = stored.parts_back;
+        Some(Self::new(stored.into_entries()?, parts_back))
     }
 }

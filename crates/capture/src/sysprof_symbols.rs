@@ -2,8 +2,10 @@
 //! address ranges for each process.
 
 use std::collections::BTreeMap;
+use std::io::{BufRead, BufReader, Seek, Write};
 use std::sync::Arc;
 
+use anyhow::Result;
 use foldhash::HashMap;
 use syscap_format::Pid;
 
@@ -24,6 +26,67 @@ pub struct SymbolRange {
     pub name: Arc<str>,
     /// The name of the library, which Sysprof calls a tag.
     pub tag: Arc<str>,
+}
+
+/// Holds ranges in a temporary file, since they are needed only when a recording ends.
+#[derive(Default)]
+pub struct RangeSpool {
+    /// One line of JSON for each batch, and the number of whole lines.
+    file: Option<(std::fs::File, usize)>,
+    /// The ranges that came after the file could no longer be written.
+    unwritten: Vec<SymbolRange>,
+}
+
+type SpooledRange<S> = (i32, u64, u64, S, S);
+
+impl RangeSpool {
+    pub fn push(&mut self, ranges: Vec<SymbolRange>) {
+        if !self.unwritten.is_empty() || self.write(&ranges).is_err() {
+            self.unwritten.extend(ranges);
+        }
+    }
+
+    fn write(&mut self, ranges: &[SymbolRange]) -> Result<()> {
+        let (file, batches) = match &mut self.file {
+            Some(open) => open,
+            None => self.file.insert((tempfile::tempfile()?, 0)),
+        };
+        let rows = ranges.iter().map(|it| (it.pid.0, it.first, it.last, &*it.name, &*it.tag));
+        let mut line = serde_json::to_vec(&rows.collect::<Vec<SpooledRange<&str>>>())?;
+        line.push(b'\n');
+        file.write_all(&line)?;
+        *batches += 1;
+        Ok(())
+    }
+
+    /// Returns all ranges, and leaves the spool empty.
+    pub fn take(&mut self) -> Result<Vec<SymbolRange>> {
+        let Self { file, unwritten: mut ranges } = std::mem::take(self);
+        let Some((mut file, batches)) = file else { return Ok(ranges) };
+        file.rewind()?;
+        let mut texts = foldhash::HashSet::<Arc<str>>::default();
+        let mut share = |text: Arc<str>| match texts.get(&text) {
+            Some(known) => known.clone(),
+            None => {
+                texts.insert(text.clone());
+                text
+            }
+        };
+        for line in BufReader::new(file).lines().take(batches) {
+            for (pid, first, last, name, tag) in
+                serde_json::from_str::<Vec<SpooledRange<Arc<str>>>>(&line?)?
+            {
+                ranges.push(SymbolRange {
+                    pid: Pid(pid),
+                    first,
+                    last,
+                    name: share(name),
+                    tag: share(tag),
+                });
+            }
+        }
+        Ok(ranges)
+    }
 }
 
 /// Encodes the file. Sysprof 3.46 reads an entry's end as its last address, and later versions as the
@@ -126,6 +189,22 @@ pub fn find(ranges: &[SymbolRange], pid: Pid, address: u64) -> Option<&SymbolRan
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_spool_returns_every_batch() {
+        let range = |pid| SymbolRange {
+            pid: Pid(pid),
+            first: 1,
+            last: 2,
+            name: "a\nb".into(),
+            tag: "".into(),
+        };
+        let mut spool = RangeSpool::default();
+        spool.push(vec![range(1), range(2)]);
+        spool.push(vec![range(3)]);
+        assert_eq!(spool.take().unwrap(), [1, 2, 3].map(range));
+        assert_eq!(spool.take().unwrap(), []);
+    }
 
     #[test]
     fn ends_suit_both_readings_and_shared_addresses_get_both_names() {

@@ -114,22 +114,28 @@ impl<K: Copy + Eq + Hash> Tree<K> {
     /// Lists the nodes whose total is at least `min_total`, each before its children and with its
     /// depth. The outermost nodes have depth 0, and the largest sibling comes first.
     pub fn outline(&self, totals: &[u64], min_total: u64) -> Vec<(NodeId, K, usize)> {
-        let mut edges: Vec<_> =
-            self.iter().filter(|(node, ..)| totals[node.slot()] >= min_total).collect();
-        edges.sort_unstable_by_key(|&(node, parent, _)| {
-            (parent, totals[node.slot()], std::cmp::Reverse(node))
-        });
-        let children = |of: NodeId, depth: usize| {
-            let from = &edges[edges.partition_point(|&(_, parent, _)| parent < of)..];
-            from.iter()
-                .take_while(move |edge| edge.1 == of)
-                .map(move |&(node, _, key)| (node, key, depth))
+        // The children of each node form a linked list, in which the root stands for the end.
+        let mut first_child = vec![NodeId::ROOT; self.slots()];
+        let mut next_sibling = vec![NodeId::ROOT; self.slots()];
+        for (node, parent, _) in self.iter().filter(|(node, ..)| totals[node.slot()] >= min_total) {
+            next_sibling[node.slot()] = std::mem::replace(&mut first_child[parent.slot()], node);
+        }
+        let push_children = |waiting: &mut Vec<(NodeId, K, usize)>, of: NodeId, depth: usize| {
+            let start = waiting.len();
+            let mut child = first_child[of.slot()];
+            while let Some((_, key)) = self.get(child) {
+                waiting.push((child, key, depth));
+                child = next_sibling[child.slot()];
+            }
+            waiting[start..]
+                .sort_unstable_by_key(|&(node, ..)| (totals[node.slot()], std::cmp::Reverse(node)));
         };
-        let (mut waiting, mut outline): (Vec<_>, _) =
-            (children(NodeId::ROOT, 0).collect(), Vec::new());
+        let mut waiting = Vec::new();
+        let mut outline = Vec::new();
+        push_children(&mut waiting, NodeId::ROOT, 0);
         while let Some((node, key, depth)) = waiting.pop() {
             outline.push((node, key, depth));
-            waiting.extend(children(node, depth + 1));
+            push_children(&mut waiting, node, depth + 1);
         }
         outline
     }

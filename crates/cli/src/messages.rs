@@ -3,9 +3,13 @@
 //! Errors and warnings always show. `record --quiet` hides the `info` level.
 
 use std::io::Write;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use log::{LevelFilter, Log, Metadata, Record};
 use syscap_base::text;
+
+/// The messages that wait while a full-screen view has the terminal, or `None` at other times.
+static HELD_BACK: Mutex<Option<Vec<String>>> = Mutex::new(None);
 
 struct StandardError;
 
@@ -18,8 +22,10 @@ impl Log for StandardError {
     fn log(&self, record: &Record<'_>) {
         if self.enabled(record.metadata()) {
             let line = format!("syscap: {}\n", text::escape_control(&record.args().to_string()));
-            // A closed standard error is no reason to stop.
-            let _ = std::io::stderr().write_all(line.as_bytes());
+            if let Some(lines) = &mut *held_back() {
+                return lines.push(line);
+            }
+            print(&line);
         }
     }
 
@@ -34,4 +40,24 @@ pub fn install() {
 
 pub fn hide_info() {
     log::set_max_level(LevelFilter::Warn);
+}
+
+fn print(line: &str) {
+    // A closed standard error is no reason to stop.
+    let _ = std::io::stderr().write_all(line.as_bytes());
+}
+
+fn held_back() -> MutexGuard<'static, Option<Vec<String>>> {
+    HELD_BACK.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Keeps all messages off the terminal until [`release`].
+pub fn hold_back() {
+    held_back().get_or_insert_default();
+}
+
+/// Prints the messages that were held back.
+pub fn release() {
+    let lines = held_back().take();
+    print(&lines.unwrap_or_default().concat());
 }

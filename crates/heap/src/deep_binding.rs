@@ -7,7 +7,7 @@ use core::ffi::c_void;
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, Ordering::Relaxed};
 
 use syscap_inproc::loader::bindings;
-use syscap_inproc::loader::link_map::{self, Entry};
+use syscap_inproc::loader::link_map::{self, Copying, Entry};
 
 use crate::thread::ReentrancyGuard;
 
@@ -21,6 +21,8 @@ static HAS_WARNED: AtomicBool = AtomicBool::new(false);
 #[unsafe(link_section = ".fini_array")]
 static DESTRUCTOR: extern "C" fn() = on_exit;
 
+/// Notes the addresses of the real `allocator` functions, and which libraries are loaded at the start.
+///
 /// # Safety
 ///
 /// The program must not have started a thread.
@@ -35,7 +37,7 @@ pub unsafe fn start(allocator: [u64; 4]) {
 }
 
 pub fn check_before_closing(handle: *mut c_void) {
-    check(|| bindings::entry_at(handle.addr() as u64).into_iter());
+    check(|| link_map::copy_entry(handle.addr() as u64, Copying::Probed).into_iter());
 }
 
 extern "C" fn on_exit() {

@@ -21,7 +21,7 @@ use syscap_rt::event;
 use syscap_rt::heap::{MMAP_MARKER, Record, tag};
 use syscap_rt::ring::Header;
 use syscap_rt::script::{NativeStack, ScriptStack, ScriptWalker};
-use syscap_rt::unwind::{End, IncrementalUnwinder, Memory, Unwinder};
+use syscap_rt::unwind::{End, IncrementalUnwinder, Memory, StackKey, Unwinder};
 
 use crate::stack_table::StackTable;
 use crate::writer::RecordWriter;
@@ -154,21 +154,21 @@ impl Stream {
             self.reset();
         }
         let memory = stack_memory(caller.registers.sp());
-        let mut stack_id = if script::has_interpreter() && self.walk_script(caller) {
+        let mut stack = if script::has_interpreter() && self.walk_script(caller) {
             self.walk_in_full(caller, &memory)
         } else {
             let Self { writer, incremental, unwinder, .. } = self;
             let step_at = |address| unwinder.step(&LoadedCode::default(), address);
-            let intern = |caller_id, address| writer.intern_stack(caller_id, address);
+            let intern = |outer, address| writer.intern_stack(outer, address);
             incremental
                 .walk(&caller.registers, &memory, step_at, intern)
                 .unwrap_or_else(|| self.walk_in_full(caller, &memory))
         };
         if tag != tag::ALLOCATED {
-            stack_id = self.writer.intern_stack(stack_id, MMAP_MARKER);
+            stack = self.writer.intern_stack(stack, MMAP_MARKER);
         }
         let time = self.time();
-        self.writer.send(Record { tag, id: stack_id, time, address, size });
+        self.writer.send(Record { tag, id: stack.id, time, address, size });
     }
 
     /// Reads the thread's script frames, and returns whether it has any.
@@ -184,10 +184,10 @@ impl Stream {
         !script_stack.is_empty()
     }
 
-    /// Unwinds with the full unwinder, and adds the script frames that have just been read. Returns the id
-    /// of the stack without the hook's frame.
+    /// Unwinds with the full unwinder, and adds the script frames that have just been read. Returns the
+    /// stack without the hook's frame.
     #[cold]
-    fn walk_in_full(&mut self, caller: &Caller, memory: &impl Memory) -> u32 {
+    fn walk_in_full(&mut self, caller: &Caller, memory: &impl Memory) -> StackKey {
         let Self { writer, unwinder, addresses, stack_pointers, script_stack, merged, .. } = self;
         let code = LoadedCode::default();
         let on_frame = |index: usize, sp| stack_pointers[index] = sp;
@@ -209,7 +209,7 @@ impl Stream {
             script_stack.merge(&native, &code, |address| Some(code.segment(address)?.addresses));
         let len = merged.iter_mut().zip(words).map(|(slot, word)| *slot = word).count();
         let outermost_first = merged[..len].iter().skip(1).rev();
-        outermost_first.fold(0, |caller_id, &word| writer.intern_stack(caller_id, word))
+        outermost_first.fold(StackKey::default(), |outer, &word| writer.intern_stack(outer, word))
     }
 
     /// Forgets all stacks and mappings, and tells the recorder to do the same.

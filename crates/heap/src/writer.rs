@@ -13,6 +13,7 @@ use syscap_inproc::{link, sys};
 use syscap_rt::event::{self, Origin};
 use syscap_rt::heap::{Record, tag};
 use syscap_rt::label::{Label, MAX_NAME_FRAME_LEN};
+use syscap_rt::unwind::StackKey;
 
 use crate::losses;
 use crate::stack_table::StackTable;
@@ -49,15 +50,15 @@ impl RecordWriter {
         unsafe { self.ring.assume_init_mut() }
     }
 
-    /// Returns the id of stack `caller_id` with `address` as a new innermost frame. A new stack is
+    /// Returns the stack `caller` with `address` as a new innermost frame. A new stack is
     /// sent to the recorder first.
     #[inline(always)]
-    pub fn intern_stack(&mut self, caller_id: u32, address: u64) -> u32 {
-        self.stacks.find(caller_id, address).unwrap_or_else(|| self.add_stack(caller_id, address))
+    pub fn intern_stack(&mut self, caller: StackKey, address: u64) -> StackKey {
+        self.stacks.find(caller, address).unwrap_or_else(|| self.add_stack(caller, address))
     }
 
     #[cold]
-    fn add_stack(&mut self, caller_id: u32, address: u64) -> u32 {
+    fn add_stack(&mut self, caller: StackKey, address: u64) -> StackKey {
         if event::is_code(address) {
             let mut mappings = core::mem::replace(&mut self.mappings, SentMappings::EMPTY);
             mappings.send_if_new(&LoadedCode::default(), address.wrapping_sub(1), |write| {
@@ -66,8 +67,8 @@ impl RecordWriter {
             });
             self.mappings = mappings;
         }
-        self.send(Record { tag: tag::STACK, id: caller_id, address, ..Record::default() });
-        self.stacks.add(caller_id, address)
+        self.send(Record { tag: tag::STACK, id: caller.id, address, ..Record::default() });
+        self.stacks.add(caller, address)
     }
 
     #[inline(always)]

@@ -103,31 +103,40 @@ fn is_only_thread() -> bool {
 /// probes each page before its first use.
 struct OwnMemory {
     /// The numbers of pages that have been probed, by their low bits.
-    readable_pages: [Cell<u64>; 32],
+    readable_pages: [Cell<u64>; 64],
 }
 
 impl OwnMemory {
     fn new() -> Self {
-        Self { readable_pages: [const { Cell::new(u64::MAX) }; 32] }
+        Self { readable_pages: [const { Cell::new(u64::MAX) }; 64] }
     }
 
-    #[inline]
-    fn is_readable(&self, page: u64) -> bool {
-        let known = &self.readable_pages[page as usize % self.readable_pages.len()];
-        if known.get() != page && sys::is_readable(page * PAGE) {
-            known.set(page);
+    #[inline(always)]
+    fn slot(&self, page: u64) -> &Cell<u64> {
+        &self.readable_pages[page as usize % self.readable_pages.len()]
+    }
+
+    /// Whether the pages from `first` to `last` are all readable.
+    #[inline(never)]
+    fn probe(&self, first: u64, last: u64) -> bool {
+        for page in first..=last {
+            if self.slot(page).get() != page && !sys::is_readable(page * PAGE) {
+                return false;
+            }
+            self.slot(page).set(page);
         }
-        known.get() == page
+        true
     }
 }
 
 impl ProcessMemory for OwnMemory {
-    #[inline]
+    #[inline(always)]
     fn read(&self, address: u64, buffer: &mut [u8]) -> Option<()> {
         let Some(last_offset) = buffer.len().checked_sub(1) else { return Some(()) };
         let first = address / PAGE;
         let last = address.checked_add(last_offset as u64)? / PAGE;
-        if !self.is_readable(first) || (first + 1..=last).any(|page| !self.is_readable(page)) {
+        let is_known = first == last && self.slot(first).get() == first;
+        if !is_known && !self.probe(first, last) {
             return None;
         }
         // SAFETY: the pages were readable a moment ago. The objects that this thread's frames refer to

@@ -139,7 +139,8 @@ pub enum StackFlaw {
     NoTables,
     /// The stack is truncated at code whose unwind tables are invalid.
     BadTables,
-    /// The stack is truncated where the chain of frame pointers ended, under `--unwind fp`.
+    /// The stack is truncated where the chain of frame pointers ended, under `--unwind fp` or above code
+    /// without unwind tables.
     NoFramePointer,
     /// The stack is truncated because the program is not 64-bit.
     OtherAbi,
@@ -221,6 +222,9 @@ pub struct RecordingEnd {
 pub struct PartStart {
     /// Warnings about damage in that capture.
     pub warnings: Vec<String>,
+    /// Whether a recorder was still writing that capture, which therefore lacks its end.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_being_written: bool,
 }
 
 macro_rules! extensions {

@@ -11,21 +11,22 @@
 pub mod diff;
 pub mod import;
 mod load;
+mod local_files;
 mod model;
 pub mod pprof_proto;
 mod query;
 
 pub use load::{ProfileBuilder, ResolvedSymbols};
 pub use model::{
-    CaptureInfo, CodeTable, Counter, Events, Function, FunctionId, FunctionKind, Heap, HeapSummary,
-    LocationId, Log, Mark, Metric, MetricSource, NO_WAIT_STACK, Process, ProcessId, Profile,
-    SCRIPT_NOT_READ, Sample, SampleKind, Sender, Stacks, Thread, ThreadId, TimeWindows, Unit, Wait,
-    length, overlap,
+    CaptureInfo, CodeAddress, CodeModuleId, CodeTable, Counter, Events, Function, FunctionId,
+    FunctionKind, Heap, HeapSummary, LocationId, Log, Mark, Metric, MetricSource, NO_WAIT_STACK,
+    Process, ProcessId, Profile, SCRIPT_NOT_READ, Sample, SampleKind, Sender, Stacks, Thread,
+    ThreadId, TimeWindows, Unit, Wait, length, overlap, preloaded_library,
 };
 pub use query::{
-    Activity, CallNode, CallTree, CriticalPath, Deadlock, Filter, FramePattern, Frames, GroupBy,
-    HotLines, MarkGroup, Parallelism, PathStep, Quality, Selection, SerialPhase, TaskId,
-    ThreadFilter, ThreadTime, TimedValue,
+    Activity, CallNode, CallTree, CodeFinder, CriticalPath, Deadlock, Filter, FramePattern, Frames,
+    GroupBy, HotLines, MarkGroup, MissingCode, Parallelism, PathStep, Quality, Selection,
+    SerialPhase, TaskId, ThreadFilter, ThreadTime, TimedValue,
 };
 pub use syscap_capture::{NodeId, Tree};
 

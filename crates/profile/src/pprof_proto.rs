@@ -21,6 +21,10 @@ pub struct Profile {
     pub time_nanos: i64,
     #[prost(int64, tag = "10")]
     pub duration_nanos: i64,
+    #[prost(message, optional, tag = "11")]
+    pub period_type: Option<ValueType>,
+    #[prost(int64, tag = "12")]
+    pub period: i64,
     #[prost(uint64, repeated, tag = "13")]
     pub comments: Vec<u64>,
     #[prost(uint64, tag = "14")]
@@ -60,10 +64,14 @@ pub struct Mapping {
     pub id: u64,
     #[prost(uint64, tag = "2")]
     pub start: u64,
+    #[prost(uint64, tag = "3")]
+    pub end: u64,
     #[prost(uint64, tag = "4")]
     pub offset: u64,
     #[prost(uint64, tag = "5")]
     pub file: u64,
+    #[prost(uint64, tag = "6")]
+    pub build_id: u64,
     #[prost(bool, tag = "7")]
     pub has_functions: bool,
 }

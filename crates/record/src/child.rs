@@ -62,8 +62,7 @@ pub struct Child {
 
 impl Child {
     pub fn launch(mut command: Command, inherited: InheritedState) -> Result<Self, LaunchError> {
-        // SAFETY: `restore` neither allocates nor locks.
-        unsafe { command.pre_exec(move || inherited.restore()) };
+        inherited.restore_in(&mut command);
         match command.spawn() {
             Ok(child) => Ok(Self { pid: Pid(child.id() as i32), exit: None }),
             Err(cause) => Err(LaunchError { program: command.get_program().to_owned(), cause }),

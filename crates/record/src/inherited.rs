@@ -51,9 +51,18 @@ pub struct InheritedState {
     limits: [Rlimit; RAISED_LIMITS.len()],
     /// The nice value from before the recorder raised its priority, if it has done so.
     nice: Option<i32>,
+    /// Whether standard input, output and error are to be closed.
+    closed_streams: [bool; 3],
 }
 
 impl InheritedState {
+    /// Makes `command` start with this state.
+    pub fn restore_in(self, command: &mut std::process::Command) {
+        use std::os::unix::process::CommandExt;
+        // SAFETY: `restore` neither allocates nor locks.
+        unsafe { command.pre_exec(move || self.restore()) };
+    }
+
     /// Saves the state, then raises the limits on descriptors and locked memory as far as allowed,
     /// and resets SIGCHLD so that the recorder learns when its child exits.
     pub fn save_and_adjust() -> Self {
@@ -73,7 +82,13 @@ impl InheritedState {
             libc::pthread_sigmask(libc::SIG_BLOCK, std::ptr::null(), mask.as_mut_ptr());
             mask.assume_init()
         };
-        Self { signal_mask: mask, ignored, limits, nice: None }
+        let closed_streams = WAS_CLOSED.each_ref().map(|it| it.load(Ordering::Relaxed));
+        Self { signal_mask: mask, ignored, limits, nice: None, closed_streams }
+    }
+
+    /// The same state, for a helper whose standard streams the recorder chooses.
+    pub fn with_open_streams(self) -> Self {
+        Self { closed_streams: [false; 3], ..self }
     }
 
     /// Raises the priority of the calling thread, if this user may do so.
@@ -98,8 +113,8 @@ impl InheritedState {
         // SAFETY: neither action is a handler, the mask came from the kernel, and the
         // descriptors are not used again before `exec`.
         unsafe {
-            for (fd, was_closed) in (0..).zip(&WAS_CLOSED) {
-                if was_closed.load(Ordering::Relaxed) {
+            for (fd, was_closed) in (0..).zip(self.closed_streams) {
+                if was_closed {
                     libc::close(fd);
                 }
             }

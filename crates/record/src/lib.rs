@@ -35,5 +35,5 @@ mod target;
 pub use child::LaunchError;
 pub use options::Segmentation;
 pub use options::{Options, Sampler};
-pub use session::{Progress, Session, Status, StatusDisplay};
+pub use session::{ExcerptRequest, Progress, Session, Status, StatusDisplay};
 pub use target::Target;

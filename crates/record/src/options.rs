@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
+use std::fs::File;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -16,9 +17,13 @@ pub struct Options {
     pub environment: Vec<(OsString, OsString)>,
     /// Variables that each give the command a descriptor, to which it can write its own capture.
     pub trace_variables: Vec<&'static str>,
+    /// The files that replace the command's standard input, output and error.
+    pub redirections: [Option<File>; 3],
     pub output: PathBuf,
     /// How to divide the recording into segments. `None` writes a single capture.
     pub segmentation: Option<Segmentation>,
+    /// A shell command to run on each finished file of a rotation.
+    pub on_rotate: Option<OsString>,
     pub labels: BTreeMap<String, String>,
     /// Whether an existing file at the output's path is kept under another name.
     pub keeps_old: bool,
@@ -70,4 +75,6 @@ pub enum Segmentation {
     /// Keeps only the last `span` of the recording. That is saved on demand, and after a mark that
     /// lasts longer than `slower_than`.
     FlightRecorder { span: Duration, slower_than: Option<Duration> },
+    /// Keeps no segment, because only excerpts are wanted.
+    Discard,
 }

@@ -125,9 +125,10 @@ fn get_proc_file(bus: &Connection, path: &str) -> zbus::Result<Vec<u8>> {
     let path = [path.as_bytes(), b"\0"].concat();
     let reply =
         bus.call_method(Some(BUS_NAME), OBJECT_PATH, Some(INTERFACE), "GetProcFile", &(path,))?;
-    let mut bytes: Vec<u8> = reply.body().deserialize()?;
-    bytes.pop_if(|last| *last == 0);
-    Ok(bytes)
+    // As a `Vec`, the megabytes of `/proc/kallsyms` would be decoded one byte at a time.
+    let body = reply.body();
+    let bytes: &[u8] = body.deserialize()?;
+    Ok(bytes.strip_suffix(b"\0").unwrap_or(bytes).to_vec())
 }
 
 /// Runs `work` on another thread, and abandons that thread after `timeout` or at Ctrl-C.

@@ -30,7 +30,7 @@ pub struct Weights {
     /// The length of the skipped periods, minus the time that has been attributed to ticks.
     unclaimed_kernel_time: i64,
     /// The thread's tick-based kernel time at the last timer signal.
-    system_time: i64,
+    kernel_time: i64,
 }
 
 impl Weights {
@@ -44,7 +44,7 @@ impl Weights {
             last_overflow: 0,
             last_address: None,
             unclaimed_kernel_time: 0,
-            system_time: 0,
+            kernel_time: 0,
         }
     }
 
@@ -54,10 +54,10 @@ impl Weights {
     }
 
     /// Records the start of a perf event that fires once per `event_period`.
-    pub fn event_started(&mut self, event_period: u64, now: i64, system_time: i64) {
+    pub fn event_started(&mut self, event_period: u64, now: i64, kernel_time: i64) {
         self.event_period = event_period.max(1) as i64;
         self.last_overflow = now;
-        self.system_time = system_time;
+        self.kernel_time = kernel_time;
     }
 
     /// Records that the perf event interrupted the code at `address`.
@@ -72,12 +72,12 @@ impl Weights {
 
     /// Records that the timer interrupted the code at `address` while the thread has a perf event.
     /// Returns whether that code has just been in the kernel.
-    pub fn timer_fired(&mut self, now: i64, system_time: i64, address: u64) -> bool {
+    pub fn timer_fired(&mut self, now: i64, kernel_time: i64, address: u64) -> bool {
         let skipped = (now - self.last_overflow).max(0) / self.event_period * self.event_period;
         self.last_overflow += skipped;
         self.unclaimed_kernel_time += skipped;
-        let ticks = (system_time - self.system_time).max(0);
-        self.system_time += ticks;
+        let ticks = (kernel_time - self.kernel_time).max(0);
+        self.kernel_time += ticks;
         // A tick during the delivery of the event's own signal is the sampler's overhead.
         let is_overhead = self.last_address.take() == Some(address) && skipped == 0;
         if ticks == 0 || is_overhead {
@@ -113,12 +113,12 @@ mod tests {
         let mut weights = Weights::new(PERIOD as u64, 0);
         weights.event_started(PERIOD as u64, 0, 0);
         let mut totals = [0; 2];
-        let mut system_time = 0;
+        let mut kernel_time = 0;
         let mut is_timer_pending = false;
         for now in (1_000..2_000_000_000).step_by(1_000) {
             let is_in_kernel = now % cycle < cycle / 5;
             if now % TICK == tick_phase {
-                system_time += if is_in_kernel { TICK } else { 0 };
+                kernel_time += if is_in_kernel { TICK } else { 0 };
                 is_timer_pending = true;
             }
             if !is_in_kernel && now % PERIOD == 0 {
@@ -127,7 +127,7 @@ mod tests {
             }
             if !is_in_kernel
                 && core::mem::take(&mut is_timer_pending)
-                && weights.timer_fired(now, system_time, 2)
+                && weights.timer_fired(now, kernel_time, 2)
             {
                 totals[1] += weights.take_periods() as i64 * PERIOD;
             }

@@ -43,6 +43,27 @@ impl<M: Clone + PartialEq> AddressMap<M> {
         self.0.is_empty()
     }
 
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    pub fn retain(&mut self, mut keep: impl FnMut(&Mapping<M>) -> bool) {
+        self.0.retain(|_, mapping| keep(mapping));
+    }
+
+    /// Adds a mapping, and removes the whole of each one that it overlaps.
+    pub fn replace(&mut self, new: Mapping<M>) {
+        if new.addresses.is_empty() {
+            return;
+        }
+        while let Some((&key, old)) = self.0.range(..new.addresses.end).next_back()
+            && old.addresses.end > new.addresses.start
+        {
+            self.0.remove(&key);
+        }
+        self.0.insert(new.addresses.start, new);
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = &Mapping<M>> {
         self.0.values()
     }

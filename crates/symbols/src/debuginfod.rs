@@ -19,8 +19,13 @@ const MAX_DOWNLOAD_BYTES: u64 = 8 << 30;
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(3);
 
 pub struct Client {
-    /// The servers to ask. A server that fails is removed.
-    servers: Vec<String>,
+    servers: Vec<Server>,
+}
+
+struct Server {
+    url: String,
+    /// A server that has failed is not asked again.
+    has_failed: bool,
 }
 
 impl Default for Client {
@@ -45,7 +50,8 @@ impl Default for Client {
                 url.trim_end_matches('/')
             )
         };
-        Self { servers: urls.map(with_scheme).collect() }
+        let servers = urls.map(|url| Server { url: with_scheme(url), has_failed: false });
+        Self { servers: servers.collect() }
     }
 }
 
@@ -76,35 +82,34 @@ impl Client {
         if fs::metadata(&path).is_ok_and(|stat| stat.len() == 0 && is_fresh(&stat)) {
             return None;
         }
-        let mut found = open(&path, id);
-        let mut failed_servers = Vec::new();
-        for server in &self.servers {
-            if found.is_some() {
-                break;
-            }
-            match fetch(&format!("{server}/buildid/{id}/debuginfo"), &path, id, binary_path) {
-                Ok(fetched) => found = fetched,
+        if let Some(cached) = open(&path, id) {
+            return Some(cached);
+        }
+        for server in self.servers.iter_mut().filter(|server| !server.has_failed) {
+            match fetch(&format!("{}/buildid/{id}/debuginfo", server.url), &path, id, binary_path) {
+                Ok(Some(fetched)) => return Some(fetched),
+                Ok(None) => {}
+                Err(error) if error.is::<TooLarge>() => {
+                    log::warn!(
+                        "the debug file of {} was not fetched: {error}",
+                        binary_path.display()
+                    );
+                    return None;
+                }
                 Err(error) => {
-                    if error.is::<TooLarge>() {
-                        log::warn!(
-                            "the debug file of {} was not fetched: {error}",
-                            binary_path.display()
-                        );
-                        return None;
-                    }
-                    log::warn!("no more debug files from {}: {error:#}", host(server));
-                    failed_servers.push(server.clone());
+                    log::warn!("no more debug files from {}: {error:#}", host(&server.url));
+                    server.has_failed = true;
                 }
             }
         }
-        self.servers.retain(|server| !failed_servers.contains(server));
-        if found.is_none() && failed_servers.is_empty() {
+        // A server that has failed may have the file.
+        if !self.servers.iter().any(|server| server.has_failed) {
             // If the miss cannot be recorded, the only cost is that the servers are asked again.
             let _ = path
                 .parent()
                 .map(|folder| fs::create_dir_all(folder).and_then(|()| File::create(&path)));
         }
-        found
+        None
     }
 }
 

@@ -35,9 +35,12 @@ fn demangle(symbol: &str) -> String {
     let cpp = symbol.starts_with("_Z").then(|| {
         let options = cpp_demangle::DemangleOptions::new().no_return_type().recursion_limit(256);
         let limits = cpp_demangle::ParseOptions::default().recursion_limit(192);
-        let parsed = cpp_demangle::Symbol::new_with_options(symbol, &limits).ok()?;
+        let (parsed, unread) = cpp_demangle::Symbol::with_tail_and_options(symbol, &limits).ok()?;
         let mut name = Bounded(String::new());
-        parsed.structured_demangle(&mut name, &options).ok().map(|()| name.0)
+        parsed.structured_demangle(&mut name, &options).ok()?;
+        // Some types in a signature cannot be parsed. They stay mangled, to keep overloads apart.
+        let unread = String::from_utf8_lossy(unread);
+        Some(if unread.is_empty() { name.0 } else { format!("{}({unread})", name.0) })
     });
     cpp.flatten().unwrap_or_else(|| symbol.to_owned())
 }
@@ -94,6 +97,10 @@ mod tests {
             ("_ZN4core3fmt5write17h0123456789abcdefE.llvm.123", "core::fmt::write"),
             ("_RNvCs1234_7mycrate4spin", "mycrate::spin"),
             ("_Znwm@plt", "operator new(unsigned long)@plt"),
+            (
+                "_ZSt9__fill_a1IPiiEN9__gnu_cxx11__enable_ifIXsrSt11__is_scalarIT0_E7__valueEvE6__typeET_S8_RKS4_",
+                "std::__fill_a1<int*, int>(N9__gnu_cxx11__enable_ifIXsrSt11__is_scalarIT0_E7__valueEvE6__typeET_S8_RKS4_)",
+            ),
             ("memcpy@@GLIBC_2.14", "memcpy"),
             ("parse.constprop.3", "parse"),
             ("main.part", "main.part"),

@@ -111,10 +111,12 @@ impl Memory for RemoteMemory {
         }
         window.word(address).or_else(|| {
             // A frame may be huge, and a signal handler's caller may be on another stack.
-            window.start = address & !(Self::ALIGNMENT as u64 - 1);
-            window.bytes.clear();
-            self.extend(window);
-            window.word(address)
+            let start = address & !(Self::ALIGNMENT as u64 - 1);
+            let mut other = Window { start, bytes: Vec::new() };
+            self.extend(&mut other);
+            let word = other.word(address)?;
+            *window = other;
+            Some(word)
         })
     }
 }
@@ -189,5 +191,10 @@ mod tests {
         }
         assert_eq!(memory.fresh_word(&raw const words[3] as u64), Some(3));
         assert_eq!(memory.word(8), None);
+
+        // A read that fails keeps the window.
+        let read_count = memory.read_count();
+        assert_eq!(memory.word(&raw const words[7] as u64), Some(7));
+        assert_eq!(memory.read_count(), read_count);
     }
 }

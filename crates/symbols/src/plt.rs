@@ -77,7 +77,15 @@ fn aarch64_stubs(code: &[u8], address: u64) -> Stubs {
 }
 
 /// The function that each slot of the global offset table leads to.
-fn slot_targets<'a>(elf: &object::File<'a>) -> HashMap<u64, &'a [u8]> {
+/// The address in the same file that the loader puts into each slot.
+pub fn local_slot_targets(elf: &object::File<'_>) -> HashMap<u64, u64> {
+    let relocations = elf.dynamic_relocations().into_iter().flatten();
+    let local = relocations.filter(|(_, it)| !matches!(it.target(), RelocationTarget::Symbol(_)));
+    local.map(|(slot, relocation)| (slot, relocation.addend() as u64)).collect()
+}
+
+/// The name of the function that the loader puts into each slot.
+pub fn slot_targets<'a>(elf: &object::File<'a>) -> HashMap<u64, &'a [u8]> {
     let table = elf.dynamic_symbol_table();
     // The relocation of an ifunc, such as `memcpy` in libc, gives only the address of its resolver.
     let defined = elf.dynamic_symbols().filter(|symbol| symbol.address() != 0);

@@ -33,6 +33,11 @@ impl<M: Clone + PartialEq, D> Process<M, D> {
         self.version
     }
 
+    /// Removes mappings whose code can no longer run. The version stays.
+    pub fn unmap_where(&mut self, mut is_gone: impl FnMut(&Mapping<M>) -> bool) {
+        Arc::make_mut(&mut self.maps).retain(|mapping| !is_gone(mapping));
+    }
+
     /// Replaces each module for which `replacement` returns an equal one. The version stays.
     pub fn replace_modules(&mut self, mut replacement: impl FnMut(&M) -> Option<M>) {
         if self.maps.iter().any(|mapping| replacement(&mapping.module).is_some()) {

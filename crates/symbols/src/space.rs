@@ -1,11 +1,12 @@
 //! Shows the unwinder the code that a process has mapped.
 
+use std::cell::Cell;
 use std::ops::Range;
 use std::sync::Arc;
 
-use syscap_rt::unwind::{AddressSpace, CodeInfo};
+use syscap_rt::unwind::{AddressSpace, CodeInfo, CodeKey};
 
-use crate::address_map::AddressMap;
+use crate::address_map::{AddressMap, Mapping};
 use crate::binary::Binary;
 use crate::jit::JitCode;
 use crate::process_table::Process;
@@ -33,16 +34,26 @@ pub struct ProcessCode<'a, M> {
     maps: &'a AddressMap<M>,
     version: u32,
     jit: Option<&'a JitCode>,
+    /// The mapping that was found last, in which the next frame probably lies too.
+    last_mapping: Cell<Option<&'a Mapping<M>>>,
 }
 
 impl<'a, M: MappedModule> ProcessCode<'a, M> {
     pub fn new<D>(process: &'a Process<M, D>, jit: Option<&'a JitCode>) -> Self {
-        Self { maps: process.maps(), version: process.version(), jit }
+        Self {
+            maps: process.maps(),
+            version: process.version(),
+            jit,
+            last_mapping: Cell::new(None),
+        }
     }
 
     /// The binary at `address`, and the offset in its file.
+    #[inline]
     fn binary_at(&self, address: u64) -> Option<(&Binary, u64)> {
-        let mapping = self.maps.find(address)?;
+        let last = self.last_mapping.get().filter(|last| last.addresses.contains(&address));
+        let mapping = last.or_else(|| self.maps.find(address))?;
+        self.last_mapping.set(Some(mapping));
         Some((mapping.module.binary()?, mapping.offset_of(address)))
     }
 
@@ -56,21 +67,26 @@ impl<'a, M: MappedModule> ProcessCode<'a, M> {
 }
 
 impl<M: MappedModule> AddressSpace for ProcessCode<'_, M> {
-    fn version(&self, _: u64) -> u32 {
-        self.version
+    /// Code in a binary is keyed by its file offset, so that all processes share its rules.
+    #[inline]
+    fn key(&self, address: u64) -> CodeKey {
+        /// Tells the numbers of binaries from the versions of processes.
+        const IS_BINARY: u32 = 1 << 31;
+        match self.binary_at(address) {
+            Some((binary, offset)) => CodeKey { body: binary.number | IS_BINARY, position: offset },
+            None => CodeKey { body: self.version & !IS_BINARY, position: address },
+        }
     }
 
     fn place(&self, address: u64) -> CodeInfo<'_> {
-        let place = match self.binary_at(address) {
+        match self.binary_at(address) {
             Some((binary, offset)) => binary
                 .address_of(offset)
                 .map_or(CodeInfo::NoUnwindInfo, |address| binary.place(address)),
-            None if self.maps.find(address).is_some() => CodeInfo::NoUnwindInfo,
+            None if self.maps.find(address).is_some() => {
+                self.trampoline_place(address).unwrap_or(CodeInfo::NoUnwindInfo)
+            }
             None => CodeInfo::Unmapped,
-        };
-        match place {
-            CodeInfo::NoUnwindInfo => self.trampoline_place(address).unwrap_or(place),
-            _ => place,
         }
     }
 

@@ -34,12 +34,18 @@ impl Symbolizer {
         self.texts.clear();
     }
 
-    /// Closes the binaries that only this symbolizer still refers to.
-    pub fn release_orphans(&mut self) {
-        self.debug_info.retain(|_, parsed| {
+    /// The binaries that only this symbolizer still refers to.
+    pub fn orphans(&self) -> Vec<Arc<Binary>> {
+        let orphans = self.debug_info.values().filter(|parsed| {
             let is_in_debug_info = parsed.debug_info.is_some() && parsed.fetched.is_none();
-            Arc::strong_count(&parsed.binary) > 1 + usize::from(is_in_debug_info)
+            Arc::strong_count(&parsed.binary) <= 1 + usize::from(is_in_debug_info)
         });
+        orphans.map(|parsed| parsed.binary.clone()).collect()
+    }
+
+    /// Drops this symbolizer's references to `binary`.
+    pub fn release(&mut self, binary: &Arc<Binary>) {
+        self.debug_info.remove(&(Arc::as_ptr(binary) as usize));
     }
 
     /// Resolves the code at `offset` in the binary's file.

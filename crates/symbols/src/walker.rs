@@ -6,7 +6,7 @@
 use syscap_capture::metadata::StackFlaw;
 use syscap_rt::unwind::{AddressSpace, End, Memory, Registers, Unwinder, Walk};
 
-const CACHED_RULES: usize = 1 << 14;
+const CACHED_RULES: usize = 1 << 15;
 
 /// Holds the unwinder's cache, and the result of the latest walk.
 pub struct StackWalker {
@@ -17,11 +17,14 @@ pub struct StackWalker {
 
 impl StackWalker {
     pub fn new(max_depth: usize) -> Self {
-        Self {
-            unwinder: Box::default(),
-            addresses: vec![0; max_depth].into(),
-            stack_pointers: Vec::new(),
-        }
+        // The cache is too large to be built on the stack.
+        let mut unwinder = Box::new_uninit();
+        // SAFETY: the box is valid for writing an unwinder, and `init` writes all of it.
+        let unwinder = unsafe {
+            Unwinder::init(unwinder.as_mut_ptr());
+            unwinder.assume_init()
+        };
+        Self { unwinder, addresses: vec![0; max_depth].into(), stack_pointers: Vec::new() }
     }
 
     pub fn walk(
@@ -58,6 +61,7 @@ pub fn truncation_cause(walk: &Walk) -> Option<StackFlaw> {
         End::OutOfStack | End::BufferFull => Some(StackFlaw::TooDeep),
         End::NoTables => Some(StackFlaw::NoTables),
         End::BadTables => Some(StackFlaw::BadTables),
+        End::NoFramePointer => Some(StackFlaw::NoFramePointer),
         End::OtherStack => Some(StackFlaw::OtherStack),
     }
 }

@@ -7,6 +7,7 @@
 
 pub mod export;
 mod format;
+pub mod live;
 pub mod shared;
 pub mod text;
 pub mod web;

@@ -60,6 +60,8 @@ pub struct LiveAllocations {
     reallocated: HashMap<Tid, Block>,
     time: Nanos,
     definitions: Vec<u8>,
+    /// All definitions so far, which each new segment needs again. Only a sampled heap keeps them.
+    all_definitions: Vec<u8>,
     events: EventWriter,
     closed: Vec<(Vec<u8>, Vec<u8>)>,
 }
@@ -70,6 +72,13 @@ impl LiveAllocations {
     }
 
     pub fn define(&mut self, definition: &Definition<'_>) {
+        if self.interval > 0 {
+            definition.write(&mut self.all_definitions);
+        }
+        self.write_definition(definition);
+    }
+
+    fn write_definition(&mut self, definition: &Definition<'_>) {
         definition.write(&mut self.definitions);
         if self.definitions.len() > CHUNK_BYTES {
             self.close_chunk();
@@ -186,7 +195,33 @@ impl LiveAllocations {
         for block in unfreed {
             self.write(HeapAction::Unfreed, block.allocated_at, block);
         }
+        self.end_segment(time);
+    }
+
+    /// Ends the heap's events in one capture. The live blocks do not count as unfreed there.
+    pub fn end_segment(&mut self, time: Nanos) {
         self.write(HeapAction::End, time, Block { site: 0, size: 0, allocated_at: time });
+    }
+
+    /// Continues a sampled heap in a new capture, after the chunks of the old one have been taken. The live
+    /// blocks count towards its peak, but not as allocated.
+    pub fn begin_segment(&mut self, time: Nanos) {
+        // If both captures are merged, the blocks must leave the old heap before they enter the new one.
+        let time = time.max(Nanos(self.time.0 + 1));
+        let all = std::mem::take(&mut self.all_definitions);
+        let mut unread = &all[..];
+        while let Some(definition) = Definition::read(&mut unread) {
+            self.write_definition(&match definition {
+                Definition::Site { stack, tid, .. } => Definition::Site { stack, tid, time },
+                other => other,
+            });
+        }
+        self.all_definitions = all;
+        let live: Vec<Block> =
+            self.blocks.values().chain(self.mappings.values()).copied().collect();
+        for block in live {
+            self.write(HeapAction::UndoFree, time, block);
+        }
     }
 
     /// Returns the encoded chunks that are full. With `all`, the current chunk is closed and included.

@@ -12,17 +12,17 @@ use syscap_views::export::diff_flame;
 use syscap_views::shared::{hidden_frames_hint, title, warnings};
 use syscap_views::text::diff::Comparison;
 use syscap_views::text::{Sort, TerminalSize};
+use syscap_views::web::{self, ComparisonText};
 
 use super::input::ImportArgs;
 use super::output::{ensure_not_input, is_closed_pipe, to_stdout, write_json, write_to};
 use super::selection::QueryArgs;
+use super::time_range::{self, TimeRange};
 use super::values;
 use crate::choice::choice;
 
 /// The exit status when `--fail-above` finds a regression.
 const REGRESSED: u8 = 1;
-/// The width of the table on the HTML page, in characters.
-const HTML_TABLE_COLUMNS: usize = 160;
 
 /// The quantity by which the two captures are judged.
 #[derive(Clone, Copy, PartialEq)]
@@ -56,8 +56,19 @@ pub struct DiffArgs {
     /// The capture from before the change, or any other file that `syscap report` reads
     before: PathBuf,
 
-    /// The capture from after the change. Leave it out if BEFORE has folded stacks with two counts on each line
+    /// The capture from after the change. Leave it out to compare two ranges of BEFORE, or if BEFORE has folded
+    /// stacks with two counts on each line
     after: Option<PathBuf>,
+
+    /// The range of time before the change, such as 14:00..14:10. Each end is written as for --from
+    #[arg(long = "before", value_name = "FROM..TO", value_parser = time_range::range, allow_hyphen_values = true)]
+    #[arg(requires = "after_range", conflicts_with_all = ["from", "to"])]
+    before_range: Option<TimeRange>,
+
+    /// The range of time after the change, such as -10m.. for the last ten minutes
+    #[arg(long = "after", value_name = "FROM..TO", value_parser = time_range::range, allow_hyphen_values = true)]
+    #[arg(requires = "before_range")]
+    after_range: Option<TimeRange>,
 
     /// The quantity to compare [default: cpu, or another metric if the captures have no CPU samples]
     #[arg(long, value_parser = measure_parser())]
@@ -77,7 +88,7 @@ pub struct DiffArgs {
     #[arg(long, value_name = "PERCENT", value_parser = values::growth_percent)]
     fail_above: Option<f64>,
 
-    /// Also write a differential flame graph to this .html or .svg file
+    /// Also write the viewer to this .html file, or a differential flame graph to this .svg file
     #[arg(short, long, value_name = "OUT")]
     output: Option<PathBuf>,
 
@@ -108,7 +119,8 @@ impl DiffArgs {
     /// Compares the captures, and returns the exit status.
     pub fn run(self) -> Result<u8> {
         let paths = self.paths();
-        let filter = self.query.filter()?;
+        let mut ranges = [self.before_range, self.after_range]
+            .map(|range| range.unwrap_or(self.query.time_range()));
         let symbol_dirs = self.query.symbols.search()?;
         ensure!(
             paths != [Path::new("-"); 2],
@@ -119,20 +131,31 @@ impl DiffArgs {
                 ensure_not_input(output, input)?;
             }
         }
-        let load = |side: usize| {
+        let mut load = |side: usize| {
             let column =
                 import::Options { column: Some(side), ..self.import.options(&symbol_dirs) };
-            let input = match self.after {
-                Some(_) => self.import.open(paths[side], &symbol_dirs)?,
-                None => import::open(paths[side], &column)?,
+            let input = if self.after.is_some() || self.after_range.is_some() {
+                self.import.open_range(&[paths[side].clone()], &mut ranges[side], &symbol_dirs)?
+            } else {
+                ensure!(
+                    !paths[side].is_dir(),
+                    "give a second capture, or two ranges of this folder with --before and --after"
+                );
+                import::open(paths[side], &column)?
             };
             Profile::load(&input, &symbol_dirs)
         };
         let profiles = [load(0)?, load(1)?].map(|profile| self.query.redact(profile));
         let metric =
             if let Some(Measure::Metric(metric)) = self.metric { Some(metric) } else { None };
+        let filter = |side: usize| {
+            self.query
+                .filter_for(&profiles[side], ranges[side])
+                .with_context(|| paths[side].display().to_string())
+        };
+        let filters = [filter(0)?, filter(1)?];
         let select = |side: usize| {
-            Selection::new(&profiles[side], metric, &filter)
+            Selection::new(&profiles[side], metric, &filters[side])
                 .with_context(|| paths[side].display().to_string())
         };
         let sides = [select(0)?, select(1)?];
@@ -143,7 +166,7 @@ impl DiffArgs {
         );
         let is_repeated = profiles.iter().any(|profile| profile.info.run_starts.len() > 1);
         ensure!(
-            !is_repeated || filter.from.or(filter.to).is_none(),
+            !is_repeated || ranges.iter().all(TimeRange::is_unbounded),
             "--from and --to would select some runs of a repeated capture and not others; filter \
              with --during or --focus instead"
         );
@@ -175,6 +198,7 @@ impl DiffArgs {
             sort: self.sort,
             limit,
             judges_elapsed,
+            compares_ranges: self.after_range.is_some(),
             marks: marks.as_deref(),
         };
         if let Some(path) = &self.output {
@@ -264,6 +288,15 @@ fn warnings([before, after]: &[Selection<'_>; 2]) -> Vec<String> {
             warnings.push(format!("{side}: the command ended with status {status}"));
         }
     }
+    let [first, second] = [before, after].map(Selection::range_micros);
+    let has_range =
+        [before, after].iter().any(|side| side.filter.from.or(side.filter.to).is_some());
+    if has_range && first.abs_diff(second) > first.max(second) / 20 {
+        let [first, second] = [first, second].map(syscap_base::text::micros);
+        warnings.push(format!(
+            "the two ranges last {first} and {second}, which itself causes a difference"
+        ));
+    }
     if !is_recorded_alike(before, after) {
         warnings.push(
             "the two captures were not recorded in the same way, which may itself cause a difference"
@@ -302,10 +335,20 @@ fn write_flame_graph(path: &Path, comparison: &Comparison<'_>) -> Result<()> {
         if !is_html {
             return Ok(diff_flame::write_svg(out, comparison.diff, [&title, &summary])?);
         }
-        let mut table = anstream::StripStream::new(Vec::new());
-        comparison.print(&mut table, HTML_TABLE_COLUMNS)?;
-        let table = table.into_inner();
-        let table = String::from_utf8_lossy(&table);
-        Ok(diff_flame::write_page(out, comparison.diff, [&title, &summary], &table)?)
+        let unlimited = Comparison {
+            limit: usize::MAX,
+            titles: comparison.titles.clone(),
+            warnings: comparison.warnings.clone(),
+            ..*comparison
+        };
+        let report = unlimited.to_json(None);
+        let text = ComparisonText {
+            title: &title,
+            sides: &comparison.titles,
+            summary: &summary,
+            method: &comparison.method(),
+            report,
+        };
+        Ok(web::write_comparison(out, comparison.diff, &text)?)
     })
 }

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use syscap_capture::overlap::Overlaps;
 use syscap_capture::{Compression, Output, heap};
 use syscap_format::Writer;
-use syscap_profile::{Frames, Metric, Profile, Selection};
+use syscap_profile::{Metric, Profile, Selection};
 use syscap_views::Format;
 use syscap_views::export::{folded, parquet};
 use syscap_views::shared::warnings;
@@ -89,11 +89,11 @@ fn export_selection(
 
 /// Copies the capture, with its heap data expanded into the capture frames that Sysprof reads.
 fn export_sysprof(args: &SelectionArgs, path: &Path) -> Result<()> {
-    let filter = args.query.filter()?;
+    let filter = args.query.filter_without_range()?;
     ensure!(
-        !filter.can_drop_samples()
-            && filter.hide.is_none()
-            && matches!(filter.frames, Frames::Default | Frames::All),
+        args.query.time_range().is_unbounded()
+            && !filter.can_drop_samples()
+            && !filter.changes_stacks(),
         "--format sysprof takes no filters; it copies the whole capture"
     );
     let copy_to = |writer: &mut Writer| -> Result<()> {
@@ -117,7 +117,9 @@ fn export_sysprof(args: &SelectionArgs, path: &Path) -> Result<()> {
 /// time, so there may be any number of them.
 fn export_parquet(args: &SelectionArgs, output: &Path) -> Result<()> {
     let SelectionArgs { input, metric, query } = args;
-    let filter = query.filter()?;
+    let mut range = query.time_range();
+    let mut paths = input.paths()?;
+    range.narrow(&mut paths)?;
     let symbol_dirs = query.symbols.search()?;
     let is_stdout = output == Path::new("-");
     ensure!(
@@ -134,7 +136,7 @@ fn export_parquet(args: &SelectionArgs, output: &Path) -> Result<()> {
     let mut bytes = Vec::new();
     let mut table = parquet::Table::new(&mut bytes)?;
     let mut overlaps = Overlaps::default();
-    for path in input.paths()? {
+    for path in paths {
         let profile = Profile::load(&input.import.open(&path, &symbol_dirs)?, &symbol_dirs)?;
         // The name must not depend on `--no-arguments`, or a second export would add a second file.
         let file_name = parquet::partition_file_name(&profile.info, &path);
@@ -148,6 +150,7 @@ fn export_parquet(args: &SelectionArgs, output: &Path) -> Result<()> {
             }
         }
         let mut add_rows = || {
+            let filter = query.filter_for(&profile, range)?;
             let selection = Selection::new(&profile, *metric, &filter)?;
             for warning in warnings::serious_warnings(&selection) {
                 log::warn!("{}: {warning}", path.display());

@@ -10,6 +10,7 @@ use syscap_profile::import;
 use syscap_symbols::SymbolDirs;
 
 use super::DEFAULT_CAPTURE;
+use super::time_range::TimeRange;
 
 /// The most warnings to print when several inputs are merged on the way in.
 const MAX_MERGE_WARNINGS: usize = 3;
@@ -65,12 +66,29 @@ impl InputArgs {
     pub fn open(&self, symbol_dirs: &SymbolDirs) -> Result<Input> {
         open_all(&self.paths()?, &self.import.options(symbol_dirs))
     }
+
+    /// Opens only the rotated files that `range` needs.
+    pub fn open_range(&self, range: &mut TimeRange, symbol_dirs: &SymbolDirs) -> Result<Input> {
+        self.import.open_range(&self.files, range, symbol_dirs)
+    }
 }
 
 impl ImportArgs {
     /// Opens a file of any supported format as a capture, or merges the captures in a folder.
     pub fn open(&self, path: &Path, symbol_dirs: &SymbolDirs) -> Result<Input> {
         open_all(&folder::expand(&[path.into()])?, &self.options(symbol_dirs))
+    }
+
+    /// Like [`open`](Self::open), but leaves out the rotated files that lie outside `range`.
+    pub fn open_range(
+        &self,
+        paths: &[PathBuf],
+        range: &mut TimeRange,
+        symbol_dirs: &SymbolDirs,
+    ) -> Result<Input> {
+        let mut paths = folder::expand(paths)?;
+        range.narrow(&mut paths)?;
+        open_all(&paths, &self.options(symbol_dirs))
     }
 
     pub fn options<'a>(&'a self, symbol_dirs: &'a SymbolDirs) -> import::Options<'a> {

@@ -1,5 +1,6 @@
 //! Parses the command line, runs the subcommand, and chooses the exit status.
 
+mod annotate;
 mod diff;
 mod doctor;
 mod dump;
@@ -14,16 +15,19 @@ mod selection;
 mod shell;
 mod stacks;
 mod symbolize;
+mod target;
+mod time_range;
+mod top;
 mod values;
 mod view;
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 
-use clap::error::ContextKind::{InvalidArg, InvalidValue};
-use clap::{Parser, Subcommand};
+use clap::error::ContextKind;
+use clap::{CommandFactory, Parser, Subcommand};
 
 const DEFAULT_CAPTURE: &str = "capture.syscap";
-/// The exit status of every command but `record` after an error.
+/// The exit status of every command but `record` and `top` after an error.
 const FAILED: u8 = 2;
 
 /// A Linux profiler that shows where a program uses CPU, waits, and allocates memory
@@ -39,9 +43,11 @@ struct Cli {
 enum Command {
     Record(record::RecordArgs),
     Report(report::ReportArgs),
+    Annotate(annotate::AnnotateArgs),
     View(view::ViewArgs),
     Export(export::ExportArgs),
     Diff(diff::DiffArgs),
+    Top(top::TopArgs),
     Stacks(stacks::StacksArgs),
     Info(info::InfoArgs),
     Dump(dump::DumpArgs),
@@ -55,25 +61,42 @@ enum Command {
 
 /// Parses the command line.
 ///
-/// `record -p` takes a list, so `-p 12 sleep 5` fails with `sleep` as an invalid process id. In
-/// that case, this inserts the `--` that ends the list, and parses again.
+/// `-p` takes a list, which a command may follow: `record -p 12 sleep 5`. So if the list starts with a
+/// number, this inserts a `--` before its first word that is not one.
 fn parse(mut words: Vec<OsString>) -> Result<Cli, clap::Error> {
-    let error = match Cli::try_parse_from(&words) {
-        Ok(cli) => return Ok(cli),
-        Err(error) => error,
-    };
-    let context = |kind| error.get(kind).map(ToString::to_string).unwrap_or_default();
-    if !(context(InvalidArg).starts_with("--pid") && words[1] == "record") {
-        return Err(error);
+    let is_numeric =
+        |word: &OsStr| word.as_encoded_bytes().iter().all(|&it| it.is_ascii_digit() || it == b',');
+    let has_command = words.get(1).is_some_and(|word| word == "record" || word == "top");
+    let lenient = has_command
+        .then(|| Cli::command().ignore_errors(true).try_get_matches_from(&words).ok())
+        .flatten();
+    let lists =
+        lenient.iter().filter_map(|matches| matches.subcommand()?.1.get_raw_occurrences("pid"));
+    for list in lists.flatten().map(Iterator::collect::<Vec<_>>) {
+        if let Some(end @ 1..) = list.iter().position(|word| !is_numeric(word))
+            && let Some(last) = words.windows(2).position(|pair| {
+                pair[0].as_encoded_bytes().ends_with(list[end - 1].as_encoded_bytes())
+                    && pair[1] == list[end]
+            })
+        {
+            words.insert(last + 1, "--".into());
+            break;
+        }
     }
-    let ends_in_digit =
-        |word: &OsString| word.as_encoded_bytes().last().is_some_and(u8::is_ascii_digit);
-    let invalid_value = context(InvalidValue);
-    let last_pid =
-        words.windows(2).position(|pair| ends_in_digit(&pair[0]) && pair[1] == *invalid_value);
-    let Some(last_pid) = last_pid else { return Err(error) };
-    words.insert(last_pid + 1, "--".into());
     Cli::try_parse_from(&words)
+}
+
+/// Says what to do in place of an option that perf has and syscap lacks.
+fn advice_for_perf_option(usage: &clap::Error) -> Option<String> {
+    let option = usage.get(ContextKind::InvalidArg)?.to_string();
+    let advice = match &*option {
+        "-g" | "--call-graph" => {
+            "it always records whole stacks, and `report --view tree` shows them"
+        }
+        "-i" | "--input" => "give the file without an option",
+        _ => return None,
+    };
+    Some(format!("syscap has no option {option}; {advice}"))
 }
 
 /// Runs the command line, and returns the exit status.
@@ -81,9 +104,13 @@ pub fn run() -> u8 {
     let command = match parse(std::env::args_os().collect()) {
         Ok(cli) => cli.command,
         Err(usage) => {
-            let _ = usage.print();
+            match advice_for_perf_option(&usage) {
+                Some(advice) => log::error!("{advice}"),
+                None => drop(usage.print()),
+            }
             // From `record`, status 2 could be mistaken for the status of the recorded command.
-            let is_record = std::env::args_os().nth(1).is_some_and(|word| word == "record");
+            let is_record =
+                std::env::args_os().nth(1).is_some_and(|word| word == "record" || word == "top");
             return match (usage.use_stderr(), is_record) {
                 (false, _) => 0,
                 (true, true) => record::FAILED,
@@ -91,13 +118,15 @@ pub fn run() -> u8 {
             };
         }
     };
-    if !matches!(command, Command::Record(_)) {
+    if !matches!(command, Command::Record(_) | Command::Top(_)) {
         syscap_base::out_of_memory::exit_when_exhausted(FAILED);
         syscap_base::files::survive_file_size_limit();
     }
     let result = match command {
         Command::Record(args) => return record::run(args),
+        Command::Top(args) => return top::run(args),
         Command::Report(report) => report.run(),
+        Command::Annotate(annotate) => annotate.run(),
         Command::View(view) => view.run(),
         Command::Diff(diff) => match diff.run() {
             Ok(status) => return status,

@@ -8,6 +8,7 @@ use syscap_format::Pid;
 use syscap_profile::{Filter, FramePattern, Frames, Metric, Profile, Selection, ThreadFilter};
 
 use super::input::{InputArgs, SymbolArgs};
+use super::time_range::{self, Moment, TimeRange};
 use super::values;
 
 #[derive(clap::Args)]
@@ -37,17 +38,24 @@ pub struct QueryArgs {
     #[arg(long, value_parser = values::pid, value_delimiter = ',', help_heading = "Filters")]
     pid: Vec<Pid>,
 
+    /// Keep only the processes whose whole name matches this regex
+    #[arg(long, value_name = "NAME", value_parser = values::name_pattern, help_heading = "Filters")]
+    process: Vec<Regex>,
+
     /// Keep only the thread with this id, or the threads whose whole name matches this regex
     #[arg(long, value_name = "TID|NAME", value_parser = values::thread, help_heading = "Filters")]
     thread: Vec<ThreadFilter>,
 
-    /// Start at this time, measured from the start of the capture, such as 1.5s
-    #[arg(long, value_name = "TIME", value_parser = values::duration, help_heading = "Filters")]
-    from: Option<Duration>,
+    /// Start at this time: 1.5s after the start of the capture, -5m before its end, at 14:05 local time, or at
+    /// a date and time such as 2026-03-01T14:05:00Z
+    #[arg(long, value_name = "TIME", value_parser = time_range::moment)]
+    #[arg(allow_hyphen_values = true, help_heading = "Filters")]
+    from: Option<Moment>,
 
-    /// End at this time, measured from the start of the capture
-    #[arg(long, value_name = "TIME", value_parser = values::duration, help_heading = "Filters")]
-    to: Option<Duration>,
+    /// End at this time, which is written as for --from
+    #[arg(long, value_name = "TIME", value_parser = time_range::moment)]
+    #[arg(allow_hyphen_values = true, help_heading = "Filters")]
+    to: Option<Moment>,
 
     /// Keep only the time inside marks whose NAME or GROUP/NAME matches this regex. A mark is a
     /// span of time that the program itself reports
@@ -80,7 +88,24 @@ pub struct QueryArgs {
     #[arg(long, value_name = "REGEX", help_heading = "Filters")]
     hide: Option<FramePattern>,
 
-    /// The frames to show where a script and native code share a stack
+    /// Merge each run of matching frames into the first, such as lib:libc for the inside of the C library
+    #[arg(long, value_name = "REGEX", help_heading = "Filters")]
+    collapse: Option<FramePattern>,
+
+    /// Show each recursion once, or only those that pass through a matching function
+    #[arg(long, value_name = "REGEX", num_args = 0..=1, require_equals = true)]
+    #[arg(default_missing_value = "", help_heading = "Filters")]
+    collapse_recursion: Option<FramePattern>,
+
+    /// Count a matching function, file:REGEX or lib:REGEX as your own code. This overrides --not-own
+    #[arg(long, value_name = "REGEX", help_heading = "Filters")]
+    own: Vec<FramePattern>,
+
+    /// Count a matching function, file:REGEX or lib:REGEX as a library's code
+    #[arg(long, value_name = "REGEX", help_heading = "Filters")]
+    not_own: Vec<FramePattern>,
+
+    /// The kinds of frames to show
     #[arg(long, value_name = "KIND", value_parser = crate::choice::choice::<Frames>())]
     #[arg(default_value_t = Frames::Default, help_heading = "Filters")]
     frames: Frames,
@@ -95,19 +120,30 @@ impl QueryArgs {
         profile
     }
 
-    pub fn filter(&self) -> Result<Filter> {
-        if let (Some(from), Some(to)) = (self.from, self.to) {
-            ensure!(from < to, "--from must be earlier than --to");
-        }
+    pub fn time_range(&self) -> TimeRange {
+        TimeRange::new(self.from, self.to)
+    }
+
+    /// The filter for `profile`, with `range` in place of `--from` and `--to`.
+    pub fn filter_for(&self, profile: &Profile, range: TimeRange) -> Result<Filter> {
+        let [from, to] = range.offsets(&profile.info)?;
+        let mut filter = Filter { from, to, ..self.filter_without_range()? };
+        filter.narrow_to_programs(profile);
+        Ok(filter)
+    }
+
+    /// Checks the options, and returns the part of the filter that does not depend on a profile.
+    pub fn filter_without_range(&self) -> Result<Filter> {
         ensure!(
             !self.own_thread || self.during.is_some() || self.slower_than.is_some(),
             "--own-thread needs --during or --slower-than, to say which marks"
         );
         Ok(Filter {
-            pids: self.pid.clone(),
+            pids: (!self.pid.is_empty()).then(|| self.pid.iter().copied().collect()),
+            programs: self.process.clone(),
             threads: self.thread.clone(),
-            from: self.from,
-            to: self.to,
+            from: None,
+            to: None,
             during: self.during.clone(),
             slower_than: self.slower_than,
             own_thread: self.own_thread,
@@ -115,7 +151,11 @@ impl QueryArgs {
             ignore: self.ignore.clone(),
             hide_idle: self.hide_idle,
             hide: self.hide.clone(),
+            collapse: self.collapse.clone(),
+            collapse_recursion: self.collapse_recursion.clone(),
             frames: self.frames,
+            own: self.own.clone(),
+            not_own: self.not_own.clone(),
         })
     }
 }
@@ -128,15 +168,18 @@ impl SelectionArgs {
         needs_timestamps: bool,
         view: impl FnOnce(&Selection<'_>) -> Result<()>,
     ) -> Result<()> {
-        let filter = self.query.filter()?;
-        let load = if needs_timestamps || filter.filters_by_time() {
+        let mut range = self.query.time_range();
+        let filters_by_time =
+            self.query.filter_without_range()?.filters_by_time() || !range.is_unbounded();
+        let load = if needs_timestamps || filters_by_time {
             Profile::load
         } else {
             Profile::load_aggregated
         };
         let symbol_dirs = self.query.symbols.search()?;
-        let profile = load(&self.input.open(&symbol_dirs)?, &symbol_dirs)?;
+        let profile = load(&self.input.open_range(&mut range, &symbol_dirs)?, &symbol_dirs)?;
         let profile = self.query.redact(profile);
+        let filter = self.query.filter_for(&profile, range)?;
         let result = view(&Selection::new(&profile, self.metric, &filter)?);
         // The process is about to exit, which frees the profile faster than dropping it would.
         std::mem::forget(profile);

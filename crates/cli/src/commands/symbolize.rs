@@ -5,15 +5,15 @@ use std::path::PathBuf;
 use anyhow::Result;
 use syscap_base::text::percent;
 use syscap_capture::Output;
-use syscap_profile::{Profile, Quality};
+use syscap_profile::{CodeFinder, Profile, Quality};
 
 use super::input::{InputArgs, SymbolArgs};
 
 /// The most modules to warn about for their missing symbols.
 const MAX_MODULE_WARNINGS: usize = 5;
 
-/// Embed function names, inline frames and line numbers, so that a capture reads the same on any
-/// machine
+/// Embed function names, inline frames, line numbers and the hottest code, so that a capture reads the
+/// same on any machine
 #[derive(clap::Args)]
 pub struct SymbolizeArgs {
     #[command(flatten)]
@@ -41,6 +41,7 @@ impl SymbolizeArgs {
             damage,
             sites,
             symbols.sysprof_ranges.into_iter().collect(),
+            &CodeFinder::new(&profile).code_to_embed(),
             &mut writer,
         )?;
         drop(writer);

@@ -1,6 +1,7 @@
 //! Parses the values of options. An error is the text that `clap` shows after "invalid value".
 
 use std::ffi::OsString;
+use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
 use std::time::Duration;
 
 use bytesize::ByteSize;
@@ -62,6 +63,17 @@ pub fn pid(text: &str) -> Result<Pid, String> {
         Ok(pid @ 1..) => Ok(Pid(pid)),
         _ => Err("a process id is a number above 0".into()),
     }
+}
+
+/// Parses `HOST:PORT`, or a bare port, which stands for loopback.
+pub fn listen_address(text: &str) -> Result<SocketAddr, String> {
+    if let Ok(port) = text.parse() {
+        return Ok((Ipv4Addr::LOCALHOST, port).into());
+    }
+    let address = text.to_socket_addrs().ok().and_then(|mut addresses| addresses.next());
+    address.ok_or(
+        "expected a port such as 6060, or a known host and a port such as 0.0.0.0:6060".into(),
+    )
 }
 
 pub fn group_by(text: &str) -> Result<GroupBy, String> {

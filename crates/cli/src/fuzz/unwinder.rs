@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use syscap_rt::unwind::{
-    self, AddressSpace, CodeInfo, FrameSection, Registers, SectionKind, Unwinder,
+    self, AddressSpace, CodeInfo, CodeKey, FrameSection, Registers, SectionKind, Unwinder,
 };
 use syscap_symbols::StackCopy;
 
@@ -15,8 +15,8 @@ struct FuzzedSpace<'a> {
 }
 
 impl AddressSpace for FuzzedSpace<'_> {
-    fn version(&self, _: u64) -> u32 {
-        1
+    fn key(&self, address: u64) -> CodeKey {
+        CodeKey { body: 1, position: address }
     }
 
     fn place(&self, address: u64) -> CodeInfo<'_> {

@@ -60,7 +60,11 @@ fn own_samples_count_no_cpu_time_and_are_marked_when_truncated() {
     let sandbox = with_client();
     sandbox.build("split").record("sh -c './split 100; ./client deep 300'");
     let cpu = sandbox.folded("");
-    assert_eq!(cpu.under("outer;inner"), cpu.under("outer;inner;syscap_trace_enter"));
+    // The stacks that the client sends end in `inner`. perf may sample the library calls below it.
+    assert!(
+        !cpu.0.iter().any(|(stack, value)| stack.ends_with(";inner;") && *value > 0.0),
+        "{cpu:#?}"
+    );
     let own = sandbox.folded("--metric own-samples --focus ^inner$");
     assert!(
         own.0.iter().any(|(stack, _)| stack.starts_with(";client;[truncated];outer;")
@@ -161,6 +165,8 @@ fn a_thread_in_a_pid_namespace_is_known_by_its_outer_id() {
     let sandbox = with_client();
     let mut job =
         sandbox.start(&format!("exec {RECORD} unshare --pid --fork ./client inside 5 wait"));
+    // The capture gets its name only after the command has started.
+    eventually(|| sandbox.path("capture.syscap").exists().then_some(()));
     eventually(|| (sandbox.json("info")["frames"]["mark"] == 1).then_some(()));
     assert_eq!(job.close_input().wait(), 0);
     assert_eq!(

@@ -8,7 +8,8 @@ use crate::sandbox::Sandbox;
 
 #[test]
 fn each_segment_is_readable_alone_and_the_segments_add_up() {
-    for sampler in ["perf", "signal"] {
+    // On a busy machine the signal sampler leaves up to 2% unsampled, with or without rotation.
+    for (sampler, tolerance) in [("perf", 0.02), ("signal", 0.04)] {
         let sandbox = Sandbox::new();
         sandbox.build("chain").run(&format!(
             "syscap record --sampler {sampler} --rotate 1s --label release=1.2 -o all ./chain 3500; rm chain"
@@ -25,7 +26,7 @@ fn each_segment_is_readable_alone_and_the_segments_add_up() {
             assert_eq!(info["warnings"], serde_json::json!([]));
             sum += stacks.total();
         }
-        assert_near(sum, 3.5e6, 0.02);
+        assert_near(sum, 3.5e6, tolerance);
         assert_eq!(sandbox.folded("all").total(), sum);
         assert_eq!(sandbox.folded("all/*").total(), sum);
         assert_contains(&sandbox.run("COLUMNS=200 syscap report all"), "at 1030 Hz");

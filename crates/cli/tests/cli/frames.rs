@@ -159,7 +159,7 @@ fn diff_follows_a_renamed_script_but_does_not_guess() {
 }
 
 #[test]
-fn the_viewer_has_the_frames_that_were_asked_for() {
+fn the_viewer_has_every_frame_that_is_not_hidden() {
     let sandbox = web_app();
     let functions = |options: &str| {
         let page = sandbox.run(&format!("syscap export --format html {options}"));
@@ -168,8 +168,9 @@ fn the_viewer_has_the_frames_that_were_asked_for() {
     let default = functions("");
     assert_contains(&default, r#"["handle","flask/app.py"]"#);
     assert_contains(&default, r#"["handle","shop/app.py"]"#);
-    assert!(!default.contains("_PyEval"), "{default}");
-    assert_contains(&functions("--frames all"), "_PyEval");
+    assert_contains(&default, "_PyEval");
+    let hidden = functions("--hide _PyEval");
+    assert!(!hidden.contains("_PyEval"), "{hidden}");
 }
 
 #[test]

@@ -26,7 +26,8 @@ fn the_guide_finds_the_slow_line_and_confirms_its_fix() {
     let first_row = report.lines().skip_while(|line| !line.contains("Function")).nth(1).unwrap();
     assert_contains(first_row, "strlen");
     assert_contains(callers, "to_lowercase");
-    assert_contains(lines, "letters.c:16");
+    assert_contains(report, "letters.c:16");
+    assert_contains(lines, "16      for (size_t i = 0; i < strlen(text); i++)");
     assert_contains(&sandbox.run("cat flame.svg"), "to_lowercase");
 
     // The verdict depends on the machine's noise, but the disappearance of `strlen` does not.

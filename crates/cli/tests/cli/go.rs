@@ -21,9 +21,8 @@ fn assert_callers_are_right(stacks: &Folded) {
             })
             .map(|(_, value)| value)
             .sum();
-        // A stack in `runtime.duffzero` may be truncated, but none has a false caller.
         assert_eq!(right + truncated, stacks.under(leaf), "{leaf}: {stacks:#?}");
-        assert!(right > 0.9 * stacks.under(leaf), "{leaf}: {stacks:#?}");
+        assert!(right > 0.97 * stacks.under(leaf), "{leaf}: {stacks:#?}");
     }
 }
 
@@ -33,7 +32,7 @@ fn c_code_and_the_runtime_have_their_goroutines_callers() {
     sandbox.run(&format!("{GO} build -o program $FIXTURES/switches.go"));
     let stacks = sandbox.profile("./program");
     assert_callers_are_right(&stacks);
-    assert!(stacks.complete_share() > 0.97, "{stacks:#?}");
+    assert!(stacks.complete_share() > 0.99, "{stacks:#?}");
     sandbox.record("--waits ./program");
     let waits = sandbox.folded("--metric wait --focus ^usleep$");
     waits.assert_mostly("runtime.goexit;runtime.main;main.main;main.sleepInC");

@@ -251,6 +251,18 @@ fn the_allocations_that_sysprof_records_are_read() {
 }
 
 #[test]
+fn stacks_that_share_some_frames_with_the_one_before_are_exact() {
+    let sandbox = Sandbox::new();
+    sandbox.build("branching").record("--heap=all ./branching");
+    let stacks = sandbox.folded("--metric allocated");
+    for number in 0..256_u32 {
+        let digits = (0..8).map(|bit| if number >> bit & 1 == 1 { "one" } else { "zero" });
+        let chain = format!("main;{}", digits.collect::<Vec<_>>().join(";"));
+        assert_eq!(stacks.under(&chain), f64::from(1000 + number), "{chain}");
+    }
+}
+
+#[test]
 fn the_report_says_that_the_heap_of_go_is_not_seen() {
     let sandbox = Sandbox::new();
     sandbox.run("go build -ldflags -linkmode=external -o gopher $FIXTURES/deep.go");

@@ -142,8 +142,8 @@ fn a_merge_adds_up_recordings_of_different_rates_and_builds() {
     sandbox.run("rm app; syscap merge a b.zst -o capture.syscap");
     let [a, b, merged] = ["a", "b.zst", "capture.syscap"].map(|name| sandbox.folded(name));
     assert_eq!(merged.total(), a.total() + b.total());
-    assert_eq!(merged.under("main (chain.c);a;b;spin"), a.under("main;a;b;spin"));
-    assert_eq!(merged.under("main (split.c);heavy"), b.under("main;heavy"));
+    assert_eq!(merged.under("a;b;spin"), a.under("main;a;b;spin"));
+    assert_eq!(merged.under("heavy"), b.under("main;heavy"));
     assert_near(number(&sandbox.json("report")["trust"]["cpu_counted"]), 550_000.0, 0.15);
 }
 

@@ -376,6 +376,9 @@ fn an_attached_interpreter_runs_on_when_either_side_is_suspended_or_the_recorder
 
     recorder.signal(Signal::TSTP);
     wait_until_traced(false);
+    // The recorder stops itself only after it has released the interpreter.
+    let is_stopped = format!("grep -q 'State:.T' /proc/{}/status", recorder.pid());
+    eventually(|| (sandbox.try_run(&is_stopped).status == 0).then_some(()));
     recorder.signal(Signal::CONT);
     wait_until_traced(true);
 
@@ -392,8 +395,9 @@ fn each_view_of_a_flask_app_heads_the_report_of_its_metric() {
     sandbox.run(
         r#"cp $FIXTURES/webapp.py app.py
            cat >load.py <<'END'
-import os, socket, sys, time
-while not os.path.exists("socket"): time.sleep(0.01)
+import socket, time
+with socket.socket(socket.AF_UNIX) as probe:
+    while probe.connect_ex("socket"): time.sleep(0.01)
 for path in ["compute", "sleep", "sleep", "leak"] * 40:
     with socket.socket(socket.AF_UNIX) as client:
         client.connect("socket"); client.sendall(f"GET /{path} HTTP/1.0\r\n\r\n".encode())
@@ -414,7 +418,8 @@ END
     };
     for capture in ["launched", "attached"] {
         assert_eq!(top_function(capture), "compute", "{capture}");
-        let waits = sandbox.json(&format!("report {capture} --metric wait"));
+        let waits =
+            sandbox.json(&format!("report {capture} --metric wait --ignore 'waiting for a CPU'"));
         assert_eq!(waits["waits"][0]["places"][0]["function"], "sleep", "{capture}: {waits:#}");
     }
     assert_eq!(top_function("launched --metric peak"), "leak");

@@ -131,11 +131,11 @@ fn a_runtime_starts_unchanged_when_the_recorder_is_stopped_or_finished() {
     let sandbox = Sandbox::new();
     sandbox.run(r#"echo 'console.log(fs.readFileSync("/proc/self/cmdline", "utf8").split("\0").length)' >count"#);
     let count = r#"node -e "$(cat count)""#;
+    // The second node outlives the script, and `run` reads the output until that node has closed it.
     let output = sandbox.run(&format!(
         "syscap record -q -f sh -c 'kill -STOP $PPID; {count}; kill -CONT $PPID'
-         mkfifo go; syscap record -q -f sh -c '(read line <go; {count}) &' | cat &
-         until syscap info >/dev/null 2>&1 && flock -n capture.syscap true; do sleep 0.05; done
-         sleep 0.5; echo >go; wait"
+         mkfifo go; syscap record -q -f sh -c '(read line <go; {count}) &'
+         echo >go"
     ));
     assert_eq!(output, "4\n4\n");
 }
@@ -148,7 +148,7 @@ fn anonymous_functions_in_one_file_stay_apart() {
 const work = [];
 work.push((n) => { for (let i = 0; i < 3e5; i++) n = (n * 31 + i) % 1000003; return n; });
 work.push((n) => { for (let i = 0; i < 1e5; i++) n = (n * 31 + i) % 1000003; return n; });
-for (let turn = 0, n = 0; turn < 200; turn++) n = work[turn % 2](n);
+for (let turn = 0, n = 0; turn < 800; turn++) n = work[turn % 2](n);
 END",
     );
     let stacks = sandbox.profile("node --no-turbo-inlining two.js");

@@ -10,9 +10,18 @@ fn a_profile_of_node_has_its_functions_and_its_length() {
     let figures = sandbox.run("node -p 'p = JSON.parse(fs.readFileSync(\"profile\")); `${p.samples.length} ${p.endTime - p.startTime - p.timeDeltas[0]}`'");
     let (samples, micros) = figures.trim().split_once(' ').unwrap();
     assert_eq!(sandbox.folded("profile --metric samples").total(), samples.parse::<f64>().unwrap());
-    let stacks = sandbox.folded("profile");
-    assert_near(stacks.total(), micros.parse().unwrap(), 0.001);
-    assert!(stacks.under("caller;hot") > 0.7 * stacks.total(), "{stacks:#?}");
+    assert_near(sandbox.folded("profile").total(), micros.parse().unwrap(), 0.001);
+
+    let in_hot = sandbox.run(
+        r#"node -p 'p = JSON.parse(fs.readFileSync("profile"));
+            named = (name) => p.nodes.filter((node) => node.callFrame.functionName == name);
+            called = named("caller").flatMap((node) => node.children);
+            hot = named("hot").map((node) => node.id).filter((id) => called.includes(id));
+            String(p.samples.filter((id) => hot.includes(id)).length)'"#,
+    );
+    let in_hot: f64 = in_hot.trim().parse().unwrap();
+    assert!(in_hot > 0.0);
+    assert_eq!(sandbox.folded("profile --metric samples").under("caller;hot"), in_hot);
 }
 
 #[test]

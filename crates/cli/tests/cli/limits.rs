@@ -11,15 +11,12 @@ fn samples_that_a_stopped_recorder_loses_are_counted_and_reported() {
     sandbox.build("split");
     // The recorder resumes either before the command ends or after it. In the second case, the
     // kernel writes no further record in which to report the loss.
-    for milliseconds in [2000, 700] {
-        let script = format!("exec syscap record -q -- sh -c 'echo; ./split {milliseconds}; echo'");
+    for (milliseconds, afterwards) in [(2000, "./split 1300"), (700, "")] {
+        let script =
+            format!("exec syscap record -q -- sh -c 'echo; ./split 700; echo; {afterwards}'");
         let mut job = sandbox.start(&script);
         job.stop();
-        if milliseconds < 1000 {
-            job.read_line();
-        } else {
-            std::thread::sleep(std::time::Duration::from_secs(1));
-        }
+        job.read_line();
         job.signal(Signal::CONT);
         assert_eq!(job.wait(), 0);
         let info = sandbox.json("info");

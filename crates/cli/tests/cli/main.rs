@@ -13,6 +13,8 @@ mod viewer_data;
 
 // These modules hold the tests.
 mod advice;
+mod always_on;
+mod annotate;
 mod clients;
 mod continuous;
 mod cpu;
@@ -40,6 +42,7 @@ mod names;
 mod no_tables;
 mod open_files;
 mod outputs;
+mod own_code;
 mod perf_data;
 mod periodic;
 mod preloading;
@@ -58,6 +61,7 @@ mod symbols;
 mod syscalls;
 mod sysprof;
 mod sysprof_clients;
+mod top;
 mod unharmed;
 mod views;
 mod waits;

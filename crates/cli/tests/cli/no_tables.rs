@@ -42,9 +42,8 @@ fn stacks_pass_through_musl() {
         sandbox.run(&format!("musl-gcc -O2 {flags} $FIXTURES/library_calls.c -o program"));
         let stacks = sandbox.profile(&format!("--sampler {sampler} ./program"));
         let right = stacks.under("run;fill") + stacks.under("run;sort");
-        // In so short a run, the first samples below `printf`'s untouched array are about 1%.
         assert!(
-            stacks.complete_share() > 0.96 && right > 0.95 * stacks.sampled(),
+            stacks.complete_share() > 0.99 && right > 0.95 * stacks.sampled(),
             "{flags} {sampler}: {stacks:#?}"
         );
         for (stack, _) in &stacks.0 {

@@ -100,11 +100,13 @@ fn the_report_says_why_the_libraries_disabled_themselves() {
 #[test]
 fn a_low_address_space_limit_still_gives_exact_totals_and_a_warning() {
     let sandbox = Sandbox::new();
-    let command = "prlimit --as=30720000 --stack=8388608 ./fragile threads";
+    let command = "prlimit --as=36000000 --stack=8388608 ./fragile threads";
     sandbox.build("fragile").record(&format!("--heap=all {command}"));
     assert_threads_were_profiled(&sandbox);
     sandbox.record(&format!("--sampler signal {command}"));
     assert_contains(&warnings(&sandbox, ""), "address space");
+    sandbox.record("--heap=all prlimit --as=20000000 --stack=8388608 ./fragile threads");
+    assert_contains(&warnings(&sandbox, "--metric leaked"), "ulimit -v");
 }
 
 #[test]

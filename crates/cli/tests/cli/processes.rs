@@ -128,7 +128,8 @@ fn a_program_that_the_kernel_hides_from_perf_is_reported() {
 #[test]
 fn a_command_after_a_list_of_pids_sets_the_recordings_duration() {
     let sandbox = Sandbox::new();
-    let jobs = [(); 2].map(|()| sandbox.start("echo; exec cat"));
+    // An `exec` after the first line could fall within the recording, and count as a third process.
+    let jobs = [(); 2].map(|()| sandbox.start("exec sh -c 'echo; read line'"));
     sandbox.run(&format!("syscap record -q -p {} {} sleep 0.1", jobs[0].pid(), jobs[1].pid()));
     assert_eq!(sandbox.json("info")["frames"]["process"], 2);
 }

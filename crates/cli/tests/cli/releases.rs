@@ -2,7 +2,9 @@
 
 use serde_json::json;
 
-use crate::assertions::row;
+use crate::assertions::{assert_contains, columns, row};
+use crate::folded::Folded;
+use crate::sandbox::Sandbox;
 use crate::synthetic::first_release;
 
 #[test]
@@ -51,4 +53,43 @@ fn the_first_releases_capture_gives_every_frame_and_figure() {
     assert_eq!(view("waits")[0]["name"], "worker");
     assert_eq!(view("waits")[0]["places"][0]["woken_by"], json!(["holder (77)"]));
     assert_eq!(row(&view("processes"), "app")["command"], "app --fast");
+}
+
+#[test]
+fn the_second_releases_capture_gives_every_new_figure() {
+    let sandbox = Sandbox::new();
+    sandbox.run("sed 's/#.*//' $FIXTURES/second-release.hex | xxd -r -p >capture.syscap");
+    assert_eq!(sandbox.json("info")["warnings"], json!([]));
+    for (options, stacks) in [
+        ("--thread loader", "app;run (a.c) 1000"),
+        (
+            "--thread worker",
+            "app;run (a.c) 1000\napp;run (a.c);[kernel: read] 1000\napp;run (b.c) 1000",
+        ),
+        ("--during request", "app;run (a.c) 1000"),
+        ("--metric wait", "app;run (a.c);[lock] 40000\napp;run (a.c);[parked] 10000"),
+        ("--metric allocated", "app;cache 1024"),
+        ("--metric peak", "app;cache 5120"),
+    ] {
+        assert_eq!(sandbox.folded(options), Folded::parse(stacks), "{options}");
+    }
+
+    let annotation = sandbox.json("annotate 'run (a.c)'");
+    assert_eq!(
+        columns(&annotation["listings"][0]["instructions"], &["text", "target", "self", "total"]),
+        json!([
+            ["add x0, x0, x1", null, 2000, 2000],
+            ["bl 0x204", "read@plt", 0, 1000],
+            ["ret", null, 0, 0]
+        ])
+    );
+    let flaws = columns(&annotation["trust"]["stack_flaws"], &["cause"]);
+    assert_eq!(flaws, json!([["inferred"], ["script_not_read"]]));
+    let report = sandbox.run("COLUMNS=300 syscap report");
+    for warning in ["still being written", "2 lost heap events", "GJS sent no samples", "tick"] {
+        assert_contains(&report, warning);
+    }
+    assert_contains(&sandbox.run("syscap report --view syscalls"), "/data");
+    let locks = sandbox.run("syscap report --view locks");
+    assert!(locks.contains("table") && locks.contains("(12)"), "{locks}");
 }

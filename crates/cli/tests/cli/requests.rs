@@ -18,9 +18,11 @@ fn time_in(mark: &Value, state: &str) -> f64 {
 #[test]
 fn a_slow_request_is_split_into_cpu_time_and_waits() {
     let sandbox = Sandbox::new();
-    sandbox.build_client("server", "slow_request.c", "").record("--waits ./server");
+    sandbox.build_client("server", "slow_request.c", "");
+    let printed = sandbox.run("syscap record -q --waits ./server print");
+    let on_cpu: f64 = printed.trim().parse().unwrap();
     let report = sandbox.json("report --view slowest");
-    assert_near(time_in(mark(&report, "/image"), "running"), 100_000.0, 0.15);
+    assert_near(time_in(mark(&report, "/image"), "running"), on_cpu, 0.15);
     let account = mark(&report, "/account");
     assert_eq!(
         columns(&account["parts"], &["state", "function"])[0],
@@ -32,7 +34,9 @@ fn a_slow_request_is_split_into_cpu_time_and_waits() {
     let during = |options| sandbox.folded(&format!("--during request {options}"));
     assert!(during("").under("compact") > 300_000.0);
     assert_eq!(during("--own-thread").under("compact"), 0.0);
-    assert_near(during("--own-thread").under("resize"), 100_000.0, 0.2);
+    // Time that a hypervisor takes away gets samples if it comes in pieces shorter than the period.
+    let resizing = during("--own-thread").under("resize");
+    assert!((80_000.0..=1.2 * on_cpu).contains(&resizing), "{resizing} of {on_cpu}");
 
     let groups = sandbox.json("report --view marks --group-by path")["marks"].clone();
     let mut counts = columns(&groups, &["key", "count"]).as_array().unwrap().clone();

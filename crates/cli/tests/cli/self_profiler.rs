@@ -56,7 +56,7 @@ fn later_runs_do_not_overwrite_earlier_captures() {
         for (turn, name) in [(1.0, ""), (2.0, ".2"), (3.0, ".3")] {
             assert_near(
                 sandbox.folded(&format!("{scenario}{name}")).under("heavy"),
-                100_000.0 * turn,
+                200_000.0 * turn,
                 0.25,
             );
         }
@@ -138,13 +138,15 @@ fn the_example_interpreter_shows_its_scripts_functions_in_sysprof_too() {
 fn a_recorder_gets_the_samples_or_only_the_marks_if_an_output_is_set() {
     let sandbox = with_profiler();
     for sampler in ["perf", "signal"] {
-        let all = sandbox.profile(&format!("--sampler {sampler} ./profiler mixed"));
-        assert_near(all.under("labelled;native_between;heavy"), 300_000.0, 0.1);
+        let all = sandbox.profile(&format!("--sampler {sampler} ./profiler mixed_slowly"));
+        assert_near(all.under("labelled;native_between;heavy"), 800_000.0, 0.1);
+        // Beside the signal sampler, the self-profiler samples only at the kernel's tick. On a busy
+        // machine a thread can run for 20 ms without meeting one.
         assert_near(
             sandbox
                 .folded("--metric own-samples")
                 .under("labelled;outer1;native_between;inner;heavy"),
-            150.0,
+            400.0,
             0.15,
         );
     }

@@ -81,6 +81,7 @@ fn symbols_come_from_debuginfod_and_then_from_its_cache() {
     let sandbox = Sandbox::new();
     sandbox
         .build("chain")
+        .build_as("unknown", "chain.c", "-O1 -s")
         .run("mkdir served; objcopy --only-keep-debug chain served/a.debug; strip chain");
     let client = "env -u http_proxy -u HTTP_PROXY -u all_proxy -u ALL_PROXY \
                   DEBUGINFOD_CACHE_PATH=$PWD/cache DEBUGINFOD_URLS=http://127.0.0.1:8002";
@@ -95,16 +96,17 @@ fn symbols_come_from_debuginfod_and_then_from_its_cache() {
         syscap record -q -o unasked ./chain
         {client} syscap record -q -o fetched ./chain
         kill -STOP \$!
-        {client} DEBUGINFOD_TIMEOUT=1 syscap record -q -o cached ./chain
+        {client} DEBUGINFOD_TIMEOUT=1 syscap record -q -o cached sh -c './unknown; sleep 2; ./chain'
         rm -r cache
         {client} DEBUGINFOD_TIMEOUT=1 syscap record -q -o late ./chain""#
     ));
     assert_eq!(outcome.status, 0, "{outcome:?}");
     assert_contains(&outcome.stderr, "no more debug files from http://127.0.0.1:8002: timeout");
+    // In `cached`, the request for the first program times out before the second one is looked up.
     for (capture, has_symbols) in
         [("unasked", false), ("fetched", true), ("cached", true), ("late", false)]
     {
-        let stacks = sandbox.folded(capture);
+        let stacks = sandbox.folded(&format!("{capture} --process chain"));
         assert_eq!(
             stacks.under("main;a;b;spin;step") > 0.8 * stacks.total(),
             has_symbols,

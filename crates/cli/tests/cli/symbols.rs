@@ -131,6 +131,8 @@ fn debug_information_is_found_in_each_of_its_forms() {
         ("-gsplit-dwarf", ""),
         ("-gsplit-dwarf -gdwarf-4", "dwp -e chain; rm *.dwo"),
         ("-gz=zlib", ""),
+        ("-flto", ""),
+        ("", "objcopy --remove-section .debug_aranges chain"),
         ("", "objcopy --compress-debug-sections=zlib-gnu chain"),
         ("", "objcopy --compress-debug-sections=zstd chain"),
         ("", "cp chain twin; dwz -m shared.debug -M shared.debug chain twin"),
@@ -261,4 +263,11 @@ fn a_file_that_was_rewritten_before_the_recorder_opened_it_is_not_used_for_symbo
     let is_unnamed =
         |row: &&serde_json::Value| row["name"].as_str().unwrap().starts_with("chain+0x");
     assert!(!in_chain.is_empty() && in_chain.iter().all(is_unnamed), "{functions:#}");
+}
+
+#[test]
+fn the_loaders_entry_point_has_its_name() {
+    let sandbox = Sandbox::new();
+    let stacks = sandbox.profile("bash -c 'for run in {1..300}; do /bin/true; done'");
+    assert!(stacks.under("_start;_dl_start") > 0.0, "{stacks:#?}");
 }

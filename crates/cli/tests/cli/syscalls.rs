@@ -31,16 +31,23 @@ fn waits_far_below_a_millisecond_get_their_stacks_and_shares() {
 fn commits_of_sqlite_lead_with_the_call_and_file_that_strace_shows() {
     let sandbox = Sandbox::unprivileged();
     assert_ne!(sandbox.run("stat -f -c %T ."), "tmpfs\n", "this test needs a TMPDIR on a disk");
+    // The journal persists, because on some disks its deletion takes longer than the syncs. An alarm
+    // ends the commits, because disks differ a hundredfold in speed.
     sandbox.run(
-        "(echo 'create table t(x);'; seq -f 'insert into t values(%g);' 200) >commits.sql
-         strace -y -o trace sqlite3 db <commits.sql; rm db",
+        "(echo 'pragma journal_mode=persist; create table t(x);'; seq -f 'insert into t values(%g);' 99999) >commits.sql
+         head commits.sql | strace -y -o trace sqlite3 db; rm db db-journal
+         syscap record -q --waits bash -c 'exec perl -e \"alarm 3; exec qw(sqlite3 db)\"' <commits.sql || [ $? = 142 ]",
     );
-    sandbox.record("--waits sqlite3 db <commits.sql");
     let report = sandbox.json("report --view syscalls");
     assert!(number(&report["trust"]["unexplained_wait_share"]) < 0.1, "{report:#}");
     let top = &report["syscalls"][0];
     assert_eq!(top["call"], "fdatasync", "{report:#}");
-    let file = top["places"][0]["target"].as_str().unwrap();
+    let file = top["places"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .find_map(|place| place["target"].as_str())
+        .unwrap();
     sandbox.run(&format!("grep -q '^fdatasync([0-9]*<{file}>' trace"));
 }
 

@@ -46,11 +46,22 @@ fn expand_columns(value: &mut Value, columns: &[u8]) {
 }
 
 fn read_column(reference: &Value, columns: &[u8]) -> Value {
+    let kind = reference[0].as_str().unwrap();
     let bytes = &columns[reference[1].as_u64().unwrap() as usize..];
     let count = reference[2].as_u64().unwrap() as usize;
-    match reference[0].as_str().unwrap() {
-        "i32" => bytes.as_chunks().0[..count].iter().copied().map(i32::from_le_bytes).collect(),
-        "f64" => bytes.as_chunks().0[..count].iter().copied().map(f64::from_le_bytes).collect(),
-        other => panic!("unknown column type {other}"),
+    if kind == "floats" {
+        return bytes.as_chunks().0[..count].iter().copied().map(f64::from_le_bytes).collect();
+    }
+    let mut previous = 0;
+    let numbers = bytes.split_inclusive(|byte| byte & 0x80 == 0).take(count).map(|leb128| {
+        let zigzag = leb128.iter().rfold(0, |upper, byte| upper << 7 | u64::from(byte & 0x7F));
+        let number = (zigzag >> 1) as i64 ^ -((zigzag & 1) as i64);
+        previous = if kind.ends_with("-steps") { previous + number } else { number };
+        previous
+    });
+    if kind.starts_with("nano") {
+        numbers.map(|nanos| nanos as f64 / 1e3).collect()
+    } else {
+        numbers.collect()
     }
 }

@@ -23,11 +23,11 @@ fn assert_known_waits(sandbox: &Sandbox, prefix: &str, tolerance: f64) {
     assert_near(time("sleeps", "sleep"), 600_000.0, 0.05);
     // On a busy machine the thread reaches the lock late, or leaves it late.
     assert_near(time("blocks", "lock"), 400_000.0, 0.15);
-    assert_near(
-        sandbox.folded(&format!("--metric wall --thread {}", first["tid"])).total(),
-        lifetime,
-        tolerance,
-    );
+    // The program measures its lifetime within `main`, and may wait for a CPU before and after that.
+    let wall = sandbox.folded(&format!("--metric wall --thread {}", first["tid"]));
+    let queued = wall.under("[waiting for a CPU]");
+    let expected = lifetime * (1.0 - tolerance)..=lifetime * (1.0 + tolerance) + queued;
+    assert!(expected.contains(&wall.total()), "{expected:?}: {wall:#?}");
 
     // The pool's threads are still waiting at the end.
     assert_near(sandbox.folded("--metric wait --thread pool-7").under("idles"), lifetime, 0.2);
@@ -47,7 +47,8 @@ fn assert_known_waits(sandbox: &Sandbox, prefix: &str, tolerance: f64) {
 
 #[test]
 fn an_ordinary_user_sees_a_sleep_and_a_lock() {
-    assert_known_waits(&Sandbox::unprivileged(), "", 0.02);
+    // The time in the kernel rests on about 50 ticks, so its standard error is 1% of the whole.
+    assert_known_waits(&Sandbox::unprivileged(), "", 0.05);
 }
 
 #[test]
@@ -90,6 +91,17 @@ fn each_cause_is_reported_on_a_complete_stack_with_or_without_frame_pointers() {
 }
 
 #[test]
+fn a_stack_with_frame_pointers_takes_few_reads() {
+    let sandbox = Sandbox::new();
+    sandbox
+        .build_as("waits", "waits.c", "-pthread -fno-omit-frame-pointer")
+        .run("strace -o reads -e trace=process_vm_readv syscap record -q --waits ./waits causes");
+    let reads: u32 = sandbox.run("grep -c process_vm_readv reads").trim().parse().unwrap();
+    // A search that goes on past the end of the stack takes thousands, and the next waits are missed.
+    assert!(reads < 200, "{reads}");
+}
+
+#[test]
 fn a_wait_that_began_before_the_recording_counts() {
     let sandbox = Sandbox::new();
     let job = sandbox.build("waits").start("exec ./waits stays");
@@ -97,6 +109,16 @@ fn a_wait_that_began_before_the_recording_counts() {
     let stacks = sandbox.folded("--metric wait");
     stacks.assert_mostly("main;stays;reads");
     assert_near(stacks.total(), 700_000.0, 0.1);
+}
+
+#[test]
+fn a_supervisor_is_idle_although_its_shutdown_waits_in_another_place() {
+    let sandbox = Sandbox::new();
+    sandbox.run("mkfifo silent");
+    sandbox.record("--waits bash -c 'sleep 2.6; read -t 0.4 <>silent; true'");
+    let threads = sandbox.json("report --metric wait")["waits"].clone();
+    assert_eq!(threads[0]["name"], "sleep", "{threads:#}");
+    assert_eq!(threads[0]["idle"], false, "{threads:#}");
 }
 
 #[test]

@@ -151,6 +151,31 @@ class Doctor(Machine, unittest.TestCase):
         self.assertGreater(sum(value for stack, value in self.stacks("cpu") if "sys_clock_gettime;" in stack), 0)
 
 
+class Advice(Machine, unittest.TestCase):
+    user = 0
+
+    def test_a_lower_rate_ends_throttling(self):
+        limit = "/proc/sys/kernel/perf_event_max_sample_rate"
+        self.set_for_this_test("kernel.perf_event_max_sample_rate=100000")
+        # A kernel that finds sampling too slow lowers its limit during the recording. The script does the same.
+        pathlib.Path(self.options["cwd"], "lower.sh").write_text(f"echo 500 >{limit}; /tests/split 1000")
+        self.syscap("record -q busybox sh lower.sh")
+        self.assertIn("throttled", self.syscap("report"))
+        self.syscap("record -q -F 100 busybox sh lower.sh")
+        self.assertNotIn("throttled", self.syscap("report"))
+        self.assertGreater(under(self.stacks("cpu"), "main;heavy"), 0)
+
+    def test_kernel_symbols_appear_once_they_are_not_hidden(self):
+        record = "record -q busybox dd if=/dev/urandom of=/dev/null bs=1M count=30"
+        self.set_for_this_test("kernel.kptr_restrict=2")
+        self.syscap(record)
+        self.assertIn("/proc/kallsyms", self.syscap("report"))
+        self.set_for_this_test("kernel.kptr_restrict=0")
+        self.syscap(record)
+        self.assertNotIn("/proc/kallsyms", self.syscap("report"))
+        self.assertGreater(under(self.stacks("cpu"), "vfs_read"), 0)
+
+
 def under(stacks, frames):
     return sum(value for stack, value in stacks if f";{frames};" in stack)
 

@@ -3,7 +3,7 @@
 //! The callers ask only while the library cannot be unloaded: before its handle is closed, or while the
 //! loader runs destructors. Memory is still probed before it is read, because a handle may be invalid.
 
-use super::link_map::Entry;
+use super::link_map::{Copying::Probed, Entry, copy_entry};
 use super::search::MAX_OBJECTS;
 use crate::sys;
 
@@ -18,14 +18,8 @@ const CHUNK_SLOTS: usize = 64;
 
 /// The entries of the link map from the one at `address` on.
 pub fn entries_from(address: u64) -> impl Iterator<Item = Entry> {
-    core::iter::successors(entry_at(address), |entry| entry_at(entry.next)).take(MAX_OBJECTS)
-}
-
-/// The entry at `address`. A handle that `dlopen` has returned is such an address.
-pub fn entry_at(address: u64) -> Option<Entry> {
-    let mut entry = Entry::default();
-    // SAFETY: an entry is five integers, so any bytes are valid.
-    (address != 0 && unsafe { sys::read_probed(address, &mut entry) }).then_some(entry)
+    core::iter::successors(copy_entry(address, Probed), |entry| copy_entry(entry.next, Probed))
+        .take(MAX_OBJECTS)
 }
 
 /// Whether the object's PLT leads to one of `functions`.

@@ -1,6 +1,6 @@
 //! The loader's list of objects, in the layout that glibc and musl both publish for debuggers.
 
-use crate::weak_address;
+use crate::{sys, weak_address};
 
 /// The leading fields of `struct link_map`, which are part of the ABI.
 #[repr(C)]
@@ -13,6 +13,26 @@ pub struct Entry {
     pub dynamic_section: u64,
     pub next: u64,
     pub previous: u64,
+}
+
+/// How to copy an entry whose address may be invalid.
+#[derive(Clone, Copy)]
+pub enum Copying {
+    /// With [`sys::read_checked`], because another thread may be freeing the entry.
+    Checked,
+    /// With [`sys::read_probed`], which is enough while the object cannot be unloaded.
+    Probed,
+}
+
+/// Copies the entry at `address`. A handle that `dlopen` has returned is such an address.
+pub fn copy_entry(address: u64, copying: Copying) -> Option<Entry> {
+    let mut entry = Entry::default();
+    let read = match copying {
+        Copying::Checked => sys::read_checked::<Entry>,
+        Copying::Probed => sys::read_probed::<Entry>,
+    };
+    // SAFETY: an entry is five integers, so any bytes are valid.
+    (address != 0 && unsafe { read(address, &mut entry) }).then_some(entry)
 }
 
 /// The address of the executable's entry, or 0 in a static program.

@@ -6,7 +6,7 @@
 
 use core::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
-use super::link_map::{Entry, first_entry};
+use super::link_map::{Copying::Checked, copy_entry, first_entry};
 use super::object::Object;
 use crate::sys;
 
@@ -17,12 +17,6 @@ pub(super) const MAX_OBJECTS: usize = 8192;
 /// and are checked at each use.
 static HINTS: [[AtomicU64; 2]; 32] = [const { [AtomicU64::new(0), AtomicU64::new(0)] }; 32];
 static NEXT_HINT: AtomicUsize = AtomicUsize::new(0);
-
-fn copy_entry(address: u64) -> Option<Entry> {
-    let mut entry = Entry::default();
-    // SAFETY: an entry is five integers, so any bytes are valid.
-    (address != 0 && unsafe { sys::read_checked(address, &mut entry) }).then_some(entry)
-}
 
 /// Finds the library that contains `address`.
 pub fn find_library(address: u64) -> Option<Object> {
@@ -35,7 +29,7 @@ pub fn find_library(address: u64) -> Option<Object> {
 
     let mut next = first_entry();
     let listed = core::iter::from_fn(|| {
-        let entry = copy_entry(next)?;
+        let entry = copy_entry(next, Checked)?;
         Some((entry.bias, core::mem::replace(&mut next, entry.next)))
     });
     let (bias, entry) = nearest_below(address, listed.take(MAX_OBJECTS))?;
@@ -58,8 +52,8 @@ fn nearest_below(address: u64, entries: impl Iterator<Item = (u64, u64)>) -> Opt
 
 /// The library of the entry at `entry_address`, if it is still loaded and contains `address`.
 fn validate(entry_address: u64, address: u64) -> Option<Object> {
-    let entry = copy_entry(entry_address)?;
-    if copy_entry(entry.previous)?.next != entry_address {
+    let entry = copy_entry(entry_address, Checked)?;
+    if copy_entry(entry.previous, Checked)?.next != entry_address {
         return None;
     }
     // SAFETY: any bytes are valid words.

@@ -151,7 +151,8 @@ fn record(
     shared: &Shared,
     started: Sender<()>,
 ) -> io::Result<()> {
-    let period = syscap_rt::period::for_rate(settings.rate.into(), MIN_SELF_PROFILER_PERIOD);
+    let period =
+        syscap_rt::period::for_second_sampler(settings.rate.into(), MIN_SELF_PROFILER_PERIOD);
     let mut output = None;
     if let Some(CaptureFile { writer, descriptor }) = file {
         descriptor.check()?;

@@ -165,8 +165,11 @@ pub unsafe fn handle_signal(info: *const libc::siginfo_t, context: *const c_void
         let is_labelled = config.kernel_time != KernelTime::Unlabelled;
         let call =
             (is_labelled && expiry.is_some()).then(|| FinishedCall::find(&registers)).flatten();
-        let interruption =
-            Interruption { address: registers.pc(), blocked_signals, follows_call: call.is_some() };
+        let interruption = Interruption {
+            address: registers.pc(),
+            blocked_signals,
+            follows_syscall: call.is_some(),
+        };
         let sample = |Weight { periods, is_in_kernel }| {
             let is_at_tick = config.is_cpu_time && !slot.event.is_running();
             if is_labelled && is_in_kernel {

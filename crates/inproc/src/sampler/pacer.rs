@@ -13,9 +13,11 @@ use crate::sys;
 /// several periods.
 const MIN_EVENT_PERIOD: u64 = 103_000;
 
-/// The kernel's tick-based clocks for the calling thread: its total CPU time, and its time in user
-/// mode.
+// Linux encodes the id of a thread's CPU clock as `!tid << 3 | 4 | kind`, where a `tid` of 0 means the
+// calling thread. The C library has no names for these two kinds.
+/// The calling thread's `CPUCLOCK_PROF` (kind 0): its tick-based time in user mode and in the kernel.
 const TICKS_CLOCK: libc::clockid_t = -4;
+/// The calling thread's `CPUCLOCK_VIRT` (kind 1): its tick-based time in user mode.
 const USER_TICKS_CLOCK: libc::clockid_t = -3;
 
 /// Where a signal found the thread.
@@ -24,7 +26,7 @@ pub struct Interruption {
     pub address: u64,
     pub blocked_signals: u64,
     /// Whether the thread is known to have just returned from a system call.
-    pub follows_call: bool,
+    pub follows_syscall: bool,
 }
 
 /// What a sample stands for.
@@ -41,7 +43,8 @@ pub struct Pacer {
     /// The CPU time until which no sample is taken. A deep stack may take longer than a period to
     /// walk, and the thread must get at least as much time for its own work.
     throttled_until: i64,
-    /// The thread's tick-based user time and kernel time at the last timer signal.
+    /// The thread's tick-based user time and kernel time at the last call of `were_ticks_in_kernel`.
+    /// They are not updated while the perf event runs.
     tick_times: [i64; 2],
 }
 
@@ -53,7 +56,7 @@ fn cpu_time() -> i64 {
     sys::clock(libc::CLOCK_THREAD_CPUTIME_ID)
 }
 
-fn system_time() -> i64 {
+fn kernel_time() -> i64 {
     let user = sys::clock(USER_TICKS_CLOCK);
     sys::clock(TICKS_CLOCK) - user
 }
@@ -98,13 +101,13 @@ impl Pacer {
             if events.is_none() {
                 event.stop();
             }
-            if self.weights.timer_fired(cpu_time(), system_time(), interruption.address) {
+            if self.weights.timer_fired(cpu_time(), kernel_time(), interruption.address) {
                 self.sample(true, sample);
             }
             return;
         }
         let is_in_kernel = config.kernel_time != KernelTime::Unlabelled
-            && (self.were_all_ticks_in_kernel() || interruption.follows_call);
+            && self.were_ticks_in_kernel().unwrap_or(interruption.follows_syscall);
         if config.kernel_time == KernelTime::Only && !is_in_kernel {
             return;
         }
@@ -112,17 +115,21 @@ impl Pacer {
         if let Some(events) = events.filter(|_| !self.is_refused) {
             self.is_refused =
                 event.start(event_period(config), &events) == Err(StartError::Permanent);
-            self.weights.event_started(event_period(config), cpu_time(), system_time());
+            self.weights.event_started(event_period(config), cpu_time(), kernel_time());
         }
         self.sample(is_in_kernel, sample);
     }
 
-    /// Whether there have been ticks since the last call, and all found the thread in the kernel.
-    fn were_all_ticks_in_kernel(&mut self) -> bool {
-        let times = [sys::clock(USER_TICKS_CLOCK), system_time()];
-        let [user_before, system_before] = core::mem::replace(&mut self.tick_times, times);
-        let [user, system] = times;
-        user == user_before && system > system_before
+    /// Whether the ticks since the last call found the thread in the kernel. Returns `None` if there
+    /// were no ticks, or ticks of both kinds.
+    ///
+    /// This is surer than the address, since some processors take many interrupts just after a system call.
+    fn were_ticks_in_kernel(&mut self) -> Option<bool> {
+        let times = [sys::clock(USER_TICKS_CLOCK), kernel_time()];
+        let [user_before, kernel_before] = core::mem::replace(&mut self.tick_times, times);
+        let [user, kernel] = times;
+        let is_in_kernel = kernel > kernel_before;
+        (is_in_kernel != (user > user_before)).then_some(is_in_kernel)
     }
 
     fn sample(&mut self, is_in_kernel: bool, sample: impl FnOnce(Weight)) {

@@ -6,7 +6,7 @@ use core::ops::Range;
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use syscap_rt::unwind::{
-    AddressSpace, CodeInfo, FrameSection, MAX_ENTRY_STUB_LEN, SectionKind, follows_call,
+    AddressSpace, CodeInfo, CodeKey, FrameSection, MAX_ENTRY_STUB_LEN, SectionKind, follows_call,
 };
 
 use crate::loader::{self, Object};
@@ -64,8 +64,9 @@ impl LoadedCode {
 
 impl AddressSpace for LoadedCode {
     #[inline]
-    fn version(&self, address: u64) -> u32 {
-        self.object(address).map_or(1, |(_, fingerprint)| fingerprint)
+    fn key(&self, address: u64) -> CodeKey {
+        let body = self.object(address).map_or(1, |(_, fingerprint)| fingerprint);
+        CodeKey { body, position: address }
     }
 
     fn place(&self, address: u64) -> CodeInfo<'_> {

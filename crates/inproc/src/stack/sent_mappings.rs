@@ -34,7 +34,7 @@ impl SentMappings {
         address: u64,
         send: impl FnOnce(&dyn Fn(&mut [u8], Origin) -> usize) -> bool,
     ) -> Option<Range<u64>> {
-        let version = code.version(address);
+        let version = code.key(address).body;
         if let Some((known, _)) =
             self.0.iter().find(|(range, sent)| range.contains(&address) && *sent == version)
         {

@@ -29,7 +29,7 @@ pub struct MarkChange {
 }
 
 impl Elapsed {
-    /// Returns `None` if a side has no times. Filters do not apply.
+    /// Returns `None` if a side has no times. Of the filters, only the range of time applies.
     pub fn new(selections: [&Selection<'_>; 2]) -> Option<Self> {
         let mut is_of_commands = true;
         let mut values = [Vec::new(), Vec::new()];
@@ -37,7 +37,9 @@ impl Elapsed {
             let info = &selection.profile.info;
             let (start, end) = info.time_range.filter(|_| info.untimed_metrics.is_empty())?;
             for run in selection.run_spans() {
-                let command = command_span(selection, &run);
+                let run = overlap(&run, &selection.windows.bounds);
+                let has_range = selection.filter.from.or(selection.filter.to).is_some();
+                let command = command_span(selection, &run).filter(|_| !has_range);
                 is_of_commands &= command.is_some();
                 values.push(length(&command.unwrap_or(overlap(&run, &(start..end)))) as f64 / 1e3);
             }

@@ -60,6 +60,9 @@ fn parse(text: &str, column: Option<usize>, warnings: &mut Vec<String>) -> Resul
                 warnings.push(format!("line {number} is cut short, and was skipped"));
                 continue;
             }
+            None if raw_line.starts_with('\t') => bail!(
+                "line {number} is an indented frame; the text of `perf script` must have the fields tid and time"
+            ),
             None => bail!(
                 "line {number} does not end in a count, as folded stacks do: {}",
                 truncate(line, 60)

@@ -171,25 +171,28 @@ impl<'a> Header<'a> {
     }
 }
 
-/// Splits `ADDRESS FUNCTION+0xOFFSET (FILE)` into the function and the file.
-fn parse_frame(line: &str) -> Option<(&str, &str)> {
+/// Splits `ADDRESS FUNCTION+0xOFFSET (FILE)` into the address, the function and the file.
+fn parse_frame(line: &str) -> Option<(u64, &str, &str)> {
     let (address, rest) = first_word(line);
-    u64::from_str_radix(address, 16).ok()?;
+    let address = u64::from_str_radix(address, 16).ok()?;
     let rest = rest.trim();
     let with_file =
         rest.strip_suffix(')').map(|rest| rest.strip_suffix(" (deleted)").unwrap_or(rest));
     let (symbol, file) = with_file.and_then(|rest| rest.rsplit_once(" (")).unwrap_or((rest, ""));
     let function = symbol.rsplit_once("+0x").map_or(symbol, |(function, _)| function);
-    Some((if function.is_empty() { UNKNOWN } else { function }, file))
+    Some((address, if function.is_empty() { UNKNOWN } else { function }, file))
 }
 
-fn intern(frames: &[(&str, &str)], stacks: &mut NamedStacks) -> Result<NodeId> {
+fn intern(frames: &[(u64, &str, &str)], stacks: &mut NamedStacks) -> Result<NodeId> {
     let mut stack = NodeId::ROOT;
     let mut library = "";
-    for &(function, file) in frames.iter().rev() {
-        let is_inlined = file == "inlined";
+    let mut caller_address = None;
+    for &(address, function, file) in frames.iter().rev() {
+        // perf also says `inlined` in place of the file if a function's name in DWARF differs from its symbol.
+        let is_inlined = caller_address.replace(address) == Some(address) && file == "inlined";
         library = match file {
-            "inlined" => library,
+            "inlined" if is_inlined => library,
+            "inlined" => "",
             "[kernel.kallsyms]" => KERNEL,
             path => file_name(path),
         };
@@ -210,6 +213,6 @@ mod tests {
             (header.name, header.pid, header.tid, header.period, header.event),
             ("C2 Thread 1", Some(12), 13, Some(1000), "cpu-clock:u")
         );
-        assert_eq!(parse_frame(header.rest), Some(("f(int (*)(), char)", "/a b/c.so")));
+        assert_eq!(parse_frame(header.rest), Some((0x4a, "f(int (*)(), char)", "/a b/c.so")));
     }
 }

@@ -143,6 +143,7 @@ impl ProfileBuilder {
                     info.warn(damaged_file_warning(symbols::FILE));
                 }
             }
+            Event::Code(functions) => symbols.code.extend_from_slice(functions),
             // A recording of syscap's has all of its kernel symbols in its symbol batches too.
             Event::KernelSymbols(_) if self.part.recording.is_some() => {}
             Event::KernelSymbols(lines) => symbols.add_kallsyms(part, lines),
@@ -244,6 +245,7 @@ impl ProfileBuilder {
                 self.part_has_data = true;
             }
             Extension::PartStart(start) => {
+                info.open_parts += usize::from(start.is_being_written);
                 for warning in &start.warnings {
                     info.warn(warning.clone());
                 }
@@ -293,6 +295,7 @@ fn is_part_data(event: &Event<'_>) -> bool {
         Event::Metadata(_)
             | Event::FrameName { .. }
             | Event::Symbols(_)
+            | Event::Code(_)
             | Event::KernelSymbols(_)
             | Event::SysprofSymbols(_)
             | Event::ChildCapture(_)
@@ -303,5 +306,12 @@ fn is_part_data(event: &Event<'_>) -> bool {
 /// A capture has a timestamp before each of syscap's embedded files. These events therefore extend the
 /// recording, whether or not they went through a file.
 fn is_stored_with_timestamp(event: &Event<'_>) -> bool {
-    matches!(event, Event::HeapChunk(_) | Event::Waits(_) | Event::Totals(_) | Event::Symbols(_))
+    matches!(
+        event,
+        Event::HeapChunk(_)
+            | Event::Waits(_)
+            | Event::Totals(_)
+            | Event::Symbols(_)
+            | Event::Code(_)
+    )
 }

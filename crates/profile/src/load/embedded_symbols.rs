@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use syscap_capture::FrameNames;
+use syscap_capture::code::FunctionCode;
 use syscap_capture::symbols::{ModuleId, SymbolBatch, SymbolEntry, SymbolInfo};
 use syscap_capture::sysprof_symbols::{self, SymbolRange};
 use syscap_format::Pid;
@@ -14,6 +15,7 @@ use super::module::Module;
 #[derive(Default)]
 pub struct EmbeddedSymbols {
     pub frame_names: FrameNames,
+    pub code: Vec<Arc<FunctionCode>>,
     /// The symbols of user code, by part and module, and then by offset.
     user: HashMap<(usize, ModuleId), HashMap<u64, SymbolInfo>>,
     /// The symbols of the kernel, by part and address.

@@ -9,10 +9,10 @@ mod embedded_symbols;
 mod events;
 mod heap;
 mod interner;
-mod local_files;
 mod lookup;
 mod module;
 mod namesakes;
+mod prefix_cache;
 mod processes;
 mod raw_samples;
 mod raw_stacks;
@@ -75,8 +75,8 @@ impl CaptureInfo {
 }
 
 fn read(input: &Input, mut builder: ProfileBuilder) -> Result<RawProfile> {
-    let mut reader = input.reader()?;
-    syscap_capture::decode(&mut reader, &mut builder)
-        .and_then(|file| builder.into_raw(file))
-        .with_context(|| input.cannot_read())
+    let file = input.decode(&mut builder)?;
+    let mut raw = builder.into_raw(file).with_context(|| input.cannot_read())?;
+    raw.info.open_parts += usize::from(input.is_being_written);
+    Ok(raw)
 }

@@ -11,6 +11,7 @@ use syscap_symbols::ProcessTable;
 use syscap_symbols::address_map::{AddressMap, Change, Mapping};
 
 use super::module::Module;
+use super::prefix_cache::PrefixCache;
 use super::raw_stacks::StackScope;
 use super::resolver::{Locations, Resolver, StackAddress};
 use crate::model::{CodeTable, LocationId, Process, ProcessId, Stacks, Thread, ThreadId};
@@ -83,8 +84,9 @@ pub struct ProcessTracker {
     /// The processes that started before the recording, with the pids of their parents. Such a parent
     /// may come later in the capture than its child.
     unlinked_children: Vec<(ProcessId, Pid)>,
-    /// The locations of the stack that is being resolved, leaf first.
-    stack_buffer: Vec<LocationId>,
+    /// The locations of the stack that is being resolved, leaf first. The innermost location of each word has
+    /// that word's index.
+    stack_buffer: Vec<(LocationId, Option<usize>)>,
 }
 
 impl ProcessTracker {
@@ -264,13 +266,27 @@ impl ProcessTracker {
         words: &[u64],
         resolver: &mut Resolver<'_>,
         stacks: &mut Stacks,
+        prefixes: &mut PrefixCache,
     ) -> NodeId {
         let StackScope { pid, part, .. } = scope;
         let Some(entry) = self.table.get_mut(pid) else { return NodeId::ROOT };
+        let version = entry.version();
         let (maps, state) = entry.maps_and_data();
+
+        // The words after the last marker, except for the leaf, are return addresses.
+        let last_marker = words.iter().rposition(|&word| Context::from_marker(word).is_some());
+        let first_call = match last_marker {
+            None => 1,
+            Some(index) if words[index] == Context::User.marker() => index + 2,
+            Some(_) => words.len(),
+        };
+        let word_count = words.len();
+        let (known_len, mut node) = prefixes.find(&words[first_call.min(word_count)..], version);
+        let words = &words[..word_count - known_len];
+
         let mut context = Context::User;
         let mut is_leaf = true;
-        for &word in words {
+        for (index, &word) in words.iter().enumerate() {
             if let Some(next) = Context::from_marker(word) {
                 context = next;
                 is_leaf = true;
@@ -289,14 +305,21 @@ impl ProcessTracker {
                     find_mapping,
                 )
             });
-            self.stack_buffer.extend(locations.iter().rev());
+            for (depth, &location) in locations.iter().rev().enumerate() {
+                self.stack_buffer.push((location, (depth == 0).then_some(index)));
+            }
             is_leaf = false;
         }
         if self.stack_buffer.is_empty() {
-            self.stack_buffer.push(CodeTable::NO_STACK);
+            self.stack_buffer.push((CodeTable::NO_STACK, None));
         }
-        let outermost_first = self.stack_buffer.drain(..).rev();
-        outermost_first.fold(NodeId::ROOT, |caller, location| stacks.child(caller, location))
+        for (location, ended_word) in self.stack_buffer.drain(..).rev() {
+            node = stacks.child(node, location);
+            if let Some(index) = ended_word.filter(|&index| index >= first_call) {
+                prefixes.insert(word_count - index, node);
+            }
+        }
+        node
     }
 }
 

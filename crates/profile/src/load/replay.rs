@@ -13,6 +13,7 @@ use syscap_symbols::SymbolDirs;
 use super::embedded_symbols::EmbeddedSymbols;
 use super::heap::HeapCollector;
 use super::lookup::{Lookup, Resolved};
+use super::prefix_cache::PrefixCache;
 use super::processes::{ProcessChange, ProcessTracker};
 use super::raw_samples::{RawSample, RawSamples};
 use super::raw_stacks::{RawStackId, RawStacks};
@@ -68,6 +69,7 @@ impl RawProfile {
             resolver: Resolver::new(self.symbols, &self.info, symbol_dirs, output),
             raw_stacks: &self.stacks,
             stacks: Stacks::default(),
+            prefixes: PrefixCache::new(self.stacks.count()),
             stack_cache: vec![None; self.stacks.count()],
         };
         let mut samples = replay.run(raw_samples, lookups, &self.info.parts);
@@ -93,6 +95,7 @@ impl RawProfile {
             heap,
             totals,
             events: self.events,
+            symbol_dirs: symbol_dirs.clone(),
         };
         summarize_heap(&mut profile);
         profile
@@ -106,6 +109,7 @@ struct Replay<'a, 'r> {
     resolver: Resolver<'r>,
     raw_stacks: &'a RawStacks,
     stacks: Stacks,
+    prefixes: PrefixCache,
     /// The latest resolution of each raw stack.
     stack_cache: Vec<Option<CachedStack>>,
 }
@@ -175,6 +179,7 @@ impl Replay<'_, '_> {
             self.raw_stacks.words(id),
             &mut self.resolver,
             &mut self.stacks,
+            &mut self.prefixes,
         );
         *cached = Some(CachedStack { version, stack });
         Resolved { thread, stack }

@@ -18,9 +18,12 @@ use syscap_symbols::SymbolDirs;
 use syscap_symbols::address_map::Mapping;
 
 use super::embedded_symbols::{EmbeddedSymbols, KernelFunction};
-use super::local_files::LocalFiles;
 use super::module::Module;
-use crate::model::{CaptureInfo, CodeTable, Function, Location, LocationId, SCRIPT_NOT_READ};
+use crate::local_files::LocalFiles;
+use crate::model::{
+    CaptureInfo, CodeAddress, CodeModule, CodeTable, Function, Location, LocationId,
+    SCRIPT_NOT_READ,
+};
 
 /// The locations at one address: the function that was called, and then those inlined into it.
 pub type Locations = Rc<[LocationId]>;
@@ -66,12 +69,13 @@ impl<'a> Resolver<'a> {
         output: Option<&'a mut ResolvedSymbols>,
     ) -> Self {
         embedded.finish();
-        let local = LocalFiles::new(symbol_dirs, info.start_unix_nanos());
+        let local = LocalFiles::new(symbol_dirs, info);
         Self { code: CodeTable::new(), info, embedded, local, cache: HashMap::default(), output }
     }
 
     pub fn into_code(mut self) -> CodeTable {
         self.code.distinguish_scripts();
+        self.code.embedded = self.embedded.code;
         self.code
     }
 
@@ -117,7 +121,7 @@ impl<'a> Resolver<'a> {
 
         let library = file_name(&module.path);
         let embedded = self.embedded.user_symbol(module, offset).cloned();
-        let has_user_files = self.local.has_user_files(module);
+        let has_user_files = self.local.has_user_files(&module.id);
         if embedded.is_none()
             && !has_user_files
             && let Some(locations) = self.sysprof_symbol(address, Some(library))
@@ -133,10 +137,11 @@ impl<'a> Resolver<'a> {
         }
 
         let local = match embedded {
-            None => self.local.symbol(module, offset),
-            Some(_) if has_user_files => {
-                self.local.symbol(module, offset).filter(|symbol| !symbol.frames.is_empty())
-            }
+            None => self.local.symbol(&module.id, &module.path, offset),
+            Some(_) if has_user_files => self
+                .local
+                .symbol(&module.id, &module.path, offset)
+                .filter(|symbol| !symbol.frames.is_empty()),
             Some(_) => None,
         };
         if let Some(symbol) = &local {
@@ -148,7 +153,9 @@ impl<'a> Resolver<'a> {
         {
             return locations;
         }
-        let locations = self.add_symbol(&symbol, library);
+        let code_module = CodeModule { id: module.id.clone(), path: module.path.clone() };
+        let address = CodeAddress { module: self.code.add_module(code_module), offset };
+        let locations = self.add_symbol(&symbol, library, Some(address));
         self.cache.insert((module, offset), (locations.clone(), mapping.module.clone()));
         locations
     }
@@ -156,14 +163,14 @@ impl<'a> Resolver<'a> {
     fn kernel(&mut self, address: StackAddress) -> Locations {
         let StackAddress { part, instruction, .. } = address;
         if let Some(function) = self.embedded.kernel_function(part, instruction).cloned() {
-            return self.add_symbol(&function.symbol, &function.library);
+            return self.add_symbol(&function.symbol, &function.library, None);
         }
         if let Some(KernelFunction { library, symbol }) = self.search_kallsyms(part, instruction) {
             self.output_symbol(part, &ModuleId::Kernel(library.clone()), instruction, &symbol);
-            return self.add_symbol(&symbol, &library);
+            return self.add_symbol(&symbol, &library, None);
         }
         self.sysprof_symbol(address, Some(KERNEL))
-            .unwrap_or_else(|| self.add_symbol(&SymbolInfo::unnamed(instruction), KERNEL))
+            .unwrap_or_else(|| self.add_symbol(&SymbolInfo::unnamed(instruction), KERNEL, None))
     }
 
     /// Searches the part's own list, or else the running kernel's if the part is from this boot.
@@ -211,13 +218,8 @@ impl<'a> Resolver<'a> {
             let function = self
                 .code
                 .add_function(Function::named(KernelMarker { call, target: None }.to_string(), ""));
-            return [self.code.add_location(Location {
-                function,
-                file: Some(target.into()),
-                line: 0,
-                is_inlined: false,
-            })]
-            .into();
+            return [self.code.add_location(Location::new(function, Some(target.into()), 0))]
+                .into();
         }
         match frame {
             Frame::Script(script) => self.add_script(script),
@@ -237,19 +239,22 @@ impl<'a> Resolver<'a> {
             script_file: script.file.clone(),
             ..Function::named(script.function.clone(), library)
         };
-        let location = Location {
-            function: self.code.add_function(function),
-            file: script.file.clone(),
-            line: script.line.unwrap_or(0),
-            is_inlined: false,
-        };
+        let function = self.code.add_function(function);
+        let location = Location::new(function, script.file.clone(), script.line.unwrap_or(0));
         [self.code.add_location(location)].into()
     }
 
-    fn add_symbol(&mut self, symbol: &SymbolInfo, library: &str) -> Locations {
+    fn add_symbol(
+        &mut self,
+        symbol: &SymbolInfo,
+        library: &str,
+        address: Option<CodeAddress>,
+    ) -> Locations {
         if symbol.frames.is_empty() {
             let function = Function::named(symbol.label(library), library);
-            return self.add_without_source(Function { has_symbol: false, ..function });
+            let function = self.code.add_function(Function { has_symbol: false, ..function });
+            let location = Location { address, ..Location::new(function, None, 0) };
+            return [self.code.add_location(location)].into();
         }
         let library: Arc<str> = library.into();
         let locations = symbol.frames.iter().rev().enumerate().map(|(depth, frame)| {
@@ -260,6 +265,7 @@ impl<'a> Resolver<'a> {
                 file: frame.file.clone(),
                 line: frame.line,
                 is_inlined: depth > 0,
+                address: address.filter(|_| depth + 1 == symbol.frames.len()),
             })
         });
         locations.collect()

@@ -93,6 +93,7 @@ impl Table {
                 file: Some(string(frame.file)).filter(|file| !file.is_empty()),
                 line: frame.line,
                 is_inlined: frame.is_inlined,
+                address: None,
             });
             nodes.push(stacks.child(nodes[caller as usize], location));
         }

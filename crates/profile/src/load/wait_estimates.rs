@@ -15,7 +15,8 @@ use crate::model::{ThreadId, Wait};
 const LONG_WAIT_NANOS: u64 = 50_000_000;
 
 pub fn fill_in(waits: &mut [Wait], calls: &mut IndexSet<BlockedCall>) {
-    let class = |wait: &Wait| length_class(wait.nanos() / u64::from(wait.count.max(1)));
+    let mean_nanos = |wait: &Wait| wait.nanos() / u64::from(wait.count.max(1));
+    let class = |wait: &Wait| length_class(mean_nanos(wait));
     let mut caught = HashMap::<(ThreadId, u32), Vec<usize>>::default();
     let mut continuations = HashMap::default();
     let mut seen = HashMap::default();
@@ -41,8 +42,7 @@ pub fn fill_in(waits: &mut [Wait], calls: &mut IndexSet<BlockedCall>) {
         }
         let nearest = |class| {
             let indices: &Vec<usize> = caught.get(&(missed.thread, class))?;
-            let is_long = missed.nanos() / u64::from(missed.count.max(1)) > LONG_WAIT_NANOS;
-            if is_long && indices.len() < 2 {
+            if mean_nanos(missed) > LONG_WAIT_NANOS && indices.len() < 2 {
                 return None;
             }
             let start = |index: &&usize| waits[**index].span.start;

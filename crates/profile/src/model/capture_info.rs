@@ -37,6 +37,8 @@ pub struct CaptureInfo {
     /// The stored size of each embedded file.
     pub embedded_files: BTreeMap<String, u64>,
     pub is_damaged: bool,
+    /// The number of parts that a recorder was still writing when they were read.
+    pub open_parts: usize,
     pub warnings: Vec<String>,
 }
 
@@ -160,7 +162,7 @@ impl CaptureInfo {
 
     /// When the recording began, in nanoseconds since 1970. Only a single recording of syscap's gives
     /// that exactly. For other captures this is the end of the second that the header gives.
-    pub(crate) fn start_unix_nanos(&self) -> Option<i64> {
+    pub fn start_unix_nanos(&self) -> Option<i64> {
         let by_header = self.start_unix_seconds()?.saturating_add(1).saturating_mul(1_000_000_000);
         let exact = || {
             let [part] = &self.parts[..] else { return None };
@@ -168,6 +170,24 @@ impl CaptureInfo {
             Some(start.0.saturating_add(part.recording.as_ref()?.clock_offset_ns?))
         };
         Some(exact().map_or(by_header, |exact| exact.min(by_header)))
+    }
+
+    /// The time that the capture spans, in nanoseconds since 1970. Returns `None` if that is unknown, or
+    /// if the parts have different clocks, as those from several machines or boots do.
+    pub fn unix_span(&self) -> Option<std::ops::Range<i64>> {
+        const SECOND: i64 = 1_000_000_000;
+        let (start, end) = self.time_range?;
+        let mut offsets = self.recordings().filter_map(|recording| recording.clock_offset_ns);
+        let offset = match offsets.next() {
+            Some(first) => {
+                offsets.all(|other| other.abs_diff(first) < SECOND as u64).then_some(first)?
+            }
+            None if self.parts.len() > 1 || self.recordings().any(|it| it.is_imported) => {
+                return None;
+            }
+            None => self.start_unix_seconds()?.saturating_mul(SECOND).saturating_sub(start.0),
+        };
+        Some(start.0.saturating_add(offset)..end.0.saturating_add(offset))
     }
 
     /// When the recording began, in seconds since 1970.

@@ -3,6 +3,9 @@
 use std::sync::Arc;
 
 use foldhash::HashMap;
+use syscap_base::text::file_name;
+use syscap_capture::code::FunctionCode;
+use syscap_capture::symbols::ModuleId;
 use syscap_capture::{TRUNCATED, Tree};
 
 use super::paths;
@@ -101,12 +104,56 @@ pub struct Location {
     /// The line in `file`, or 0 if it is unknown.
     pub line: u32,
     pub is_inlined: bool,
+    /// Where the frame's machine code is. Of the locations that share a native frame through inlining,
+    /// only the innermost has this.
+    pub address: Option<CodeAddress>,
+}
+
+impl Location {
+    /// A location that is neither inlined nor in machine code.
+    pub(crate) fn new(function: FunctionId, file: Option<Arc<str>>, line: u32) -> Self {
+        Self { function, file, line, is_inlined: false, address: None }
+    }
+}
+
+/// An executable or a library in which a stack has a frame.
+#[derive(Clone, Debug, Eq)]
+pub struct CodeModule {
+    pub id: ModuleId,
+    pub path: Arc<str>,
+}
+
+/// The folder does not count, since the kernel and the loader may reach one file by different paths.
+impl PartialEq for CodeModule {
+    fn eq(&self, other: &Self) -> bool {
+        self.id == other.id && file_name(&self.path) == file_name(&other.path)
+    }
+}
+
+impl std::hash::Hash for CodeModule {
+    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+        self.id.hash(state);
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct CodeModuleId(u32);
+
+/// A byte inside an instruction. It is the same in every process that runs the code.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct CodeAddress {
+    pub module: CodeModuleId,
+    /// The position in the module's file.
+    pub offset: u64,
 }
 
 /// Interns functions and locations. Their ids follow the order in which they were added.
 pub struct CodeTable {
     functions: IndexSet<Function>,
     locations: IndexSet<Location>,
+    modules: IndexSet<CodeModule>,
+    /// The machine code that the capture embeds.
+    pub(crate) embedded: Vec<Arc<FunctionCode>>,
     has_scripts: bool,
     /// The labels that differ from their function's name.
     labels: HashMap<FunctionId, Box<str>>,
@@ -124,6 +171,8 @@ impl CodeTable {
         let mut code = Self {
             functions: IndexSet::default(),
             locations: IndexSet::default(),
+            modules: IndexSet::default(),
+            embedded: Vec::new(),
             has_scripts: false,
             labels: HashMap::default(),
         };
@@ -147,10 +196,14 @@ impl CodeTable {
         LocationId(self.locations.insert_full(location).0 as u32)
     }
 
+    pub(crate) fn add_module(&mut self, module: CodeModule) -> CodeModuleId {
+        CodeModuleId(self.modules.insert_full(module).0 as u32)
+    }
+
     /// Adds a location of which only the function is known.
     pub(crate) fn add_without_source(&mut self, function: Function) -> LocationId {
         let function = self.add_function(function);
-        self.add_location(Location { function, file: None, line: 0, is_inlined: false })
+        self.add_location(Location::new(function, None, 0))
     }
 
     /// Adds a location that says something about a stack, and stands for no code.
@@ -199,12 +252,24 @@ impl CodeTable {
         self.labels.get(&id).map_or(&self.function(id).name, |label| label)
     }
 
+    pub fn function_names(&self) -> impl Iterator<Item = &str> {
+        self.functions.iter().map(|function| &*function.name)
+    }
+
     pub fn function(&self, id: FunctionId) -> &Function {
         &self.functions[id.0 as usize]
     }
 
     pub fn location(&self, id: LocationId) -> &Location {
         &self.locations[id.0 as usize]
+    }
+
+    pub fn module(&self, id: CodeModuleId) -> &CodeModule {
+        &self.modules[id.0 as usize]
+    }
+
+    pub(crate) fn modules(&self) -> impl Iterator<Item = &CodeModule> {
+        self.modules.iter()
     }
 
     pub fn function_at(&self, id: LocationId) -> &Function {

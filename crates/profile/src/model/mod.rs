@@ -5,6 +5,7 @@ mod code;
 mod events;
 mod heap;
 mod metric;
+mod ownership;
 pub(crate) mod paths;
 mod process;
 mod profile;
@@ -14,12 +15,13 @@ mod waits;
 
 pub use capture_info::{CaptureInfo, Part};
 pub use code::{
-    CodeTable, Function, FunctionId, FunctionKind, Location, LocationId, MMAP, SCRIPT_NOT_READ,
-    Stacks,
+    CodeAddress, CodeModule, CodeModuleId, CodeTable, Function, FunctionId, FunctionKind, Location,
+    LocationId, MMAP, SCRIPT_NOT_READ, Stacks,
 };
 pub use events::{Counter, Events, Log, Mark, Sender, Stretch};
 pub use heap::{AllocationSite, Heap, HeapSummary, ProcessHeap};
 pub use metric::{Metric, MetricSource, Unit};
+pub use ownership::preloaded_library;
 pub use process::{Process, ProcessId, Thread, ThreadId};
 pub use profile::Profile;
 pub use sample::{Sample, SampleKind, Total};

@@ -2,6 +2,7 @@
 
 use syscap_capture::arguments;
 use syscap_capture::overlap::SampleExtent;
+use syscap_symbols::SymbolDirs;
 
 use super::{
     CaptureInfo, CodeTable, Events, Heap, Process, ProcessId, Sample, Scheduling, Stacks, Thread,
@@ -21,6 +22,8 @@ pub struct Profile {
     pub heap: Heap,
     pub totals: Vec<Total>,
     pub events: Events,
+    /// The user's folders in which the profile's binaries may be.
+    pub(crate) symbol_dirs: SymbolDirs,
 }
 
 impl Profile {

@@ -44,7 +44,8 @@ impl CriticalPath {
             let release = std::iter::from_fn(|| blocks.pop_if(|block| block.span.end > start))
                 .filter(|block| {
                     block.span.start <= time
-                        && block.span.end.0 <= time.0.saturating_add_unsigned(releases.slack())
+                        && block.span.end.0
+                            <= time.0.saturating_add_unsigned(releases.max_disorder())
                 })
                 .find_map(|block| releases.find(task, &block));
             let from = release.as_ref().map_or(start, |release| release.time.clamp(start, time));

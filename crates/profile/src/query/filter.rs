@@ -7,7 +7,9 @@ use regex::Regex;
 use syscap_format::{Nanos, Pid, Tid};
 
 use super::FramePattern;
-use crate::model::{Mark, Profile, Sender, Thread, ThreadId, ThreadIntervals, TimeWindows};
+use crate::model::{
+    CodeTable, LocationId, Mark, Profile, Sender, Thread, ThreadId, ThreadIntervals, TimeWindows,
+};
 
 #[derive(Clone, Debug)]
 pub enum ThreadFilter {
@@ -41,12 +43,17 @@ pub enum Frames {
     Script,
     /// Only native code, including the interpreter's
     Native,
+    /// Only your own code. The time of a library counts towards your function that called it
+    Own,
 }
 
 /// A field that is empty or `None` lets everything through.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Filter {
-    pub pids: Vec<Pid>,
+    /// The processes to keep. An empty set keeps none.
+    pub pids: Option<HashSet<Pid>>,
+    /// Keeps the time in which a process ran a program with one of these names.
+    pub programs: Vec<Regex>,
     pub threads: Vec<ThreadFilter>,
     /// The earliest time to keep, counted from the start of the capture.
     pub from: Option<Duration>,
@@ -66,13 +73,57 @@ pub struct Filter {
     pub hide_idle: bool,
     /// Removes matching frames from stacks.
     pub hide: Option<FramePattern>,
+    /// Removes each matching frame whose caller matches too.
+    pub collapse: Option<FramePattern>,
+    /// Collapses the cycles of recursion that have a matching frame.
+    pub collapse_recursion: Option<FramePattern>,
     pub frames: Frames,
+    /// Frames that are the user's own code, whatever the default rules and `not_own` say.
+    pub own: Vec<FramePattern>,
+    pub not_own: Vec<FramePattern>,
 }
 
 impl Filter {
+    /// Returns a predicate that tells whether a location is in the user's own code.
+    pub fn own_locations(&self, code: &CodeTable) -> impl Fn(LocationId) -> bool + use<> {
+        let by_default = code.own_locations();
+        let [own, not_own] = [&self.own, &self.not_own]
+            .map(|patterns| patterns.iter().map(|it| it.matcher(code)).collect::<Vec<_>>());
+        move |location| {
+            own.iter().any(|matches| matches(location))
+                || (by_default[location.index()]
+                    && !not_own.iter().any(|matches| matches(location)))
+        }
+    }
+
+    /// Narrows `pids` to the processes of `profile` that ran one of `programs`.
+    pub fn narrow_to_programs(&mut self, profile: &Profile) {
+        if self.programs.is_empty() {
+            return;
+        }
+        let threads =
+            profile.threads.iter().map(|it| (profile.process(it.process).pid, &it.program));
+        let named = threads.chain(profile.processes.iter().map(|it| (it.pid, &it.name)));
+        let kept = named.filter(|&(pid, name)| self.keeps_process(pid) && self.keeps_program(name));
+        self.pids = Some(kept.map(|(pid, _)| pid).collect());
+    }
+
+    fn keeps_program(&self, name: &str) -> bool {
+        self.programs.is_empty() || self.programs.iter().any(|pattern| pattern.is_match(name))
+    }
+
+    /// Whether the filter changes stacks beyond hiding an interpreter's own frames.
+    pub fn changes_stacks(&self) -> bool {
+        self.hide.is_some()
+            || self.collapse.is_some()
+            || self.collapse_recursion.is_some()
+            || !matches!(self.frames, Frames::Default | Frames::All)
+    }
+
     /// Whether the filter can leave samples out, as opposed to only hiding frames.
     pub fn can_drop_samples(&self) -> bool {
-        !self.pids.is_empty()
+        self.pids.is_some()
+            || !self.programs.is_empty()
             || !self.threads.is_empty()
             || self.focus.is_some()
             || self.ignore.is_some()
@@ -89,7 +140,7 @@ impl Filter {
     }
 
     pub fn keeps_process(&self, pid: Pid) -> bool {
-        self.pids.is_empty() || self.pids.contains(&pid)
+        self.pids.as_ref().is_none_or(|pids| pids.contains(&pid))
     }
 
     pub(super) fn keeps_thread(&self, profile: &Profile, thread: &Thread) -> bool {
@@ -98,6 +149,7 @@ impl Filter {
             ThreadFilter::Name(pattern) => pattern.is_match(&thread.name),
         };
         self.keeps_process(profile.process(thread.process).pid)
+            && self.keeps_program(&thread.program)
             && (self.threads.is_empty() || self.threads.iter().any(matches))
     }
 

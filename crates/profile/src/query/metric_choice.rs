@@ -46,6 +46,21 @@ impl Metric {
         }
     }
 
+    /// Like [`choose`](Self::choose), for a metric that is to be filtered by time.
+    pub(super) fn choose_timed(
+        requested: Option<Self>,
+        info: &CaptureInfo,
+    ) -> Result<Self, &'static str> {
+        match &info.untimed_metrics[..] {
+            [] => Self::choose(requested, info),
+            // The samples of a `perf.data` file have times, but the sums of their periods do not.
+            [Self::Events] if requested != Some(Self::Events) => {
+                Self::choose(requested.or(Some(Self::Samples)), info)
+            }
+            _ => Err("the file has no times to filter by"),
+        }
+    }
+
     fn default_for(info: &CaptureInfo) -> Self {
         let is_sampled = has_samples(info) || info.has_sampler();
         if let Some(&metric) = info.untimed_metrics.first() {

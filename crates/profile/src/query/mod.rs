@@ -2,6 +2,7 @@
 
 mod activity;
 mod calls;
+mod code_finder;
 mod critical_path;
 mod deadlocks;
 mod filter;
@@ -12,7 +13,9 @@ mod metric_choice;
 mod parallelism;
 mod pattern;
 mod quality;
+mod recursion;
 mod releases;
+mod row_sums;
 mod selection;
 mod shown_stacks;
 mod thread_time;
@@ -20,6 +23,7 @@ mod timed;
 
 pub use activity::{Activity, TaskId};
 pub use calls::{CallNode, CallTree};
+pub use code_finder::{CodeFinder, MissingCode};
 pub use critical_path::{CriticalPath, PathStep};
 pub use deadlocks::Deadlock;
 pub use filter::{Filter, Frames, ThreadFilter};

@@ -113,6 +113,10 @@ impl Quality {
                 || sampled_cpu <= Some(counted.saturating_add(counted / 10 + 10_000))
         };
         let unsampled_waits = profile.waits.iter().filter(|wait| wait.cause == Cause::Unsampled);
+        let counted_cpu = counted_micros(info, |end| end.cpu_ns).filter(is_complete);
+        // The estimate cannot exceed the time that the threads spent off a CPU.
+        let max_runnable = (info.duration_micros().saturating_mul(profile.threads.len() as u64))
+            .saturating_sub(counted_cpu.unwrap_or(0));
         Self {
             samples: totals[NodeId::ROOT.slot()],
             truncated,
@@ -120,8 +124,8 @@ impl Quality {
             unnamed,
             sampled_cpu,
             switched_cpu: unsampled_waits.map(Wait::nanos).fold(0, u64::saturating_add) / 1_000,
-            runnable: counted_micros(info, |end| end.runnable_ns),
-            counted_cpu: counted_micros(info, |end| end.cpu_ns).filter(is_complete),
+            runnable: counted_micros(info, |end| end.runnable_ns).map(|it| it.min(max_runnable)),
+            counted_cpu,
             system_cpu: counted_micros(info, |end| end.system_ns),
         }
     }

@@ -92,7 +92,7 @@ impl<'a> Releases<'a> {
 
     /// The nanoseconds by which events may be out of order. Without perf events, the ends of waits and the
     /// exits were found by polling.
-    pub fn slack(&self) -> u64 {
+    pub fn max_disorder(&self) -> u64 {
         if self.activity.profile.scheduling.thread_changes.is_empty() {
             MAX_WAKEUP_NANOS
         } else {
@@ -116,10 +116,10 @@ impl<'a> Releases<'a> {
             }
             _ => return None,
         };
-        let slack = self.slack();
-        let before = &self.exits[..self
-            .exits
-            .partition_point(|(time, _)| time.0 <= span.end.0.saturating_add_unsigned(slack))];
+        let max_disorder = self.max_disorder();
+        let before = &self.exits[..self.exits.partition_point(|(time, _)| {
+            time.0 <= span.end.0.saturating_add_unsigned(max_disorder)
+        })];
         let recent = before.iter().rev().take(MAX_CANDIDATES);
         let parent = Some(self.activity.thread(waiter).process);
         let is_child = |task| profile.process(self.activity.thread(task).process).parent == parent;
@@ -130,7 +130,7 @@ impl<'a> Releases<'a> {
                 .find(|&&(_, task)| {
                     is_child(task) && self.activity.tasks[task.0].life.start < span.end
                 })
-                .filter(|_| slack > 0 && wait.cause == Cause::Child)
+                .filter(|_| max_disorder > 0 && wait.cause == Cause::Child)
                 .map(|&(_, task)| (task, span.end))
         };
         recent

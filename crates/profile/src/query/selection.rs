@@ -3,13 +3,14 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use foldhash::HashMap;
 use syscap_capture::NodeId;
 use syscap_capture::waits::Cause;
 use syscap_format::Nanos;
 
 use super::Filter;
+use super::row_sums::{RowSum, RowSums};
 use super::shown_stacks::ShownStacks;
 use crate::model::{
     HeapSummary, Log, Mark, Metric, MetricSource, Profile, Sample, SampleKind, Stacks, ThreadId,
@@ -50,31 +51,13 @@ pub struct Selection<'a> {
     stack_map: Option<Vec<NodeId>>,
 }
 
-#[derive(Default)]
-struct Sum {
-    value: u64,
-    samples: u64,
-}
-
-impl Sum {
-    fn add(&mut self, value: u64, samples: u64) {
-        self.value = self.value.saturating_add(value);
-        self.samples += samples;
-    }
-}
-
 impl<'a> Selection<'a> {
     /// Without a metric, the selection uses the capture's default one.
     pub fn new(profile: &'a Profile, metric: Option<Metric>, filter: &'a Filter) -> Result<Self> {
         let info = &profile.info;
         let windows = filter.time_windows(profile);
-        // The samples of a `perf.data` file have times, but the sums of their periods do not.
-        let has_times = info.untimed_metrics.is_empty()
-            || (info.untimed_metrics == [Metric::Events] && metric != Some(Metric::Events));
-        ensure!(windows.is_unbounded() || has_times, "the file has no times to filter by");
-        let metric = metric.or((!windows.is_unbounded() && !info.untimed_metrics.is_empty())
-            .then_some(Metric::Samples));
-        let metric = Metric::choose(metric, info).map_err(anyhow::Error::msg)?;
+        let choose = if windows.is_unbounded() { Metric::choose } else { Metric::choose_timed };
+        let metric = choose(metric, info).map_err(anyhow::Error::msg)?;
         Ok(Self::with_windows(profile, metric, filter, windows))
     }
 
@@ -92,6 +75,11 @@ impl<'a> Selection<'a> {
         Self::with_windows(self.profile, metric, self.filter, self.windows.clone())
     }
 
+    /// The same selection with another filter on frames. The filter must keep the same time.
+    pub fn with_filter(&self, filter: &'a Filter) -> Self {
+        Self::with_windows(self.profile, self.metric, filter, self.windows.clone())
+    }
+
     /// The same selection for each finished run of a repeated command. Any other capture is one run.
     pub fn by_run(&self) -> impl Iterator<Item = Self> {
         self.run_spans().into_iter().map(|run| {
@@ -99,6 +87,12 @@ impl<'a> Selection<'a> {
             windows.bounds = overlap(&windows.bounds, &run);
             Self::with_windows(self.profile, self.metric, self.filter, windows)
         })
+    }
+
+    /// The length of the capture within the filter's range of time, in microseconds.
+    pub fn range_micros(&self) -> u64 {
+        let (start, end) = self.profile.info.time_range.unwrap_or_default();
+        length(&overlap(&self.windows.bounds, &(start..end))) / 1_000
     }
 
     /// The time of each finished run. The first has no start, and the last may have no end.
@@ -141,6 +135,24 @@ impl<'a> Selection<'a> {
         selection.total = selection.rows.iter().map(|row| row.value).sum();
         selection.samples = selection.rows.iter().map(|row| row.samples).sum();
         selection
+    }
+
+    /// The same values under the stacks as they were recorded, or `None` if this selection has those.
+    pub fn with_recorded_stacks(&self) -> Option<Self> {
+        self.stack_map.as_ref()?;
+        let mut selection = Self {
+            stacks: Cow::Borrowed(&self.profile.stacks),
+            stack_map: None,
+            hides_interpreter: false,
+            rows: Vec::new(),
+            windows: self.windows.clone(),
+            heap_summary: self.heap_summary.clone(),
+            kept_threads: self.kept_threads.clone(),
+            kept_stacks: self.kept_stacks.clone(),
+            ..*self
+        };
+        selection.rows = selection.sum_rows();
+        Some(selection)
     }
 
     /// Converts one of the profile's stacks to a node in the selection's stacks.
@@ -231,45 +243,56 @@ impl<'a> Selection<'a> {
         values
     }
 
+    /// For each of the selection's stacks, the first stack that has the same functions and script lines.
+    pub fn stacks_by_function(&self) -> Vec<NodeId> {
+        let code = &self.profile.code;
+        let mut known = HashMap::default();
+        let mut first = vec![NodeId::ROOT];
+        for (node, parent, id) in self.stacks.iter() {
+            let location = code.location(id);
+            let line = if code.function_at(id).is_script { location.line } else { 0 };
+            first.push(
+                *known.entry((first[parent.slot()], location.function, line)).or_insert(node),
+            );
+        }
+        first
+    }
+
     fn sum_rows(&self) -> Vec<Row> {
-        let mut sums = HashMap::<(ThreadId, NodeId), Sum>::default();
+        let mut sums = RowSums::default();
         for (wait, nanos) in self.kept_waits() {
-            sums.entry((wait.thread, wait.stack)).or_default().add(nanos, wait.count.into());
+            sums.add(wait.thread, wait.stack, nanos, wait.count.into());
         }
         // Waits are summed in nanoseconds, and only their sums are rounded to microseconds.
-        for sum in sums.values_mut() {
+        for sum in sums.merged() {
             sum.value = sum.value.saturating_add(500) / 1_000;
         }
         for (sample, value) in self.kept_samples() {
-            sums.entry((sample.thread, sample.stack)).or_default().add(value, sample.count.into());
+            sums.add(sample.thread, sample.stack, value, sample.count.into());
         }
         if self.metric.source() == MetricSource::Heap {
             for (site, usage) in self.profile.heap.sites.iter().zip(&self.heap_summary.sites) {
                 if self.keeps(site.thread, site.stack) {
-                    let sum = sums.entry((site.thread, site.stack)).or_default();
-                    sum.add(usage.value(self.metric), usage.recorded);
+                    sums.add(site.thread, site.stack, usage.value(self.metric), usage.recorded);
                 }
             }
         }
         for total in &self.profile.totals {
             if total.metric == self.metric && self.keeps(total.thread, total.stack) {
-                sums.entry((total.thread, total.stack)).or_default().add(total.value, 1);
+                sums.add(total.thread, total.stack, total.value, 1);
             }
         }
 
+        let sums = std::mem::take(sums.merged());
         // This limit keeps any sum of rows from overflowing, whatever a capture claims.
         let max_value = u64::MAX / (sums.len() as u64 + 1);
-        let mut rows = Vec::with_capacity(sums.len());
-        for ((thread, stack), Sum { value, samples }) in sums {
-            if value > 0 {
-                rows.push(Row { thread, stack, value: value.min(max_value), samples });
-            }
-        }
-        rows.sort_unstable_by_key(|row| (row.stack, row.thread));
-        for row in &mut rows {
-            row.stack = self.map_stack(row.stack);
-        }
-        rows
+        let to_row = |sum: RowSum| Row {
+            thread: sum.thread(),
+            stack: self.map_stack(sum.stack()),
+            value: sum.value.min(max_value),
+            samples: sum.samples,
+        };
+        sums.into_iter().filter(|sum| sum.value > 0).map(to_row).collect()
     }
 }
 
@@ -291,7 +314,7 @@ fn summarize_heap<'a>(
     filter: &Filter,
     windows: &TimeWindows,
 ) -> Cow<'a, HeapSummary> {
-    let is_unfiltered = windows.is_unbounded() && filter.pids.is_empty();
+    let is_unfiltered = windows.is_unbounded() && filter.pids.is_none();
     if metric.source() != MetricSource::Heap || is_unfiltered {
         return Cow::Borrowed(&profile.heap.summary);
     }

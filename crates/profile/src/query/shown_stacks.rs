@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use syscap_capture::NodeId;
 
-use super::{Filter, FramePattern, Frames, interpreter_frames};
+use super::{Filter, FramePattern, Frames, interpreter_frames, recursion};
 use crate::model::{CodeTable, FunctionKind, LocationId, Profile, Stacks};
 
 pub struct ShownStacks<'a> {
@@ -26,7 +26,7 @@ impl<'a> ShownStacks<'a> {
             hides_interpreter: false,
         };
         // This comes first, so that `--focus run` does not match an unseen `pymain_run_python`.
-        if matches!(filter.frames, Frames::Default | Frames::Script)
+        if matches!(filter.frames, Frames::Default | Frames::Script | Frames::Own)
             && let Some((stacks, map)) = interpreter_frames::remove(code, &profile.stacks)
         {
             shown.replace(stacks, map);
@@ -45,17 +45,30 @@ impl<'a> ShownStacks<'a> {
         }
 
         match filter.frames {
-            Frames::Script => shown.hide(|location| {
+            Frames::Script => shown.hide(|location, _| {
                 let function = code.function_at(location);
                 !function.is_script && function.kind() != FunctionKind::Marker
             }),
             Frames::Native if code.has_scripts() => {
-                shown.hide(|location| code.function_at(location).is_script);
+                shown.hide(|location, _| code.function_at(location).is_script);
+            }
+            Frames::Own => {
+                let is_own = filter.own_locations(code);
+                shown.hide(|location, _| !is_own(location));
             }
             _ => {}
         }
         if let Some(pattern) = &filter.hide {
-            shown.hide(pattern.matcher(code));
+            let matches = pattern.matcher(code);
+            shown.hide(|location, _| matches(location));
+        }
+        if let Some(pattern) = &filter.collapse {
+            let matches = pattern.matcher(code);
+            shown.hide(|location, caller| matches(location) && caller.is_some_and(&matches));
+        }
+        if let Some(pattern) = &filter.collapse_recursion {
+            let (stacks, map) = recursion::collapse(code, &shown.stacks, pattern.matcher(code));
+            shown.replace(stacks, map);
         }
         shown
     }
@@ -73,13 +86,14 @@ impl<'a> ShownStacks<'a> {
         }
     }
 
-    /// Rebuilds the stacks without the frames that match.
-    fn hide(&mut self, matches: impl Fn(LocationId) -> bool) {
+    /// Rebuilds the stacks without the frames that match. `matches` gets a frame and its caller.
+    fn hide(&mut self, matches: impl Fn(LocationId, Option<LocationId>) -> bool) {
         let mut stacks = Stacks::default();
         let mut map = vec![NodeId::ROOT; self.stacks.slots()];
         for (node, parent, location) in self.stacks.iter() {
+            let caller = self.stacks.get(parent).map(|(_, caller)| caller);
             let parent = map[parent.slot()];
-            let is_hidden = matches(location) && !CodeTable::is_reserved(location);
+            let is_hidden = matches(location, caller) && !CodeTable::is_reserved(location);
             map[node.slot()] = if is_hidden { parent } else { stacks.child(parent, location) };
         }
         let all_hidden = stacks.child(NodeId::ROOT, CodeTable::HIDDEN);

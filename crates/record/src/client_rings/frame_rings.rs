@@ -139,6 +139,9 @@ impl<H: FrameHandler> FrameRings<H> {
             None
         } else if self.has_backlog {
             Some(Duration::ZERO)
+        } else if !H::IS_BURSTY {
+            // Only a new ring is urgent, because the files that it names may soon be gone.
+            Some((self.last_activity.elapsed() / 4).clamp(BUSY_INTERVAL, IDLE_INTERVAL))
         } else if self.last_activity.elapsed() < BUSY_DURATION {
             Some(BUSY_INTERVAL)
         } else {

@@ -174,6 +174,13 @@ impl RingListener {
 }
 
 impl Source for RingListener {
+    fn start(&mut self, context: &mut SourceContext) -> Result<()> {
+        for source in &mut self.sources {
+            source.start(context)?;
+        }
+        Ok(())
+    }
+
     fn prepare(&mut self, command: &mut Command) -> Result<()> {
         for source in &mut self.sources {
             source.prepare(command)?;
@@ -199,6 +206,13 @@ impl Source for RingListener {
     fn flush(&mut self, context: &mut SourceContext) -> Result<()> {
         for source in &mut self.sources {
             source.flush(context)?;
+        }
+        Ok(())
+    }
+
+    fn end_segment(&mut self, context: &mut SourceContext) -> Result<()> {
+        for source in &mut self.sources {
+            source.end_segment(context)?;
         }
         Ok(())
     }

@@ -194,6 +194,7 @@ impl SourceContext {
     pub fn flush(&mut self) -> Result<()> {
         self.resolve_late_jit_code(false);
         self.processes.forget_exited();
+        self.processes.forget_freed_code();
         let symbols = self.symbolizer.flush()?;
         let stamp = global_stamp();
         self.counts.emit(&mut self.sink, stamp)?;
@@ -201,6 +202,21 @@ impl SourceContext {
             self.emit(stamp, result.event())?;
         }
         self.emit(stamp, Event::Timestamp)
+    }
+
+    /// The numbers of the symbolizer's latest flush, and of the latest whose symbols have been received.
+    pub fn symbol_flushes(&self) -> (u64, u64) {
+        self.symbolizer.flushes()
+    }
+
+    /// Describes the processes to a sink that joins the recording at `time`. Thread names and symbols are
+    /// emitted again as they are next needed.
+    pub fn introduce_to(&mut self, sink: &mut dyn Sink, time: Nanos) -> Result<()> {
+        self.symbolizer.forget_resolved();
+        for text in self.segment.warnings.iter().cloned() {
+            emit_metadata(sink, Stamp::new(time, Pid::NONE), Warning { text })?;
+        }
+        self.processes.updater(sink).describe_all(time)
     }
 
     /// Emits the last events of a segment, except for its symbols.

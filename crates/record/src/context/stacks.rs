@@ -172,6 +172,11 @@ impl SourceContext {
         let (kernel, user) = self.frames.split_at_mut(stack.kernel.len());
         resolve_frames(&mut self.symbolizer, stamp.pid, process, kernel);
         resolve_frames(&mut self.symbolizer, stamp.pid, process, user);
+        if let Some(&Frame::Native { context: Context::User, address }) = self.frames.first()
+            && let Some(mapping) = process.maps().find(address)
+        {
+            self.symbolizer.count_leaf(address, mapping);
+        }
         if stack.truncation.is_some() {
             self.frames.push(Frame::truncated());
         }

@@ -4,6 +4,9 @@ use syscap_base::procfs::SchedStat;
 use syscap_capture::metadata::RecordingEnd;
 use syscap_format::{Nanos, Stamp};
 
+/// With more exits than this, their time is left unattributed, so that memory use stays flat.
+const MAX_SHORT_LIVED_EXITS: usize = 1 << 16;
+
 #[derive(Default)]
 pub struct Summary {
     /// The totals that end the current segment. Each source fills in what it knows.
@@ -29,12 +32,13 @@ impl Summary {
         self.polled.runnable += change.runnable;
     }
 
-    /// Starts to keep the exits of short-lived processes. The list grows until it is taken.
+    /// Starts to keep the exits of short-lived processes.
     pub fn keep_short_lived_exits(&mut self) {
         self.short_lived_exits = Some(Vec::new());
     }
 
     pub fn note_short_lived_exit(&mut self, stamp: Stamp) {
+        self.short_lived_exits.take_if(|exits| exits.len() == MAX_SHORT_LIVED_EXITS);
         if let Some(exits) = &mut self.short_lived_exits {
             exits.push(stamp);
         }

@@ -12,13 +12,16 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
+use syscap_capture::folder::time_for_file_name;
 use syscap_capture::{Input, Output};
 use syscap_format::{Nanos, Writer};
 
-use super::{OutputTarget, format_for_file_name};
+use super::OutputTarget;
 
 /// The number of segments that make up the span. One more may be kept.
 const SEGMENTS_PER_SPAN: u32 = 4;
+/// How long a recorder that waits for slow marks stays silent without any mark.
+const FIRST_MARK_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct FlightRecorder {
     /// The capture that receives the last span when the recording ends.
@@ -29,6 +32,8 @@ pub struct FlightRecorder {
     span: Duration,
     /// A mark that lasts longer than this triggers a save.
     slow_mark_threshold: Option<Duration>,
+    /// When to warn that no mark has arrived. It is `None` after a mark or the warning.
+    first_mark_deadline: Option<Instant>,
     /// The segments that are kept, oldest first. The last is the current segment.
     segments: VecDeque<Segment>,
     /// The number of segments at the front of `segments` that are complete.
@@ -63,6 +68,7 @@ impl FlightRecorder {
             keeps_backup,
             span,
             slow_mark_threshold,
+            first_mark_deadline: slow_mark_threshold.map(|_| now + FIRST_MARK_TIMEOUT),
             segments: VecDeque::new(),
             complete_count: 0,
             save_at: None,
@@ -76,6 +82,10 @@ impl FlightRecorder {
     /// Schedules a save if `longest_mark` is slow, and returns whether the current segment should
     /// end.
     fn should_end_segment_at(&mut self, longest_mark: Nanos, now: Instant) -> bool {
+        self.first_mark_deadline.take_if(|_| longest_mark > Nanos(0));
+        if self.first_mark_deadline.take_if(|deadline| now >= *deadline).is_some() {
+            warn_about_no_marks();
+        }
         if let Some(threshold) = self.slow_mark_threshold
             && i128::from(longest_mark.0) > threshold.as_nanos() as i128
         {
@@ -146,7 +156,7 @@ impl OutputTarget for FlightRecorder {
         metadata.map(|metadata| metadata.len()).sum()
     }
 
-    fn should_end_segment(&mut self, longest_mark: Nanos) -> bool {
+    fn should_end_segment(&mut self, longest_mark: Nanos, _: Duration) -> bool {
         self.should_end_segment_at(longest_mark, Instant::now())
     }
 
@@ -176,6 +186,9 @@ impl OutputTarget for FlightRecorder {
     fn finish(mut self: Box<Self>) -> Result<Option<Output>> {
         self.after_flush(self.segments.len() - 1 - self.complete_count)?;
         self.drop_expired_segments(Instant::now());
+        if self.first_mark_deadline.is_some() {
+            warn_about_no_marks();
+        }
         if let Some(thread) = self.save_thread.take() {
             let _ = thread.join();
         }
@@ -185,6 +198,13 @@ impl OutputTarget for FlightRecorder {
             .map(Some)
             .context(failure)
     }
+}
+
+fn warn_about_no_marks() {
+    log::warn!(
+        "no mark with a duration has arrived, so --save-slower-than has saved nothing; the program must \
+         send marks through syscap's or Sysprof's library. SIGUSR1 saves a capture at any time"
+    );
 }
 
 fn merge_segments(
@@ -206,7 +226,7 @@ fn with_timestamp(path: &Path, time: Timestamp) -> PathBuf {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     let (stem, extension) =
         name.split_at(name.rfind(".syscap").or(name.rfind('.')).unwrap_or(name.len()));
-    path.with_file_name(format!("{stem}-{}{extension}", format_for_file_name(time)))
+    path.with_file_name(format!("{stem}-{}{extension}", time_for_file_name(time)))
 }
 
 #[cfg(test)]

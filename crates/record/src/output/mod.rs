@@ -4,22 +4,25 @@
 //! segment *ends* when the next one begins. It becomes *complete* somewhat later, once its symbols
 //! have been written.
 
+mod discard;
 mod flight;
+mod hook;
 mod rotation;
 mod single;
 
+use std::time::Duration;
+
 use anyhow::Result;
+use discard::Discard;
 use flight::FlightRecorder;
-use jiff::Timestamp;
+use hook::RotationHook;
 use rotation::Rotation;
 use single::SingleFile;
 use syscap_capture::Output;
 use syscap_format::{Nanos, Writer};
 
+use crate::inherited::InheritedState;
 use crate::options::{Options, Segmentation};
-
-/// The format of the time in the file name of a segment or a saved flight recording.
-const FILE_NAME_TIME_FORMAT: &str = "%Y-%m-%dT%H%M%S%.3fZ";
 
 /// The file or files that a recording is written to.
 pub trait OutputTarget {
@@ -32,8 +35,8 @@ pub trait OutputTarget {
     fn size(&self) -> u64;
 
     /// Whether to begin the next segment. `longest_mark` is the duration of the longest mark since
-    /// the last call.
-    fn should_end_segment(&mut self, _longest_mark: Nanos) -> bool {
+    /// the last call. `time_left` is the time until the recording is due to end.
+    fn should_end_segment(&mut self, _longest_mark: Nanos, _time_left: Duration) -> bool {
         false
     }
 
@@ -60,7 +63,10 @@ pub trait OutputTarget {
 }
 
 /// Creates the target that `options` ask for, and the writer of its first segment.
-pub fn create(options: &Options) -> Result<(Box<dyn OutputTarget>, Writer)> {
+pub fn create(
+    options: &Options,
+    inherited: InheritedState,
+) -> Result<(Box<dyn OutputTarget>, Writer)> {
     fn boxed(
         (target, writer): (impl OutputTarget + 'static, Writer),
     ) -> (Box<dyn OutputTarget>, Writer) {
@@ -69,13 +75,15 @@ pub fn create(options: &Options) -> Result<(Box<dyn OutputTarget>, Writer)> {
     let path = &options.output;
     match options.segmentation {
         None => SingleFile::start(path, options.keeps_old).map(boxed),
-        Some(Segmentation::Rotate { every, keep }) => Rotation::start(path, every, keep).map(boxed),
+        Some(Segmentation::Rotate { every, keep }) => {
+            let command = options.on_rotate.clone();
+            let hook =
+                command.map(|command| RotationHook::start(command, inherited)).transpose()?;
+            Rotation::start(path, every, keep, hook).map(boxed)
+        }
+        Some(Segmentation::Discard) => Ok(boxed(Discard::start())),
         Some(Segmentation::FlightRecorder { span, slower_than }) => {
             FlightRecorder::start(path, options.keeps_old, span, slower_than).map(boxed)
         }
     }
-}
-
-fn format_for_file_name(time: Timestamp) -> String {
-    time.strftime(FILE_NAME_TIME_FORMAT).to_string()
 }

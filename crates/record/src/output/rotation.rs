@@ -11,14 +11,17 @@ use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use syscap_base::files::{self, NameLock};
 use syscap_capture::Output;
+use syscap_capture::folder::{SEGMENT_EXTENSION, segment_start, time_for_file_name};
 use syscap_format::{Nanos, Writer};
 
-use super::{FILE_NAME_TIME_FORMAT, OutputTarget, format_for_file_name};
+use super::OutputTarget;
+use super::hook::{self, RotationHook};
 
-const EXTENSION: &str = ".syscap.zst";
 /// The size limit divided by this number is the *headroom*, which stays free for what is written
 /// between two flushes. A segment that grows larger than the headroom ends early.
 const HEADROOM_DIVISOR: u64 = 8;
+/// No segment begins if the recording ends sooner than this, because it would be nearly empty.
+const MIN_LAST_SEGMENT: Duration = Duration::from_millis(500);
 
 pub struct Rotation {
     folder: PathBuf,
@@ -33,6 +36,9 @@ pub struct Rotation {
     open: VecDeque<Output>,
     /// The complete segments, oldest first. They include those of earlier recordings.
     complete: VecDeque<CompleteSegment>,
+    hook: Option<RotationHook>,
+    /// Whether the files that await the hook have pushed the folder over its limit.
+    is_over_limit: bool,
 }
 
 struct CompleteSegment {
@@ -45,6 +51,7 @@ impl Rotation {
         folder: &Path,
         interval: Duration,
         max_total_bytes: Option<u64>,
+        hook: Option<RotationHook>,
     ) -> Result<(Self, Writer)> {
         ensure!(folder != Path::new("-"), "--rotate writes to a folder, not to standard output");
         let cannot_use = || format!("cannot use {} as a folder", folder.display());
@@ -55,6 +62,11 @@ impl Rotation {
             .with_context(cannot_use)?;
         let lock = lock_folder(folder)?;
         let complete = existing_segments(folder).with_context(cannot_use)?;
+        if let Some(hook) = &hook {
+            for segment in complete.iter().filter(|segment| hook::is_pending(&segment.path)) {
+                hook.enqueue(segment.path.clone());
+            }
+        }
         let mut rotation = Self {
             folder: folder.into(),
             _lock: lock,
@@ -64,6 +76,8 @@ impl Rotation {
             is_segment_full: false,
             open: VecDeque::new(),
             complete: complete.into(),
+            hook,
+            is_over_limit: false,
         };
         let writer = rotation.begin_segment(Timestamp::now())?;
         Ok((rotation, writer))
@@ -77,7 +91,7 @@ impl Rotation {
             self._lock = lock_folder(&self.folder)?;
         }
         let (output, writer) =
-            Output::create(&self.folder.join(format_for_file_name(time) + EXTENSION))?;
+            Output::create(&self.folder.join(time_for_file_name(time) + SEGMENT_EXTENSION))?;
         self.open.push_back(output);
         self.segment_deadline = Instant::now() + self.interval;
         self.is_segment_full = false;
@@ -88,8 +102,11 @@ impl Rotation {
     fn remove_oldest_segments(&mut self, max_bytes: u64) -> Result<()> {
         let complete_sizes = self.complete.iter().map(|segment| segment.size);
         let mut total: u64 = self.open.iter().map(Output::size).chain(complete_sizes).sum();
+        let is_removable =
+            |segment: &CompleteSegment| self.hook.is_none() || !hook::is_pending(&segment.path);
         while total > max_bytes
-            && let Some(CompleteSegment { path, size }) = self.complete.pop_front()
+            && let Some(oldest) = self.complete.iter().position(is_removable)
+            && let Some(CompleteSegment { path, size }) = self.complete.remove(oldest)
         {
             total -= size;
             // A recorder on another host cannot see the folder's lock, but it locks its own
@@ -103,21 +120,46 @@ impl Rotation {
                 return Err(error).with_context(|| format!("cannot remove {}", path.display()));
             }
         }
+        let is_over_limit = total > self.max_total_bytes && !self.complete.is_empty();
+        if !std::mem::replace(&mut self.is_over_limit, is_over_limit) && is_over_limit {
+            log::warn!(
+                "the folder is larger than --keep, because --on-rotate has not succeeded for its files"
+            );
+        }
         Ok(())
+    }
+
+    /// Notes that the oldest `count` of the open segments are complete.
+    fn complete_segments(&mut self, count: usize) {
+        for output in self.open.drain(..count) {
+            let segment = CompleteSegment { path: output.path.clone(), size: output.size() };
+            // This releases the file's lock, by which the hook could take it to be still growing.
+            drop(output);
+            if let Some(hook) = &self.hook {
+                hook.enqueue(segment.path.clone());
+            }
+            self.complete.push_back(segment);
+        }
     }
 }
 
 impl OutputTarget for Rotation {
     fn publish(&mut self) -> Result<()> {
-        self.open.back_mut().map_or(Ok(()), |output| output.publish(true))
+        let Some(output) = self.open.back_mut() else { return Ok(()) };
+        if self.hook.is_some() {
+            hook::mark_pending(&output.path)
+                .with_context(|| format!("cannot write to {}", self.folder.display()))?;
+        }
+        output.publish(true)
     }
 
     fn size(&self) -> u64 {
         self.open.back().map_or(0, Output::size)
     }
 
-    fn should_end_segment(&mut self, _: Nanos) -> bool {
-        self.is_segment_full || Instant::now() >= self.segment_deadline
+    fn should_end_segment(&mut self, _: Nanos, time_left: Duration) -> bool {
+        time_left >= MIN_LAST_SEGMENT
+            && (self.is_segment_full || Instant::now() >= self.segment_deadline)
     }
 
     fn next_segment(&mut self) -> Result<Writer> {
@@ -125,10 +167,7 @@ impl OutputTarget for Rotation {
     }
 
     fn after_flush(&mut self, completed: usize) -> Result<()> {
-        for output in self.open.drain(..completed) {
-            self.complete
-                .push_back(CompleteSegment { path: output.path.clone(), size: output.size() });
-        }
+        self.complete_segments(completed);
         let headroom = self.max_total_bytes / HEADROOM_DIVISOR;
         self.is_segment_full = self.size() > headroom;
         self.remove_oldest_segments(self.max_total_bytes - headroom)
@@ -147,12 +186,16 @@ impl OutputTarget for Rotation {
 
     fn finish(mut self: Box<Self>) -> Result<Option<Output>> {
         self.after_flush(self.open.len() - 1)?;
+        self.complete_segments(1);
+        if let Some(hook) = self.hook {
+            hook.finish();
+        }
         Ok(None)
     }
 }
 
 fn lock_folder(folder: &Path) -> Result<NameLock> {
-    NameLock::acquire(folder, format!("*{EXTENSION}").as_ref()).with_context(|| {
+    NameLock::acquire(folder, format!("*{SEGMENT_EXTENSION}").as_ref()).with_context(|| {
         format!("another recorder is writing to {}; give each its own folder", folder.display())
     })
 }
@@ -162,7 +205,7 @@ fn existing_segments(folder: &Path) -> io::Result<Vec<CompleteSegment>> {
     let mut segments = Vec::new();
     for entry in fs::read_dir(folder)? {
         let entry = entry?;
-        if entry.file_name().to_str().is_some_and(is_segment_name)
+        if segment_start(&entry.path()).is_some()
             && let Ok(metadata) = entry.metadata()
             && metadata.is_file()
         {
@@ -171,11 +214,6 @@ fn existing_segments(folder: &Path) -> io::Result<Vec<CompleteSegment>> {
     }
     segments.sort_by(|a, b| a.path.cmp(&b.path));
     Ok(segments)
-}
-
-fn is_segment_name(name: &str) -> bool {
-    name.strip_suffix(EXTENSION)
-        .is_some_and(|time| jiff::civil::DateTime::strptime(FILE_NAME_TIME_FORMAT, time).is_ok())
 }
 
 #[cfg(test)]
@@ -197,7 +235,7 @@ mod tests {
     /// because it may write to the segment when it is dropped.
     fn start(folder: &Path) -> (Rotation, Writer) {
         let (mut rotation, writer) =
-            Rotation::start(folder, Duration::from_secs(86_400), Some(LIMIT)).unwrap();
+            Rotation::start(folder, Duration::from_secs(86_400), Some(LIMIT), None).unwrap();
         rotation.publish().unwrap();
         (rotation, writer)
     }
@@ -255,11 +293,12 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let (mut rotation, _writer) = start(folder.path());
         grow_and_flush(&mut rotation, 1000);
-        assert!(!rotation.should_end_segment(Nanos(0)));
+        assert!(!rotation.should_end_segment(Nanos(0), Duration::MAX));
         grow_and_flush(&mut rotation, 1001);
-        assert!(rotation.should_end_segment(Nanos(0)));
+        assert!(rotation.should_end_segment(Nanos(0), Duration::MAX));
+        assert!(!rotation.should_end_segment(Nanos(0), MIN_LAST_SEGMENT / 2));
         rotation.begin_segment(Timestamp::UNIX_EPOCH).unwrap();
-        assert!(!rotation.should_end_segment(Nanos(0)));
+        assert!(!rotation.should_end_segment(Nanos(0), Duration::MAX));
     }
 
     #[test]

@@ -3,6 +3,7 @@
 //! The [`ProcessTracker`] holds the state and answers questions. The changes that emit events go
 //! through a [`ProcessUpdater`], which pairs the tracker with a sink.
 
+mod freed_code;
 mod interpreter;
 mod pending_execs;
 mod process;
@@ -43,10 +44,12 @@ pub struct ProcessTracker {
     store: BinaryStore,
     pending_execs: PendingExecs,
     releaser: FileReleaser,
-    /// The last `exec` under each process id. An entry outlives its process.
+    /// The last `exec` under each process id.
     last_execs: HashMap<Pid, LastExec>,
     /// The ids of all processes whose mappings the segment has.
     mapped_pids: HashSet<Pid>,
+    /// Whether those two keep the processes that have exited, until the segment ends.
+    keeps_history: bool,
     /// The command and its name, until the preloaded sampler reports from inside it.
     command_without_agent: Option<(Pid, String)>,
     first_go_module: Option<String>,
@@ -62,6 +65,7 @@ impl ProcessTracker {
             releaser: FileReleaser::default(),
             last_execs: HashMap::default(),
             mapped_pids: HashSet::default(),
+            keeps_history: false,
             command_without_agent: None,
             first_go_module: None,
             start_unix_time: clock_gettime(ClockId::Realtime).tv_sec,
@@ -103,6 +107,12 @@ impl ProcessTracker {
     /// The name of a thread that is alive.
     pub fn thread_name(&self, pid: Pid, tid: Tid) -> Option<&str> {
         self.get(pid)?.data.thread_name(tid)
+    }
+
+    /// Makes [`mapped_pids`](Self::mapped_pids) and [`last_execs`](Self::last_execs) include the
+    /// segment's processes that have exited.
+    pub fn keep_history(&mut self) {
+        self.keeps_history = true;
     }
 
     /// The ids of all processes whose mappings the segment has.
@@ -195,5 +205,20 @@ impl ProcessTracker {
     pub fn forget_exited(&mut self) {
         let cutoff = Nanos(now().0 - EXIT_GRACE.0);
         self.table.retain(|state| state.exit_time.is_none_or(|time| time > cutoff));
+        if !self.keeps_history {
+            self.forget_history();
+        }
+    }
+
+    fn forget_history(&mut self) {
+        self.last_execs.retain(|&pid, _| self.table.get(pid).is_some());
+        self.mapped_pids.retain(|&pid| self.table.get(pid).is_some());
+    }
+
+    /// Forgets the generated code that processes have unmapped, which the kernel does not report.
+    pub fn forget_freed_code(&mut self) {
+        for (pid, process) in self.table.iter_mut() {
+            freed_code::forget_if_due(pid, process);
+        }
     }
 }

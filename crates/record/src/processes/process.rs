@@ -15,6 +15,7 @@ use syscap_symbols::{Module, Process, ProcessCode};
 use super::interpreter::InterpreterState;
 
 const MAX_EXITED_THREADS: usize = 256;
+const MAX_EARLY_THREADS: usize = 256;
 const MAX_TITLE_BYTES: usize = 1024;
 
 pub type TrackedProcess = Process<Arc<Module>, ProcessState>;
@@ -58,9 +59,21 @@ pub struct ProcessState {
     pub(super) threads: HashMap<Tid, TrackedThread>,
     /// The threads that exited last, whose rings may not have been read yet.
     pub(super) exited_threads: VecDeque<(Tid, TrackedThread)>,
+    /// The latest threads that sent an event before the record of their creation was read.
+    pub(super) early_threads: VecDeque<Tid>,
     pub(super) has_execed: bool,
+    pub(super) freed_code: FreedCode,
     /// How many searches for files to release have run since the process exited.
     pub(super) release_rounds: u8,
+}
+
+/// The state of the search for generated code that the process has freed.
+#[derive(Default)]
+pub(super) struct FreedCode {
+    /// The number of mappings and JIT functions that remained after the last check.
+    pub remaining: usize,
+    /// The first addresses of those that were not mapped at a check which is yet to be repeated.
+    pub missing: Option<HashSet<u64>>,
 }
 
 #[derive(Default)]
@@ -68,6 +81,8 @@ pub(super) struct TrackedThread {
     pub name: String,
     /// Whether the segment has the name. A thread is announced only once an event refers to it.
     pub is_announced: bool,
+    /// The time on the last announcement of a name.
+    announce_time: Nanos,
     /// How many stacks the thread has had under its name.
     stacks: u32,
     /// Whether the name follows one that keeps its time, and has not been announced yet.
@@ -92,7 +107,11 @@ impl TrackedThread {
         true
     }
 
-    pub fn announce(&mut self, sink: &mut dyn Sink, stamp: Stamp, tid: Tid) -> Result<()> {
+    /// Emits the name. A mark can announce the old name after a rename that the kernel has yet to report.
+    /// Readers order names by time, so the new name must not get an earlier one.
+    pub fn announce(&mut self, sink: &mut dyn Sink, mut stamp: Stamp, tid: Tid) -> Result<()> {
+        self.announce_time = self.announce_time.max(stamp.time);
+        stamp.time = self.announce_time;
         let is_renamed = std::mem::take(&mut self.is_renamed);
         emit_metadata(sink, stamp, ThreadName { tid: tid.0, name: self.name.clone(), is_renamed })?;
         self.is_announced = true;
@@ -127,7 +146,15 @@ impl ProcessState {
         let thread = self.threads.get_mut(&tid).or_else(|| {
             exited.rfind(|(exited_tid, _)| *exited_tid == tid).map(|(_, thread)| thread)
         });
-        let Some(thread) = thread else { return Ok(()) };
+        let Some(thread) = thread else {
+            if self.early_threads.back() != Some(&tid) {
+                self.early_threads.push_back(tid);
+            }
+            if self.early_threads.len() > MAX_EARLY_THREADS {
+                self.early_threads.pop_front();
+            }
+            return Ok(());
+        };
         thread.stacks = thread.stacks.saturating_add(1);
         if thread.is_announced { Ok(()) } else { thread.announce(sink, stamp, tid) }
     }

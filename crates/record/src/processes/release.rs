@@ -17,6 +17,8 @@ const MIN_INTERVAL: Nanos = Nanos(5_000_000);
 const MAX_INTERVAL: Nanos = Nanos(100_000_000);
 /// Within those bounds, the pause after a search is this many times as long as the search.
 const PAUSE_FACTOR: i64 = 100;
+/// The further pause while no process has exited lately. A search then finds only deleted files.
+const IDLE_PAUSE: Nanos = Nanos(400_000_000);
 
 #[derive(Default)]
 pub struct FileReleaser {
@@ -43,7 +45,8 @@ impl FileReleaser {
         start_unix_time: i64,
     ) -> bool {
         let start = now();
-        if start < self.next_search {
+        let pause = if self.is_pending { 0 } else { IDLE_PAUSE.0 };
+        if start.0 < self.next_search.0 + pause {
             return false;
         }
         // Many processes share a binary, and each check costs a system call.

@@ -107,3 +107,23 @@ fn a_new_segment_is_told_of_running_processes_only() {
         ]
     );
 }
+
+#[test]
+fn a_thread_whose_event_comes_before_its_creation_still_gets_its_name() {
+    let mut fake = running_app();
+    let context = fake.as_dyn();
+    context.announce_thread(at(7, PID), WORKER).unwrap();
+    context.update_processes().fork(at(5, PID), PID.into(), PID, WORKER).unwrap();
+    context.update_processes().rename_thread(at(6, PID), WORKER, "worker".into()).unwrap();
+    assert_eq!(fake.sink_mut().take_lines(), ["0 @5: thread 2 app", "0 @6: thread 2 worker"]);
+}
+
+#[test]
+fn a_rename_that_is_reported_late_still_follows_the_old_name() {
+    let mut fake = running_app();
+    let context = fake.as_dyn();
+    context.update_processes().fork(at(5, PID), PID.into(), PID, WORKER).unwrap();
+    context.announce_thread(at(7, PID), WORKER).unwrap();
+    context.update_processes().rename_thread(at(6, PID), WORKER, "worker".into()).unwrap();
+    assert_eq!(fake.sink_mut().take_lines(), ["0 @7: thread 2 app", "0 @7: thread 2 worker"]);
+}

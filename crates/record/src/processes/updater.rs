@@ -80,9 +80,13 @@ impl<'a, 's> ProcessUpdater<'a, 's> {
             // The child inherits its parent's name, so the parent's `exec` must be emitted first.
             self.poll_exec(stamp.pid, true)?;
         }
-        let parent = &mut self.process(stamp)?.data;
-        let thread = TrackedThread::new(parent.thread_name(parent_tid).unwrap_or_default().into());
+        let parent = &mut self.tracker.updater(self.sink).into_process(stamp)?.data;
+        let mut thread =
+            TrackedThread::new(parent.thread_name(parent_tid).unwrap_or_default().into());
         if !is_new_process {
+            if parent.early_threads.contains(&tid) {
+                thread.announce(self.sink, stamp, tid)?;
+            }
             parent.threads.insert(tid, thread);
             return Ok(());
         }
@@ -297,11 +301,19 @@ impl<'a, 's> ProcessUpdater<'a, 's> {
     /// Describes the running processes to a new segment, and forgets what only earlier segments
     /// needed.
     pub fn announce_all(&mut self, time: Nanos) -> Result<()> {
-        let ProcessTracker { table, store, last_execs, mapped_pids, .. } = self.tracker;
-        last_execs.retain(|&pid, _| table.get(pid).is_some());
-        mapped_pids.retain(|&pid| table.get(pid).is_some());
+        self.tracker.forget_history();
+        let ProcessTracker { table, store, .. } = self.tracker;
         store.forget_unused();
-        for (pid, process) in table.iter_mut() {
+        for (_, process) in table.iter_mut().filter(|(_, it)| it.data.exit_time.is_none()) {
+            process.data.unannounced_fork = None;
+            process.data.unresolved_jit = Default::default();
+        }
+        self.describe_all(time)
+    }
+
+    /// Describes the running processes, like those that were running before the recording.
+    pub fn describe_all(&mut self, time: Nanos) -> Result<()> {
+        for (pid, process) in self.tracker.table.iter_mut() {
             if process.data.exit_time.is_none() {
                 announce_process(process, self.sink, Stamp::new(time, pid))?;
             }
@@ -315,15 +327,12 @@ fn is_out_of_descriptors() -> bool {
         .is_err_and(|error| matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE)))
 }
 
-/// Describes a process to a new segment, like one that was running before the recording.
 fn announce_process(process: &mut TrackedProcess, sink: &mut dyn Sink, stamp: Stamp) -> Result<()> {
     let state = &mut process.data;
     let parent = state.parent.map(|parent| parent.0);
     emit_metadata(sink, stamp, Program { name: state.program.clone(), exec: false, parent })?;
     sink.emit(stamp, Event::CommandLine(state.command_line.as_bytes()))?;
-    state.unannounced_fork = None;
     state.requested = Default::default();
-    state.unresolved_jit = Default::default();
     for thread in state.threads.values_mut() {
         thread.is_announced = false;
     }

@@ -79,7 +79,6 @@ pub fn advise_on_runtimes(options: &Options, context: &mut SourceContext) -> Res
 /// Returns a warning if an attached process has children, since only later ones are recorded with it. Call this
 /// before attaching.
 pub fn existing_children(options: &Options) -> Option<String> {
-    const MAX_LISTED: usize = 16;
     let Target::Processes(pids) = &options.target else { return None };
     let is_left_out = |pid: &Pid| {
         pid.0 as u32 != std::process::id()
@@ -88,13 +87,10 @@ pub fn existing_children(options: &Options) -> Option<String> {
             && procfs::is_running(*pid)
     };
     let children: Vec<_> = procfs::all_processes().into_iter().filter(is_left_out).collect();
-    let listed: Vec<_> = children.iter().take(MAX_LISTED).map(|pid| pid.to_string()).collect();
     (!children.is_empty()).then(|| {
         format!(
-            "the recording leaves out {} that had already started; add -p {}{}",
+            "the recording leaves out {} that had already started; add --children",
             text::pluralize(children.len() as u64, "child process"),
-            listed.join(","),
-            if children.len() > MAX_LISTED { " and the rest" } else { "" }
         )
     })
 }

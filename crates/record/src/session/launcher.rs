@@ -49,6 +49,16 @@ impl<'a> Launcher<'a> {
         let options = self.options;
         let Some(program) = options.command.first() else { return Ok(()) };
         let mut command = self.runtimes.command();
+        let [input, output, error] = &options.redirections;
+        if let Some(file) = input {
+            command.stdin(file.try_clone()?);
+        }
+        if let Some(file) = output {
+            command.stdout(file.try_clone()?);
+        }
+        if let Some(file) = error {
+            command.stderr(file.try_clone()?);
+        }
         sources.prepare(&mut command)?;
         self.runtimes.reach_later_runtimes(&mut command);
         segments.set_launch_log(self.runtimes.log().clone());

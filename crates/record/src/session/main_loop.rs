@@ -1,11 +1,13 @@
 //! The loop that drains the sources for one run of the command.
 
+use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use syscap_base::{clock, procfs};
 use syscap_format::{FrameKind, Nanos};
 
+use super::excerpts::ExcerptRequest;
 use super::segments::Segments;
 use super::source_set::SourceSet;
 use super::status::{Progress, Status};
@@ -17,6 +19,8 @@ use crate::source::Source;
 use crate::target::Target;
 
 const FLUSH_INTERVAL: Duration = Duration::from_millis(500);
+/// The interval while a reader waits for the last symbols of an excerpt.
+const EXCERPT_FLUSH_INTERVAL: Duration = Duration::from_millis(130);
 /// How often the recorder checks whether the attached processes have exited.
 const LIVENESS_INTERVAL: Duration = Duration::from_millis(50);
 /// How often `/proc` is read while a new program's arguments are missing.
@@ -28,6 +32,7 @@ pub struct MainLoop<'a> {
     pub sources: &'a mut SourceSet,
     pub segments: &'a mut Segments,
     pub output: &'a mut dyn OutputTarget,
+    pub excerpt_requests: &'a Receiver<ExcerptRequest>,
 }
 
 impl MainLoop<'_> {
@@ -78,9 +83,12 @@ impl MainLoop<'_> {
                 }
             }
 
-            self.rotate_if_due(drain_time)?;
+            let time_left = deadline.map_or(Duration::MAX, |deadline| deadline - now);
+            self.rotate_if_due(drain_time, time_left)?;
+            self.segments.start_excerpts(self.excerpt_requests, drain_time)?;
             if now >= next_flush {
-                next_flush = now + FLUSH_INTERVAL;
+                let is_awaited = self.segments.has_ending_excerpt();
+                next_flush = now + if is_awaited { EXCERPT_FLUSH_INTERVAL } else { FLUSH_INTERVAL };
                 self.flush()?;
                 self.show_progress(start);
             }
@@ -105,12 +113,12 @@ impl MainLoop<'_> {
     }
 
     /// Starts the next segment if the output asks for it. The sources were drained after `time`.
-    fn rotate_if_due(&mut self, time: Nanos) -> Result<()> {
+    fn rotate_if_due(&mut self, time: Nanos, time_left: Duration) -> Result<()> {
         if self.supervisor.take_save_request() {
             self.output.request_save();
         }
-        if self.output.should_end_segment(self.segments.context().summary_mut().take_longest_mark())
-        {
+        let longest_mark = self.segments.context().summary_mut().take_longest_mark();
+        if self.output.should_end_segment(longest_mark, time_left) {
             self.sources.end_segment(self.segments.context())?;
             self.segments.rotate(self.output.next_segment()?, time)?;
             self.sources.begin_segment(self.segments.context())?;

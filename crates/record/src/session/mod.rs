@@ -1,6 +1,7 @@
 //! Runs one recording, from opening its output to the exit of its command.
 
 mod describe;
+mod excerpts;
 mod launcher;
 mod main_loop;
 mod segments;
@@ -11,8 +12,10 @@ mod supervisor;
 
 use std::ffi::c_int;
 use std::process::Command;
+use std::sync::mpsc::{self, Receiver, Sender};
 
 use anyhow::{Context, Result};
+pub use excerpts::ExcerptRequest;
 use launcher::Launcher;
 use main_loop::MainLoop;
 use segments::Segments;
@@ -31,6 +34,7 @@ pub struct Session<'a> {
     options: &'a Options,
     supervisor: Supervisor,
     launcher: Launcher<'a>,
+    excerpt_requests: (Sender<ExcerptRequest>, Receiver<ExcerptRequest>),
     /// The signal by which [`close`](Self::close) terminates the recorder.
     fatal_signal: Option<c_int>,
 }
@@ -43,14 +47,22 @@ impl<'a> Session<'a> {
             options,
             supervisor: Supervisor::new(display, is_flight_recorder)?,
             launcher: Launcher::new(options),
+            excerpt_requests: mpsc::channel(),
             fatal_signal: None,
         })
+    }
+
+    /// The channel through which any thread can ask for excerpts, until the recording ends.
+    pub fn excerpt_requests(&self) -> Sender<ExcerptRequest> {
+        self.excerpt_requests.0.clone()
     }
 
     /// Records until the target exits, the time is up or a signal ends the recording. The command
     /// may still be running afterwards, also after an error.
     pub fn record(&mut self) -> Result<Option<Output>> {
         let result = self.start_and_record();
+        // This tells those who wait for an excerpt that none will come.
+        self.excerpt_requests = mpsc::channel();
         self.supervisor.display().clear();
         result
     }
@@ -98,7 +110,7 @@ impl<'a> Session<'a> {
 
     fn start_and_record(&mut self) -> Result<Option<Output>> {
         let options = self.options;
-        let (mut output, writer) = output::create(options)?;
+        let (mut output, writer) = output::create(options, self.supervisor.inherited())?;
         let mut info = describe::recording_info(options);
         let existing_children = describe::existing_children(options);
         let mut sources = SourceSet::open(options, &mut info)?;
@@ -114,6 +126,8 @@ impl<'a> Session<'a> {
             segments.context().warn(warning)?;
         }
         describe::advise_on_runtimes(options, segments.context())?;
+        let start_time = segments.context().start_time();
+        segments.start_excerpts(&self.excerpt_requests.1, start_time)?;
         self.launcher.launch(&mut self.supervisor, &mut sources, &mut segments)?;
         output.publish()?;
         self.supervisor.raise_priority();
@@ -131,7 +145,7 @@ impl<'a> Session<'a> {
         mut segments: Segments,
         output: &mut dyn OutputTarget,
     ) -> Result<()> {
-        let Self { options, supervisor, launcher, .. } = self;
+        let Self { options, supervisor, launcher, excerpt_requests, .. } = self;
         loop {
             MainLoop {
                 options,
@@ -139,6 +153,7 @@ impl<'a> Session<'a> {
                 sources: &mut sources,
                 segments: &mut segments,
                 output,
+                excerpt_requests: &excerpt_requests.1,
             }
             .run()?;
             if !launcher.should_repeat(supervisor) {

@@ -53,6 +53,10 @@ impl Supervisor {
         self.signals.as_fd()
     }
 
+    pub fn inherited(&self) -> InheritedState {
+        self.inherited
+    }
+
     pub fn raise_priority(&mut self) {
         self.inherited.raise_priority();
     }

@@ -25,6 +25,13 @@ impl ChildCaptureSource {
 }
 
 impl Source for ChildCaptureSource {
+    fn start(&mut self, context: &mut SourceContext) -> Result<()> {
+        if !self.variables.is_empty() {
+            context.processes_mut().keep_history();
+        }
+        Ok(())
+    }
+
     fn prepare(&mut self, command: &mut Command) -> Result<()> {
         for variable in &self.variables {
             let file = File::from(rustix::fs::memfd_create("syscap-trace", MemfdFlags::CLOEXEC)?);

@@ -2,18 +2,24 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::{Receiver, Sender};
 
 use anyhow::Result;
 use foldhash::HashMap;
+use syscap_capture::code::FunctionCode;
 use syscap_capture::symbols::{ModuleId, SourceFrame, SymbolBatch, SymbolEntry, SymbolInfo};
-use syscap_capture::sysprof_symbols::SymbolRange;
+use syscap_capture::sysprof_symbols::{RangeSpool, SymbolRange};
 use syscap_capture::{Event, KALLSYMS, KERNEL};
 use syscap_format::Pid;
 use syscap_symbols::{KernelSymbols, Module, Symbolizer};
 
+use super::hot_code::{HotCode, LeafCounts};
 use crate::processes::StackAddress;
 use crate::sysprofd;
+
+/// Ranges are by process, so a long recording of a program that forks keeps adding more.
+const MAX_RANGES_IN_MEMORY: usize = 1 << 14;
 
 /// An address that has appeared in a process's stacks for the first time.
 pub struct Request {
@@ -31,7 +37,9 @@ pub enum Code {
 
 pub enum Message {
     Resolve(Vec<Request>),
+    CountLeaves(LeafCounts),
     Flush,
+    ForgetResolved,
     /// The recorder has released binaries, which the thread may still hold open.
     ReleaseBinaries,
     /// The current segment has ended, and the results of the next go to this channel.
@@ -43,6 +51,7 @@ type ResultSender = Sender<Result<SymbolResult>>;
 /// The owned form of an event that carries symbols.
 pub enum SymbolResult {
     Symbols(SymbolBatch),
+    Code(Vec<Arc<FunctionCode>>),
     KernelSymbols(Vec<u8>),
     SysprofSymbols(Vec<SymbolRange>),
 }
@@ -51,6 +60,7 @@ impl SymbolResult {
     pub fn event(&self) -> Event<'_> {
         match self {
             Self::Symbols(batch) => Event::Symbols(batch),
+            Self::Code(functions) => Event::Code(functions),
             Self::KernelSymbols(lines) => Event::KernelSymbols(lines),
             Self::SysprofSymbols(ranges) => Event::SysprofSymbols(ranges),
         }
@@ -69,6 +79,7 @@ struct Function {
 #[derive(Default)]
 pub struct Worker {
     symbolizer: Symbolizer,
+    hot_code: HotCode,
     kernel: Option<KernelSymbols>,
     /// The function at each offset in a module that has been resolved for this segment.
     functions: HashMap<(ModuleId, u64), Function>,
@@ -77,10 +88,16 @@ pub struct Worker {
     kernel_lines: BTreeSet<String>,
     /// The addresses seen in each function, by the function's process, start address and name.
     ranges: HashMap<(Pid, u64, Arc<str>), SymbolRange>,
+    spooled_ranges: RangeSpool,
 }
 
 impl Worker {
-    pub fn run(mut self, messages: Receiver<Message>, mut results: ResultSender) {
+    pub fn run(
+        mut self,
+        messages: Receiver<Message>,
+        mut results: ResultSender,
+        flushes: &AtomicU64,
+    ) {
         // Symbols can wait, but the target and the rings cannot. On Linux, `nice` is per thread.
         let _ = rustix::process::nice(5);
         for message in messages {
@@ -90,11 +107,18 @@ impl Worker {
                         self.resolve(request);
                     }
                 }
+                Message::CountLeaves(leaves) => self.hot_code.count(leaves),
                 Message::Flush => {
                     self.send_batch(&results);
-                    self.symbolizer.release_orphans();
+                    flushes.fetch_add(1, Ordering::Release);
+                    self.release_orphans();
+                    if self.ranges.len() > MAX_RANGES_IN_MEMORY {
+                        self.spooled_ranges
+                            .push(self.ranges.drain().map(|(_, range)| range).collect());
+                    }
                 }
-                Message::ReleaseBinaries => self.symbolizer.release_orphans(),
+                Message::ForgetResolved => self.functions.clear(),
+                Message::ReleaseBinaries => self.release_orphans(),
                 Message::BeginSegment(next) => {
                     self.end_segment(std::mem::replace(&mut results, next));
                     self.functions.clear();
@@ -106,15 +130,30 @@ impl Worker {
         self.end_segment(results);
     }
 
+    /// Closes the binaries that the recorder no longer refers to.
+    fn release_orphans(&mut self) {
+        for binary in self.symbolizer.orphans() {
+            self.hot_code.save_before_closing(&binary, &mut self.symbolizer);
+            self.symbolizer.release(&binary);
+        }
+    }
+
     fn end_segment(&mut self, results: ResultSender) {
         self.send_batch(&results);
+        let code = std::mem::take(&mut self.hot_code).finish(&mut self.symbolizer);
+        if !code.is_empty() {
+            send(&results, Ok(SymbolResult::Code(code)));
+        }
         let lines = std::mem::take(&mut self.kernel_lines);
         if !lines.is_empty() {
             let text = lines.iter().flat_map(|line| line.bytes().chain(*b"\n")).collect();
             send(&results, Ok(SymbolResult::KernelSymbols(text)));
         }
-        let ranges = self.ranges.drain().map(|(_, range)| range).collect();
-        send(&results, Ok(SymbolResult::SysprofSymbols(ranges)));
+        let ranges = self.spooled_ranges.take().map(|mut ranges| {
+            ranges.extend(self.ranges.drain().map(|(_, range)| range));
+            SymbolResult::SysprofSymbols(ranges)
+        });
+        send(&results, ranges);
     }
 
     fn send_batch(&mut self, results: &ResultSender) {
@@ -154,6 +193,7 @@ impl Worker {
 
     fn user_function(&mut self, module: &Module, offset: u64) -> Option<Function> {
         let binary = module.binary.as_ref()?;
+        self.hot_code.add_module(module);
         let key = (module.id(), offset);
         if let Some(known) = self.functions.get(&key) {
             return Some(known.clone());

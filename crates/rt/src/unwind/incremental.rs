@@ -31,6 +31,16 @@ impl Step {
     pub(super) const BP: u8 = 3;
 }
 
+/// Identifies a stack. The default is the empty stack.
+#[derive(Clone, Copy, Default)]
+pub struct StackKey {
+    /// The number that the stack was interned under.
+    pub id: u32,
+    /// A hash of the stack's addresses. Unlike the id, it is known without a lookup, so the lookups
+    /// for several frames can overlap.
+    pub hash: u32,
+}
+
 #[derive(Clone, Copy)]
 struct Frame {
     pc: u64,
@@ -38,8 +48,8 @@ struct Frame {
     bp: u64,
     /// The address at which this frame's callee saved `bp`, or 0.
     bp_slot: u64,
-    /// The id of the stack whose innermost frame this is.
-    stack_id: u32,
+    /// The stack whose innermost frame this is.
+    stack: StackKey,
     /// Whether the walk from here on depends on `bp`.
     needs_bp: bool,
     /// Whether this frame does not save `bp`, so that its caller has the same value.
@@ -66,25 +76,26 @@ impl IncrementalUnwinder {
         self.len = 0;
     }
 
-    /// Returns the id of the stack that called the function that `registers` belong to, or `None`
+    /// Returns the key of the stack that called the function that `registers` belong to, or `None`
     /// if that stack needs the full unwinder.
     ///
-    /// `step_at` is [`Unwinder::step`](super::Unwinder::step). `intern` takes a stack id and a
-    /// return address, and returns the id of that stack with the address added as its innermost
-    /// frame. The empty stack has id 0.
+    /// `step_at` is [`Unwinder::step`](super::Unwinder::step). `intern` takes a stack and a return
+    /// address, and returns that stack with the address added as its innermost frame.
     #[inline(always)]
     pub fn walk(
         &mut self,
         registers: &Registers,
         stack: &impl Memory,
         mut step_at: impl FnMut(u64) -> Step,
-        mut intern: impl FnMut(u32, u64) -> u32,
-    ) -> Option<u32> {
+        mut intern: impl FnMut(StackKey, u64) -> StackKey,
+    ) -> Option<StackKey> {
         let mut pc = registers.pc();
         let mut sp = registers.sp();
         let mut bp = registers.frame_pointer();
         let mut kept = self.len;
         let mut fresh = 0;
+        // The number of outermost frames that are known to be unchanged.
+        let mut checked = 0;
         let mut step = self.step(pc, &mut step_at)?;
         while step.base != Step::ROOT {
             let base = match step.base {
@@ -109,8 +120,12 @@ impl IncrementalUnwinder {
                 && (same.pc, same.sp) == (pc, sp)
                 && (same.bp == bp || !same.needs_bp)
             {
-                match outer.iter().rposition(|frame| !frame.is_unchanged(stack)) {
-                    Some(changed) => kept = changed + 1,
+                // The search starts at the root, because nothing inside a changed frame can be kept.
+                match outer.iter().skip(checked).position(|frame| !frame.is_unchanged(stack)) {
+                    Some(unchanged) => {
+                        checked += unchanged;
+                        kept = checked + 1;
+                    }
                     None => {
                         same.bp_slot = bp_slot;
                         return self.extend(kept, fresh, &mut intern);
@@ -121,8 +136,15 @@ impl IncrementalUnwinder {
             step = self.step(pc, &mut step_at)?;
             let needs_bp = step.base == Step::BP;
             let shares_bp_with_caller = step.saved_bp == 0;
-            *self.fresh.get_mut(fresh)? =
-                Frame { pc, sp, bp, bp_slot, stack_id: 0, needs_bp, shares_bp_with_caller };
+            *self.fresh.get_mut(fresh)? = Frame {
+                pc,
+                sp,
+                bp,
+                bp_slot,
+                stack: StackKey::default(),
+                needs_bp,
+                shares_bp_with_caller,
+            };
             fresh += 1;
         }
         self.extend(0, fresh, &mut intern)
@@ -130,36 +152,35 @@ impl IncrementalUnwinder {
 
     #[inline(always)]
     fn step(&mut self, pc: u64, step_at: &mut impl FnMut(u64) -> Step) -> Option<Step> {
-        let slot = self
-            .steps
-            .get_mut((pc.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 40) as usize % STEP_CACHE_LEN)?;
+        // Each frame waits for this lookup, so the hash avoids a multiplication.
+        let slot = self.steps.get_mut((pc ^ pc >> 12) as usize % STEP_CACHE_LEN)?;
         if slot.0 != pc {
             *slot = (pc, step_at(pc.wrapping_sub(1)));
         }
         Some(slot.1)
     }
 
-    /// Keeps the outermost `kept` frames, appends `fresh` new ones, and returns the stack's id.
+    /// Keeps the outermost `kept` frames, appends `fresh` new ones, and returns the stack's key.
     #[inline(always)]
     fn extend(
         &mut self,
         kept: usize,
         fresh: usize,
-        intern: &mut impl FnMut(u32, u64) -> u32,
-    ) -> Option<u32> {
+        intern: &mut impl FnMut(StackKey, u64) -> StackKey,
+    ) -> Option<StackKey> {
         // If the new frames do not fit, the innermost kept frame is left with a wrong `bp_slot`.
         // That is harmless, because the innermost frame's `bp_slot` is never read.
         self.len = kept;
         let (old, new) = self.frames.get_mut(..kept + fresh)?.split_at_mut_checked(kept)?;
-        let (mut stack_id, mut needs_bp) =
-            old.last().map_or((0, false), |last| (last.stack_id, last.needs_bp));
+        let (mut stack, mut needs_bp) =
+            old.last().map(|last| (last.stack, last.needs_bp)).unwrap_or_default();
         for (target, frame) in new.iter_mut().zip(self.fresh.get(..fresh)?.iter().rev()) {
-            stack_id = intern(stack_id, frame.pc);
+            stack = intern(stack, frame.pc);
             needs_bp = frame.needs_bp || (needs_bp && frame.shares_bp_with_caller);
-            *target = Frame { stack_id, needs_bp, ..*frame };
+            *target = Frame { stack, needs_bp, ..*frame };
         }
         self.len += fresh;
-        Some(stack_id)
+        Some(stack)
     }
 }
 

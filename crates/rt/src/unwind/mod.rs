@@ -19,7 +19,7 @@ use core::ops::Range;
 pub use arch::{
     CALL_WRITES_STACK, Registers, direct_call_target, fixed_frame_size, follows_call, is_stub,
 };
-pub use incremental::{IncrementalUnwinder, Step};
+pub use incremental::{IncrementalUnwinder, StackKey, Step};
 use rule::{Offsets, Rule};
 use storage::Scratch;
 pub use tables::{FrameSection, SectionKind, UnwindEntry};
@@ -38,12 +38,20 @@ pub const MAX_ENTRY_STUB_LEN: u64 = 80;
 /// The return address that stands for a function which is known to be missing from a stack.
 pub const UNKNOWN_CALLER: u64 = 1;
 
+/// Identifies an instruction.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct CodeKey {
+    /// A non-zero number for a body of code, such as a file or a version of a process's mappings.
+    pub body: u32,
+    /// The instruction's position in that body.
+    pub position: u64,
+}
+
 /// The code of the process whose stack is walked.
 pub trait AddressSpace {
-    /// A non-zero version of the code at `address`, which keys the cache of rules. The version must
-    /// change whenever the address may hold different code, and must differ between processes that
-    /// share an [`Unwinder`].
-    fn version(&self, address: u64) -> u32;
+    /// The key under which the rule for `address` is cached. Different code must get different keys,
+    /// also among processes that share an [`Unwinder`].
+    fn key(&self, address: u64) -> CodeKey;
 
     /// What is known about the code at `address`.
     fn place(&self, address: u64) -> CodeInfo<'_>;
@@ -139,6 +147,8 @@ pub enum End {
     NoTables,
     /// Unwind tables could not be evaluated, or led to no code.
     BadTables,
+    /// A callee without unwind tables left only the frame pointer known, and this function keeps none.
+    NoFramePointer,
     /// The callers are on a goroutine's stack, which could not be read.
     OtherStack,
 }
@@ -156,13 +166,13 @@ pub struct Walk {
 
 #[derive(Clone, Copy)]
 struct CacheEntry {
-    address: u64,
-    version: u32,
+    position: u64,
+    body: u32,
     rule: Rule,
 }
 
 impl CacheEntry {
-    const EMPTY: Self = Self { address: 0, version: 0, rule: Rule::Root };
+    const EMPTY: Self = Self { position: 0, body: 0, rule: Rule::Root };
 }
 
 /// Unwinds stacks, and caches the rules of up to `SLOTS` addresses. `SLOTS` must be a power of two.
@@ -259,6 +269,12 @@ impl<const SLOTS: usize> Unwinder<SLOTS> {
 
             let was_interrupted = core::mem::replace(&mut interrupted, false);
             let was_guessed = core::mem::replace(&mut guessed, false);
+            let store = |address| {
+                *slots.next()? = address;
+                on_frame(walk.len, sp);
+                walk.len += 1;
+                Some(())
+            };
             let stepped = match rule {
                 Rule::Root => Err(End::Root),
                 Rule::Offsets(offsets) if was_guessed && !CALL_WRITES_STACK => {
@@ -283,21 +299,14 @@ impl<const SLOTS: usize> Unwinder<SLOTS> {
                 }
                 Rule::GoFrame(size) => {
                     arch::step_out_of_fixed_frame(&mut registers, size, !was_interrupted, stack)
+                        .map_err(|end| {
+                            self.follow_links_from_go_frame(&registers, size, space, stack, store)
+                                .unwrap_or(end)
+                        })
                 }
                 Rule::Switch { has_frame } => {
-                    let store = |address| {
-                        *slots.next()? = address;
-                        on_frame(walk.len, sp);
-                        walk.len += 1;
-                        Some(())
-                    };
-                    Err(self.follow_links(
-                        registers.frame_pointer(),
-                        has_frame,
-                        space,
-                        stack,
-                        store,
-                    ))
+                    let link = registers.frame_pointer();
+                    Err(self.follow_links(link, has_frame, space, stack, store))
                 }
                 Rule::Stub => arch::step_out_of_stub(&mut registers, space, &read),
                 Rule::Simulated(_) | Rule::Guess => {
@@ -347,6 +356,32 @@ impl<const SLOTS: usize> Unwinder<SLOTS> {
         }
         *registers = caller;
         Ok(())
+    }
+
+    /// Continues from a frame of `size` bytes whose return address cannot be read, as when the thread
+    /// faults on a new page of its stack. Stores nothing unless the frame pointers lead to the root.
+    #[cold]
+    fn follow_links_from_go_frame(
+        &mut self,
+        registers: &Registers,
+        size: u32,
+        space: &impl AddressSpace,
+        stack: &(impl Memory + ?Sized),
+        store: impl FnMut(u64) -> Option<()>,
+    ) -> Option<End> {
+        /// A damaged chain of frame pointers can be a cycle.
+        const MAX_LINKS: usize = 1024;
+        let link = registers.frame_pointer();
+        let return_slot = registers.sp().wrapping_add(size.into());
+        // On x86-64, the frame pointer is the function's own just below the return address, and still
+        // its caller's above that.
+        let has_frame = size > 0 && link == return_slot.wrapping_sub(8);
+        if !CALL_WRITES_STACK || !(has_frame || link > return_slot) {
+            return None;
+        }
+        let mut links = 0..MAX_LINKS;
+        let trial = self.follow_links(link, has_frame, space, stack, |_| links.next().map(drop));
+        (trial == End::Root).then(|| self.follow_links(link, has_frame, space, stack, store))
     }
 
     /// Follows Go's frame pointers from `link` to the root, whichever stacks they are on.
@@ -405,16 +440,13 @@ impl<const SLOTS: usize> Unwinder<SLOTS> {
     /// is not cached, since code may be mapped there later.
     #[inline]
     fn rule(&mut self, space: &impl AddressSpace, address: u64, is_call: bool) -> Option<Rule> {
-        let version = space.version(address);
-        let hash = (address ^ u64::from(version) << 40).wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 40;
+        let CodeKey { body, position } = space.key(address);
+        let hash = (position ^ u64::from(body) << 32).wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 40;
         let slot = self.cache.get_mut(hash as usize % SLOTS)?;
-        // The last byte of a call is never the start of an instruction, so the address alone is the key.
-        if slot.address != address || slot.version != version {
-            *slot = CacheEntry {
-                address,
-                version,
-                rule: Rule::at(space, address, is_call, &mut self.scratch)?,
-            };
+        // The last byte of a call is never the start of an instruction, so `is_call` is not in the key.
+        if slot.position != position || slot.body != body {
+            let rule = Rule::at(space, address, is_call, &mut self.scratch)?;
+            *slot = CacheEntry { position, body, rule };
         }
         Some(slot.rule)
     }

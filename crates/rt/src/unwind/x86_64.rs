@@ -175,7 +175,9 @@ pub(super) fn step_out_of_fixed_frame(
 ) -> Result<(), End> {
     let slot = registers.sp().wrapping_add(size.into());
     let pc = stack.return_address(slot).ok_or(End::OutOfStack)?;
-    if size > 0 && (has_frame_pointer || registers.frame_pointer() == slot.wrapping_sub(8)) {
+    // Around a call of `duffzero` or `duffcopy`, Go points it to a record below the stack pointer.
+    let own_values = [slot.wrapping_sub(8), registers.sp().wrapping_sub(16)];
+    if size > 0 && (has_frame_pointer || own_values.contains(&registers.frame_pointer())) {
         registers.set(FRAME_POINTER, stack.word(slot.wrapping_sub(8)).ok_or(End::OutOfStack)?);
     }
     registers.return_to(pc, slot.wrapping_add(8));

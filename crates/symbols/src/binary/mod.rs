@@ -8,6 +8,7 @@ use std::fs::{File, Metadata};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use object::{Object, ObjectSegment, ObjectSymbol, SymbolKind};
 use syscap_rt::unwind::{CodeInfo, MAX_ENTRY_STUB_LEN, UnwindEntry};
@@ -32,6 +33,8 @@ pub struct Segment {
 /// "offset".
 pub struct Binary {
     pub(super) image: Image,
+    /// A number that no other binary in this process has had.
+    pub(super) number: u32,
     /// The path at which the process saw the file. The search for debug files starts from there.
     pub(super) path: PathBuf,
     /// The root folder of that process, if it differs from the recorder's.
@@ -79,12 +82,14 @@ impl Binary {
     }
 
     fn new(image: Image, path: &Path, root: Option<ForeignRoot>) -> Option<Self> {
+        static COUNT: AtomicU32 = AtomicU32::new(0);
         let elf = image.elf()?;
         let segments = elf.segments().map(|segment| {
             let (offset, size) = segment.file_range();
             (offset..offset.saturating_add(size), segment.address())
         });
         Some(Self {
+            number: COUNT.fetch_add(1, Relaxed),
             path: path.to_owned(),
             root,
             open_files: None,
@@ -244,6 +249,18 @@ impl Binary {
     pub fn symbol_at(&self, address: u64) -> Option<(u64, &[u8])> {
         let listed = self.symbols.get_or_init(|| SymbolTable::new(self)).find(self, address);
         listed.or_else(|| self.go_table()?.symbol(address))
+    }
+
+    /// The file offsets of the function that contains `offset`, from its symbol or its unwind entry.
+    pub fn function_extent(&self, offset: u64) -> Option<Range<u64>> {
+        let address = self.address_of(offset)?;
+        let sized = self.symbols.get_or_init(|| SymbolTable::new(self)).extent(self, address);
+        let Range { start, end } =
+            sized.or_else(|| Some(self.unwind_entry(address)?.addresses()))?;
+        Some(
+            offset.checked_sub(address.checked_sub(start)?)?
+                ..offset.checked_add(end.checked_sub(address)?)?,
+        )
     }
 
     /// What must follow the name of the function at `address` to keep it from misleading: the functions that

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::sync::OnceLock;
 
 use foldhash::{HashMap, HashSet};
-use object::{Object, ObjectSection, ObjectSymbol, SectionKind, SymbolKind};
+use object::{Object, ObjectSection, ObjectSymbol, SectionFlags, SymbolKind};
 
 use super::{Binary, debug_file};
 use crate::image::Image;
@@ -79,7 +79,12 @@ impl SymbolTable {
             let Ok(section) = elf.section_by_index(index) else { continue };
             let is_code = match symbol.kind() {
                 SymbolKind::Text => true,
-                SymbolKind::Unknown => section.kind() == SectionKind::Text && symbol.is_global(),
+                // A local label is usually a place inside a function, but the loader's `_start` is
+                // local too. AArch64 marks the start of code with `$x`.
+                SymbolKind::Unknown => {
+                    let is_entry = symbol.address() == elf.entry() && !name.starts_with(b"$");
+                    is_executable(&section) && (symbol.is_global() || is_entry)
+                }
                 _ => false,
             };
             if is_code && !name.is_empty() {
@@ -166,6 +171,11 @@ impl SymbolTable {
         self.symbol(binary, address).map(|symbol| (symbol.start, self.name(symbol)))
     }
 
+    /// The addresses of the function that contains `address`, if its symbol has a size.
+    pub fn extent(&self, binary: &Binary, address: u64) -> Option<std::ops::Range<u64>> {
+        self.symbol(binary, address).filter(|it| it.has_size).map(|it| it.start..it.end)
+    }
+
     fn name(&self, symbol: &Symbol) -> &[u8] {
         &self.names[symbol.name.clone()]
     }
@@ -244,4 +254,9 @@ impl SymbolTable {
             };
         is_inside.then_some(symbol)
     }
+}
+
+/// This goes by the flags, because the code sections of a separate debug file have no contents.
+fn is_executable(section: &object::Section<'_, '_>) -> bool {
+    matches!(section.flags(), SectionFlags::Elf { sh_flags, .. } if sh_flags.contains(object::elf::SHF_EXECINSTR))
 }

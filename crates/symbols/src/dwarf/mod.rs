@@ -1,22 +1,26 @@
 //! Reads inline frames, files and lines from DWARF. Each compilation unit is parsed on first use.
 
 mod scopes;
+mod units;
 
 use std::borrow::Cow;
 use std::cell::RefCell;
 use std::convert::Infallible;
 use std::ffi::OsStr;
+use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
-use addr2line::{Context, LookupContinuation, LookupResult, SplitDwarfLoad};
+use addr2line::{LookupContinuation, LookupResult, SplitDwarfLoad};
 use gimli::{Dwarf, DwarfPackage, EndianSlice, NativeEndian, SectionId};
 use typed_arena::Arena;
 
 use crate::binary::{Binary, debug_file};
 use crate::image::Image;
+use crate::plt;
 use scopes::Scopes;
+use units::Units;
 
 pub type Slice<'a> = EndianSlice<'a, NativeEndian>;
 
@@ -43,7 +47,9 @@ struct Storage {
 }
 
 struct Parsed<'a> {
-    context: Context<Slice<'a>>,
+    units: Units<'a>,
+    /// The PLT stubs. No unit describes them, and a search for them would parse every unit.
+    stubs: Vec<Range<u64>>,
     package: Option<DwarfPackage<Slice<'a>>>,
     scopes: RefCell<Scopes>,
 }
@@ -69,7 +75,11 @@ impl DebugInfo {
     /// The functions at `address`, innermost first.
     pub fn frames(&self, address: u64) -> Vec<Frame<'_>> {
         self.with_dependent(|storage, parsed| {
-            let mut lookup = parsed.context.find_frames(address);
+            if parsed.stubs.iter().any(|stubs| stubs.contains(&address)) {
+                return Vec::new();
+            }
+            let Some((context, base)) = parsed.units.context_at(address) else { return Vec::new() };
+            let mut lookup = context.find_frames(address);
             let found = loop {
                 match lookup {
                     LookupResult::Output(found) => break found,
@@ -81,7 +91,7 @@ impl DebugInfo {
             };
             let mut frames = Vec::new();
             let Ok(mut found) = found else { return frames };
-            let unit = parsed.context.find_dwarf_and_unit(address).skip_all_loads();
+            let unit = context.find_dwarf_and_unit(address).skip_all_loads();
             let mut outermost = None;
             while let Ok(Some(frame)) = found.next() {
                 outermost = unit.zip(frame.dw_die_offset);
@@ -91,7 +101,7 @@ impl DebugInfo {
                     .is_some_and(|function| is_qualified(function.name.slice()));
                 let definition = outermost
                     .filter(|_| !is_qualified)
-                    .and_then(|(unit, entry)| scopes::definition(unit, entry));
+                    .and_then(|(unit, entry)| scopes::definition(unit, base, entry));
                 let location = frame.location.as_ref();
                 frames.push(Frame {
                     function: frame.function.map(|function| {
@@ -132,7 +142,8 @@ impl Storage {
             DwarfPackage::load(section, Slice::default()).ok()
         });
         Some(Parsed {
-            context: Context::from_dwarf(dwarf).ok()?,
+            units: Units::new(dwarf),
+            stubs: plt::sections(&self.binary.image),
             package,
             scopes: RefCell::default(),
         })

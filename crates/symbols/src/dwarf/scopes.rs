@@ -35,7 +35,8 @@ pub fn is_discarded(unit: UnitRef<'_, Slice<'_>>, entry: UnitOffset) -> bool {
 }
 
 /// A number for the function of an entry, which comes from the place of its declaration if that is known.
-pub fn definition(unit: UnitRef<'_, Slice<'_>>, entry: UnitOffset) -> Option<u32> {
+/// `base` is the position in the file's `.debug_info` from which the unit's offset counts.
+pub fn definition(unit: UnitRef<'_, Slice<'_>>, base: usize, entry: UnitOffset) -> Option<u32> {
     let hasher = foldhash::quality::FixedState::default();
     let (offset, _) = declaration(unit, entry)?;
     let entry = unit.entry(offset).ok()?;
@@ -49,7 +50,7 @@ pub fn definition(unit: UnitRef<'_, Slice<'_>>, entry: UnitOffset) -> Option<u32
         Some(hasher.hash_one((name, entry.attr_value(dw::DW_AT_decl_line)?.udata_value())))
     };
     let position =
-        || hasher.hash_one((unit.header.offset().0, unit.dwo_id.map(|id| id.0), offset.0));
+        || hasher.hash_one((base + unit.header.offset().0, unit.dwo_id.map(|id| id.0), offset.0));
     // Two namesakes rarely share so short a number, and it keeps captures small.
     Some((place().unwrap_or_else(position) % 99_991) as u32 + 1)
 }

@@ -189,7 +189,8 @@ fn add_new_entries(functions: &mut Arc<AddressMap<JitFunction>>, map: &mut PerfM
 /// Adds a function, and returns whether it is a trampoline.
 fn add(functions: &mut Arc<AddressMap<JitFunction>>, start: u64, len: u64, raw: &str) -> bool {
     let is_trampoline = names::is_python(raw);
-    Arc::make_mut(functions).insert(Mapping {
+    // New code in the place of a part of a function shows that all of that function has been freed.
+    Arc::make_mut(functions).replace(Mapping {
         addresses: start..start.saturating_add(len),
         offset: 0,
         module: JitFunction { frame: names::to_frame(raw), is_trampoline },

@@ -5,9 +5,12 @@ use std::cmp::Reverse;
 use std::convert::identity;
 use std::io::{self, Write};
 
+use foldhash::HashMap;
 use serde_json::{Value, json};
 use syscap_format::{Nanos, Pid};
-use syscap_profile::{LocationId, Mark, MetricSource, Selection, Sender, TimedValue, Unit};
+use syscap_profile::{
+    FunctionId, LocationId, Mark, MetricSource, Selection, Sender, TimedValue, Unit,
+};
 
 use super::stack::map_frames;
 use crate::shared::time::micros_since_start;
@@ -20,6 +23,8 @@ struct TraceWriter<'a> {
     out: &'a mut dyn Write,
     selection: &'a Selection<'a>,
     is_empty: bool,
+    /// The label of each function, as a JSON string.
+    names: HashMap<FunctionId, String>,
 }
 
 /// The track that shows one thread's stacks.
@@ -32,7 +37,7 @@ struct StackTrack {
 
 pub fn write(out: &mut dyn Write, selection: &Selection<'_>) -> io::Result<()> {
     writeln!(out, r#"{{"displayTimeUnit":"ms","traceEvents":["#)?;
-    let mut trace = TraceWriter { out, selection, is_empty: true };
+    let mut trace = TraceWriter { out, selection, is_empty: true, names: HashMap::default() };
     trace.write_names()?;
     if selection.metric.source() != MetricSource::Heap {
         for values in selection.timed_by_thread().chunk_by(|a, b| a.thread == b.thread) {
@@ -133,19 +138,26 @@ impl TraceWriter<'_> {
         let common = pairs.take_while(|(old, new)| function_of(old) == function_of(new)).count();
         let ending = track.open_calls.drain(common..).rev().map(|frame| ("E", frame));
         let beginning = stack[common..].iter().map(|&frame| ("B", frame));
+        // These events come by the million, so they are put together from pieces of text. The process's name
+        // has been written before them.
+        let place = format!(r#","ts":{},"pid":{},"tid":{}"#, json!(time), track.pid.0, track.tid);
+        let mut events = String::new();
         for (phase, frame) in ending.chain(beginning) {
-            let name = code.label(function_of(&frame));
-            let mut event = json!({
-                "ph": phase, "name": name, "ts": time, "pid": track.pid.0, "tid": track.tid,
-            });
+            let function = function_of(&frame);
+            let name = self
+                .names
+                .entry(function)
+                .or_insert_with(|| json!(code.label(function)).to_string());
+            events.extend([r#",{"ph":""#, phase, r#"","name":"#, name, &place]);
             if phase == "B"
-                && let Some(file) = code.function_at(frame).script_file.as_deref()
+                && let Some(file) = code.function(function).script_file.as_deref()
             {
                 let line = Some(code.location(frame).line).filter(|&line| line > 0);
-                event["args"] = json!({ "file": file, "line": line });
+                events += &format!(r#","args":{{"file":{},"line":{}}}"#, json!(file), json!(line));
             }
-            self.write_event(event)?;
+            events += "}\n";
         }
+        self.out.write_all(events.as_bytes())?;
         track.open_calls.extend(&stack[common..]);
         Ok(())
     }

@@ -5,7 +5,6 @@
 
 use std::io::{self, Write};
 
-use syscap_base::text::escape_markup;
 use syscap_profile::NodeId;
 use syscap_profile::diff::Diff;
 
@@ -44,22 +43,4 @@ fn draw(out: &mut dyn Write, diff: &Diff, [title, summary]: [&str; 2]) -> io::Re
 pub fn write_svg(out: &mut dyn Write, diff: &Diff, titles: [&str; 2]) -> io::Result<()> {
     writeln!(out, "{XML_DECLARATION}")?;
     draw(out, diff, titles)
-}
-
-/// Writes an HTML page that has the text of `report` below the graph.
-pub fn write_page(
-    out: &mut dyn Write,
-    diff: &Diff,
-    titles: [&str; 2],
-    report: &str,
-) -> io::Result<()> {
-    let policy =
-        "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; img-src data:";
-    writeln!(
-        out,
-        r#"<!doctype html><html lang="en"><meta charset="utf-8"><meta http-equiv="Content-Security-Policy" content="{policy}"><link rel="icon" href="data:,"><title>{}</title>"#,
-        escape_markup(titles[0])
-    )?;
-    draw(out, diff, titles)?;
-    writeln!(out, "<pre>{}</pre>", report.lines().map(escape_markup).collect::<Vec<_>>().join("\n"))
 }

@@ -5,7 +5,7 @@ pub mod diff_flame;
 pub(crate) mod firefox;
 pub mod folded;
 pub mod parquet;
-pub(crate) mod pprof;
+pub mod pprof;
 pub(crate) mod speedscope;
 mod stack;
 pub(crate) mod svg;

@@ -17,6 +17,10 @@ const SCHEMA: &str = "https://www.speedscope.app/file-format-schema.json";
 pub fn write(out: &mut dyn Write, selection: &Selection<'_>) -> io::Result<()> {
     let profile = selection.profile;
     let mut samples = selection.timed_by_thread();
+    let stacks = selection.stacks_by_function();
+    for timed in &mut samples {
+        timed.stack = stacks[timed.stack.slot()];
+    }
     if samples.len() > MAX_ORDERED_SAMPLES {
         samples.sort_by_key(|timed| (timed.thread, timed.stack));
     }

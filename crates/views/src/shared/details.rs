@@ -46,7 +46,7 @@ pub fn details(info: &CaptureInfo) -> Vec<(&'static str, String)> {
     add_row("Lost", if info.tracks_losses() { &lost } else { "not counted" });
 
     let frame_counts = info.counts.iter().filter(|&(_, frames)| frames > 0);
-    for ((kind, frames), label) in frame_counts.zip(first_row_only("Frames")) {
+    for ((kind, frames), label) in frame_counts.zip(first_row_only("Capture frames")) {
         add_row(label, &format!("{:>11}  {}", count(frames), kind.name()));
     }
     for ((path, &size), label) in info.embedded_files.iter().zip(first_row_only("Embedded")) {

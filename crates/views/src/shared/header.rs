@@ -1,7 +1,7 @@
 //! Composes the lines below a report's title: what was recorded, and how far it can be trusted.
 
 use foldhash::HashSet;
-use syscap_base::text::{count, escape_control, micros, percent, pluralize, share};
+use syscap_base::text::{count, micros, percent, pluralize, share};
 use syscap_capture::describe_method;
 use syscap_format::Pid;
 use syscap_profile::{
@@ -11,7 +11,6 @@ use syscap_profile::{
 use super::heap;
 use super::warnings::{self, Warning};
 
-// The viewer's `details.js` and `main.js` parse these two strings.
 pub const FIGURE_SEPARATOR: &str = "   ";
 pub const WARNING_PREFIX: &str = "! ";
 
@@ -27,6 +26,8 @@ pub enum Subject {
 /// One line of the header, before it is wrapped or styled.
 pub enum Line {
     Text(String),
+    /// A sentence about the table below it or about other commands, which only suits a terminal.
+    Hint(String),
     /// Labelled figures, such as `Samples lost: 0`.
     Figures(Vec<String>),
     Warning(Warning),
@@ -44,14 +45,18 @@ pub fn lines(selection: &Selection<'_>, subject: Subject) -> Vec<Line> {
         Subject::Metric => {
             let (summary, figures) = metric_summary(selection, &quality);
             lines.extend(summary.into_iter().map(Line::Text));
+            let is_imported = profile.info.untimed_metrics.contains(&selection.metric);
+            if selection.metric.source() == MetricSource::Heap && !is_imported {
+                lines.push(Line::Hint(heap::table_caption(selection)));
+            }
             if quality.samples > 0 && !figures.is_empty() {
                 lines.push(Line::Figures(figures));
             }
             let source = selection.metric.source();
-            lines.extend(other_metrics_hint(&profile.info, source).map(Line::Text));
-            lines.extend(events_hint(profile).map(Line::Text));
-            lines.extend(gjs_hint(selection).map(Line::Text));
-            lines.extend(hidden_frames_hint(selection).map(|hint| Line::Text(hint.into())));
+            lines.extend(other_metrics_hint(&profile.info, source).map(Line::Hint));
+            lines.extend(events_hint(profile).map(Line::Hint));
+            lines.extend(gjs_hint(selection).map(Line::Hint));
+            lines.extend(hidden_frames_hint(selection).map(|hint| Line::Hint(hint.into())));
         }
         Subject::Events => lines.push(Line::Text(events_summary(profile))),
     }
@@ -68,22 +73,13 @@ pub fn lines(selection: &Selection<'_>, subject: Subject) -> Vec<Line> {
         let marks = pluralize(selection.windows.mark_count, "mark");
         let scope = if selection.windows.is_by_thread() { ", and only their own work" } else { "" };
         lines.push(Line::Filter(format!("Only the {time} inside {marks}{scope}.")));
+    } else if !selection.windows.is_unbounded() && !selection.filter.filters_by_marks() {
+        lines.push(Line::Filter(format!("Only a range of {}.", micros(selection.range_micros()))));
     }
     if subject == Subject::Metric {
         lines.extend(filter_summary(selection, &quality).map(Line::Filter));
     }
     lines
-}
-
-/// The header for the selection's metric, without styles or line breaks.
-pub fn plain_lines(selection: &Selection<'_>) -> Vec<String> {
-    let to_plain = |line| match line {
-        Line::Text(text) => escape_control(&text).into_owned(),
-        Line::Figures(figures) => figures.join(FIGURE_SEPARATOR),
-        Line::Warning(warning) => format!("{WARNING_PREFIX}{}", escape_control(&warning.text)),
-        Line::Filter(text) => text,
-    };
-    lines(selection, Subject::Metric).into_iter().map(to_plain).collect()
 }
 
 /// Returns the sentences that say how much was recorded, and the figures that say how well.
@@ -113,7 +109,7 @@ fn untimed_summary(selection: &Selection<'_>) -> String {
     let rows = profile.totals.iter().filter(|row| row.metric == metric);
     let remark = match metric {
         Metric::Events => "Each sample is weighed by its period; --metric samples counts them.",
-        _ => "Its times and any count of lost data are not read.",
+        _ => "It has no timeline, and any lost data is not counted.",
     };
     let mut line = format!(
         "Total of {}: {}. {remark}",

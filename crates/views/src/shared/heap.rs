@@ -71,12 +71,11 @@ pub fn summary_lines(selection: &Selection<'_>) -> Vec<String> {
             bytes(leaked.mappings)
         ));
     }
-    lines.push(table_caption(selection));
     lines
 }
 
 /// Says what the table below the header shows.
-fn table_caption(selection: &Selection<'_>) -> String {
+pub fn table_caption(selection: &Selection<'_>) -> String {
     match selection.metric {
         Metric::Peak => {
             let time = micros(peak_time(selection).unwrap_or(0));

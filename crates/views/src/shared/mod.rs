@@ -1,5 +1,6 @@
 //! The wording, layout and lookups that text reports, exports and the web viewer have in common.
 
+pub(crate) mod annotation;
 pub(crate) mod call_site;
 pub(crate) mod calls;
 pub(crate) mod colour;
@@ -8,8 +9,10 @@ pub mod details;
 pub(crate) mod flame;
 pub(crate) mod header;
 pub(crate) mod heap;
+pub(crate) mod instances;
 pub(crate) mod latency;
 pub(crate) mod shorten;
+pub(crate) mod source_extent;
 pub(crate) mod sources;
 pub(crate) mod time;
 pub mod title;

@@ -21,6 +21,24 @@ pub fn shorten(name: &str, columns: usize) -> String {
     })
 }
 
+/// The shortest form that [`shorten`] gives a name before it truncates it.
+pub fn bare_form(name: &str) -> String {
+    let [_, bare] = unqualified_forms(name);
+    bare
+}
+
+/// Splits a row's label, such as `sort<…> [float] (inl)`, into its name and the hint that ends it.
+pub fn split_hint(label: &str) -> Option<(&str, &str)> {
+    let label = label.trim_end_matches(" (inl)").trim_end_matches(" (inlined)");
+    label.strip_suffix(']')?.rsplit_once(" [")
+}
+
+/// The identifiers and numbers in a name.
+pub fn words(name: &str) -> impl DoubleEndedIterator<Item = &str> {
+    name.split(|it: char| !it.is_alphanumeric() && !"_…".contains(it))
+        .filter(|word| !["", "…", "const", "inl", "inlined"].contains(word))
+}
+
 /// Fits a command line into `width`. Directories are dropped first, and then every argument that is neither
 /// an operand with a file name nor the value of an option that names the result.
 pub fn shorten_command(line: &str, width: usize) -> String {
@@ -48,7 +66,7 @@ pub fn shorten_command(line: &str, width: usize) -> String {
 
 /// Returns ever shorter forms of a name, down to its last component, for the viewer to choose from.
 pub fn shorter_names(name: &str) -> Vec<String> {
-    let [_, bare] = unqualified_forms(name);
+    let bare = bare_form(name);
     let last = bare
         .rsplit("::")
         .find(|part| !part.starts_with(['{', '<']) && !part.is_empty())
@@ -57,6 +75,19 @@ pub fn shorter_names(name: &str) -> Vec<String> {
     forms.dedup();
     forms.retain(|form| form != name && !form.is_empty());
     forms
+}
+
+/// Whether `short` is `name` with some namespaces or arguments left out, as by [`shorten`] or by a re-export.
+pub fn abbreviates(short: &str, name: &str) -> bool {
+    let short = split_hint(short).map_or(short, |(without_hint, _)| without_hint);
+    let [short, name] = [short, name].map(|text| elide_arguments(text, 0));
+    let is_same = |part: &str, word: &str| match part.strip_prefix('…') {
+        Some(end) => word.ends_with(end),
+        None => part == word,
+    };
+    let (mut parts, mut rest) = (words(&short).rev(), words(&name).rev());
+    parts.next().zip(rest.next()).is_some_and(|(part, word)| is_same(part, word))
+        && parts.all(|part| rest.any(|word| is_same(part, word)))
 }
 
 /// Returns the name without namespaces, and the same without the `<…>` and `(…)` placeholders.
@@ -112,7 +143,9 @@ fn without_namespaces(name: &str) -> String {
     let paths = name.split_inclusive(is_delimiter).map(|path| {
         let keep = if path.ends_with([' ', '>']) { 0 } else { 1 };
         match path.rmatch_indices("::").nth(keep) {
-            Some((at, _)) if at > 0 => &path[at + 2..],
+            // A path that follows `<T as Trait>` keeps a separator.
+            Some((at, _)) if path.starts_with("::") => &path[at..],
+            Some((at, _)) => &path[at + 2..],
             _ => path,
         }
     });
@@ -121,7 +154,7 @@ fn without_namespaces(name: &str) -> String {
 
 #[cfg(test)]
 mod tests {
-    use super::{shorten, shorten_command};
+    use super::{abbreviates, shorten, shorten_command};
 
     #[test]
     fn a_compiler_keeps_its_crate_and_drops_its_dependencies() {
@@ -140,6 +173,7 @@ mod tests {
             (sort, 40, "std::__introsort_loop<…>(…)"),
             (sort, 20, "…d::__introsort_loop"),
             (next, 40, "<map::Map<…> as Iterator>::fold"),
+            ("<a::b::Iter<T> as Drop>::drop::inner::slow", 35, "<b::Iter<…> as Drop>::inner::slow"),
             ("geo::operator<<(std::ostream&, geo::Shape const&)", 20, "geo::operator<<(…)"),
             (
                 "(anonymous namespace)::Less::operator()(int, int) const",
@@ -149,6 +183,11 @@ mod tests {
         ];
         for (name, columns, short) in cases {
             assert_eq!(shorten(name, columns), short);
+            assert!(abbreviates(short, name), "{short}");
         }
+        assert!(abbreviates("regex::Regex::new", "regex::regex::string::Regex::new"));
+        assert!(abbreviates("core::<impl [T]>::sort_by", "core::slice::<impl [T]>::sort_by"));
+        assert!(!abbreviates("regex::Regex", "regex::regex::string::Regex::new"));
+        assert!(!abbreviates("Vec::new", "regex::regex::string::Regex::new"));
     }
 }

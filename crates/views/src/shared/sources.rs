@@ -14,9 +14,13 @@ const MAX_SOURCE_BYTES: u64 = 64 << 20;
 /// Source files by path. A file that cannot be read is `None`.
 pub struct SourceFiles<'a>(HashMap<&'a str, Option<SourceFile>>);
 
-struct SourceFile {
-    lines: Vec<String>,
-    is_modified: bool,
+pub struct SourceFile {
+    /// The lines, with their indentation.
+    pub lines: Vec<String>,
+    /// When the file was last written, in nanoseconds since 1970.
+    pub modified_at: i64,
+    /// Whether that was after the recording.
+    pub is_modified: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -39,10 +43,14 @@ impl<'a> SourceFiles<'a> {
         Self(files)
     }
 
+    pub fn file(&self, path: &str) -> Option<&SourceFile> {
+        self.0.get(path)?.as_ref()
+    }
+
     /// Line numbers start at 1.
     pub fn line(&self, path: &str, number: u32) -> Option<SourceLine<'_>> {
-        let file = self.0.get(path)?.as_ref()?;
-        let text = file.lines.get((number as usize).checked_sub(1)?)?;
+        let file = self.file(path)?;
+        let text = file.lines.get((number as usize).checked_sub(1)?)?.trim();
         Some(SourceLine { text, is_modified: file.is_modified })
     }
 }
@@ -55,8 +63,13 @@ impl SourceFile {
         // Reading no more than the stated size skips files in /proc and /sys that claim to be empty.
         let mut bytes = Vec::new();
         file.take(stat.len().min(MAX_SOURCE_BYTES)).read_to_end(&mut bytes).ok()?;
-        let lines = decode(&bytes).lines().map(|line| line.trim().replace('\t', " ")).collect();
-        Some(Self { lines, is_modified: recording_end.is_some_and(|end| stat.mtime() > end) })
+        let lines =
+            decode(&bytes).lines().map(|line| line.trim_end().replace('\t', "    ")).collect();
+        Some(Self {
+            lines,
+            modified_at: syscap_base::clock::modified_nanos(&stat),
+            is_modified: recording_end.is_some_and(|end| stat.mtime() > end),
+        })
     }
 }
 

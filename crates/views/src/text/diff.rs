@@ -6,13 +6,14 @@ use serde_json::{Value, json};
 use syscap_base::text::{escape_control, pluralize, truncate};
 use syscap_profile::Metric;
 use syscap_profile::diff::{CONFIDENCE, Change, Diff, FunctionChange, MarkChange};
+use unicode_width::UnicodeWidthStr;
 
 use super::diff_marks;
 use super::options::Sort;
 use super::style::{bold, dim, yellow};
 use super::table::print_omitted;
 use super::verdict::{change_json, verdict};
-use crate::shared::shorten::shorten;
+use crate::shared::instances::InstanceHints;
 
 pub struct Comparison<'a> {
     pub diff: &'a Diff,
@@ -26,6 +27,8 @@ pub struct Comparison<'a> {
     pub limit: usize,
     /// Whether the elapsed time comes first, because it is what the user asked about.
     pub judges_elapsed: bool,
+    /// Whether the sides are ranges of time, which cannot be repeated as a command can.
+    pub compares_ranges: bool,
     /// The marks to list in place of the functions.
     pub marks: Option<&'a [MarkChange]>,
 }
@@ -82,6 +85,21 @@ impl Comparison<'_> {
         }
     }
 
+    /// Says what is known about the noise.
+    pub fn method(&self) -> String {
+        match self.diff.runs {
+            [(2..), (2..)] => format!(
+                "Figures are means for one run, with {:.0}% confidence intervals.",
+                100.0 * CONFIDENCE
+            ),
+            _ if self.compares_ranges => {
+                "The noise is unknown; to see it, compare two ranges from before the change.".into()
+            }
+            _ => "Run-to-run noise is unknown; to measure it, record a command with --repeat 5."
+                .into(),
+        }
+    }
+
     fn elapsed_summary(&self) -> Option<String> {
         let elapsed = self.diff.elapsed.as_ref()?;
         let name = if elapsed.is_of_commands { "elapsed" } else { "elapsed in the recordings" };
@@ -126,14 +144,7 @@ impl Comparison<'_> {
         for summary in summaries {
             writeln!(out, "{}", bold(&summary))?;
         }
-        let method = match self.diff.runs {
-            [(2..), (2..)] => format!(
-                "Figures are means for one run, with {:.0}% confidence intervals.",
-                100.0 * CONFIDENCE
-            ),
-            _ => "Run-to-run noise is unknown; record both with --repeat 5 for a verdict.".into(),
-        };
-        writeln!(out, "{}", dim(&method))?;
+        writeln!(out, "{}", dim(&self.method()))?;
         if let Some(hint) = self.hidden_frames {
             writeln!(out, "{}", dim(hint))?;
         }
@@ -158,7 +169,14 @@ impl Comparison<'_> {
         rows.retain(|row| {
             self.ranked_change(row).before > 0.0 || self.ranked_change(row).after > 0.0
         });
+        let name_width = width.saturating_sub(titles.len()).max(16);
+        let shown = rows.iter().take(self.limit).map(|row| &*row.name);
+        let hints = InstanceHints::new(
+            shown.filter(|name| name.width() > name_width),
+            self.diff.names.iter().map(|name| &**name),
+        );
         for row in rows.iter().take(self.limit) {
+            let name = hints.shorten(&row.name, name_width);
             let change = self.ranked_change(row);
             let margin = change
                 .margin
@@ -171,7 +189,6 @@ impl Comparison<'_> {
                 &margin,
                 verdict(change, metric).unwrap_or_default(),
             ]);
-            let name = shorten(&row.name, width.saturating_sub(titles.len()).max(16));
             writeln!(out, "{cells}{name}")?;
         }
         print_omitted(out, rows.len().saturating_sub(self.limit), "function")

@@ -11,7 +11,7 @@ use super::flat::{self, Entry};
 use super::options::Sort;
 use super::style::{bold, dim};
 use super::table::{Limits, Table, print_omitted};
-use crate::shared::shorten::shorten;
+use crate::shared::instances::InstanceHints;
 
 pub struct Functions<'a> {
     selection: &'a Selection<'a>,
@@ -45,10 +45,13 @@ impl<'a> Functions<'a> {
 
         let max_name_width = free_width.saturating_sub(library_width + 2);
         let inlined_suffix = if width < 100 { " (inl)" } else { " (inlined)" };
+        let whole_name = |entry: &Entry<_>| &*code.function(entry.key).name;
+        let may_be_shortened = |name: &&str| name.width() + inlined_suffix.len() > max_name_width;
+        let long_names = self.entries.iter().map(whole_name).filter(may_be_shortened);
+        let hints = InstanceHints::new(long_names, code.function_names());
         let name = |entry: &Entry<_>| {
             let suffix = if entry.is_inlined { inlined_suffix } else { "" };
-            let name = &code.function(entry.key).name;
-            shorten(name, max_name_width.saturating_sub(suffix.len())) + suffix
+            hints.shorten(whole_name(entry), max_name_width.saturating_sub(suffix.len())) + suffix
         };
         let names: Vec<String> = self.entries.iter().map(name).collect();
         let name_width = names.iter().map(|name| name.width()).fold("Function".len(), usize::max);

@@ -23,7 +23,7 @@ pub fn print(
     let mut lines = vec![bold(&truncate(&escape_control(&title(selection.profile)), width))];
     for line in header::lines(selection, subject) {
         match line {
-            Line::Text(text) => lines.extend(wrap(&text, width, "")),
+            Line::Text(text) | Line::Hint(text) => lines.extend(wrap(&text, width, "")),
             Line::Figures(figures) => {
                 let figures = figures.iter().map(String::as_str);
                 lines.extend(fill_lines(figures, FIGURE_SEPARATOR, width, ""));

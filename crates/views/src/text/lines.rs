@@ -62,8 +62,9 @@ fn file_and_line(code: &CodeTable, key: LineKey<'_>, width: usize) -> String {
     truncate_start(&escape_control(&place), width)
 }
 
-impl Table for Lines<'_> {
-    fn print(&self, out: &mut dyn Write, width: usize) -> io::Result<()> {
+impl Lines<'_> {
+    /// Prints the table without the notes below it.
+    pub fn print_rows(&self, out: &mut dyn Write, width: usize) -> io::Result<()> {
         let code = &self.selection.profile.code;
         let free_width = width.saturating_sub(flat::VALUE_TITLES.len() + 5);
         let max_column_width = free_width * 3 / 10;
@@ -93,6 +94,13 @@ impl Table for Lines<'_> {
             let line = format!("{values} {}", text_cells(location, name, &source));
             writeln!(out, "{}", line.trim_end())?;
         }
+        Ok(())
+    }
+}
+
+impl Table for Lines<'_> {
+    fn print(&self, out: &mut dyn Write, width: usize) -> io::Result<()> {
+        self.print_rows(out, width)?;
         let could_have_lines = |function: &syscap_profile::Function| {
             function.kind() == syscap_profile::FunctionKind::Native
                 && !function.library.is_empty()

@@ -1,7 +1,8 @@
 //! Reports for the terminal, and the same reports as JSON.
 
+pub mod annotate;
 mod callers;
-mod columns;
+pub(crate) mod columns;
 mod counters;
 pub mod diff;
 mod diff_marks;
@@ -14,6 +15,7 @@ mod logs;
 mod marks;
 mod options;
 mod outline;
+mod own_code;
 mod processes;
 mod report;
 pub mod stacks;

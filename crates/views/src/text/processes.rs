@@ -109,7 +109,7 @@ fn relevant_rows<'a>(selection: &Selection<'a>) -> Vec<Row<'a>> {
     let is_relevant = |Row { process, self_value, .. }: &Row<'_>| {
         let started_or_exited = process.is_confirmed && process.start.or(process.end).is_some();
         *self_value > 0
-            || filter.pids.contains(&process.pid)
+            || filter.pids.as_ref().is_some_and(|pids| pids.contains(&process.pid))
             || (started_or_exited && !filter.can_drop_samples())
     };
     let mut is_shown: Vec<bool> = rows.iter().map(is_relevant).collect();

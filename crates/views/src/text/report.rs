@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use serde_json::{Value, json};
-use syscap_profile::{Activity, Metric, Selection};
+use syscap_profile::{Activity, Metric, MetricSource, Selection};
 
 use super::counters::Counters;
 use super::functions::Functions;
@@ -15,7 +15,7 @@ use super::processes::Processes;
 use super::table::{Limits, Table};
 use super::terminal::TerminalSize;
 use super::waits::Waits;
-use super::{callers, header, tree};
+use super::{callers, header, own_code, tree};
 use crate::shared::heap;
 use crate::shared::latency::{critical_path, locks, slowest, syscalls};
 
@@ -35,7 +35,14 @@ pub fn print(
     if selection.rows.is_empty() && options.view.shows_stacks() {
         return Ok(());
     }
-    let free_rows = terminal.height.saturating_sub(header_lines + RESERVED_LINES).max(MIN_ROWS);
+    let own_code = match options.view {
+        View::Functions => own_code::section(selection, terminal.width)?,
+        _ => Vec::new(),
+    };
+    let own_lines =
+        own_code.split(|&byte| byte == b'\n').count() - usize::from(own_code.is_empty());
+    let used_lines = header_lines + own_lines + RESERVED_LINES;
+    let free_rows = terminal.height.saturating_sub(used_lines).max(MIN_ROWS);
     let (default_limit, default_min_percent) = match options.view {
         View::Functions | View::Lines | View::Waits => (free_rows, 0.0),
         View::Tree => (usize::MAX, 1.0),
@@ -44,8 +51,30 @@ pub fn print(
         View::CriticalPath => (20, 0.0),
         View::Processes | View::Marks | View::Logs | View::Counters => (usize::MAX, 0.0),
     };
+    let table = build_table(selection, options, default_limit, default_min_percent);
+    print_with_own_code(out, selection, &own_code, |out| table.print(out, terminal.width))
+}
+
+/// Prints a table and the section on the user's own code, each after a blank line. The leaves of a heap
+/// report are mostly allocators, so there the section comes first.
+fn print_with_own_code(
+    out: &mut dyn Write,
+    selection: &Selection<'_>,
+    own_code: &[u8],
+    print_table: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> io::Result<()> {
     writeln!(out)?;
-    build_table(selection, options, default_limit, default_min_percent).print(out, terminal.width)
+    if own_code.is_empty() {
+        print_table(out)
+    } else if selection.metric.source() == MetricSource::Heap {
+        out.write_all(own_code)?;
+        writeln!(out)?;
+        print_table(out)
+    } else {
+        print_table(out)?;
+        writeln!(out)?;
+        out.write_all(own_code)
+    }
 }
 
 /// Prints the header and the few hottest functions or longest waits.
@@ -55,16 +84,16 @@ pub fn print_summary(
     width: usize,
 ) -> io::Result<()> {
     header::print(out, selection, View::Functions, width)?;
-    writeln!(out)?;
     if selection.metric == Metric::Wait {
+        writeln!(out)?;
         Waits::new(selection, Limits { max_rows: 10, min_value: 0 }).print(out, width)?;
-        writeln!(out)?;
     } else if !selection.rows.is_empty() {
-        let limits = Limits { max_rows: 5, min_value: 1 };
-        Functions::new(selection, Sort::SelfValue, limits).print_rows(out, width)?;
-        writeln!(out)?;
+        let functions =
+            Functions::new(selection, Sort::SelfValue, Limits { max_rows: 5, min_value: 1 });
+        let own_code = own_code::section(selection, width)?;
+        print_with_own_code(out, selection, &own_code, |out| functions.print_rows(out, width))?;
     }
-    Ok(())
+    writeln!(out)
 }
 
 pub fn to_json(selection: &Selection<'_>, options: &Options) -> Value {

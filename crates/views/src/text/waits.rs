@@ -72,6 +72,7 @@ struct PoolKey<'a> {
 /// One or more threads that are reported together.
 struct Pool<'a> {
     title: String,
+    thread_count: usize,
     is_idle: bool,
     is_deadlocked: bool,
     sums: WaitSums<'a>,
@@ -142,6 +143,7 @@ impl<'a> Waits<'a> {
             }
             pools.push(Pool {
                 title: self.pool_title(&key, &ids),
+                thread_count: ids.len(),
                 is_idle: key.is_idle,
                 is_deadlocked: key.is_deadlocked,
                 sums,
@@ -257,7 +259,7 @@ impl Table for Waits<'_> {
                 rows.truncate(free_rows.saturating_sub(1));
             }
             if rows.is_empty() {
-                omitted += 1;
+                omitted += pool.thread_count;
                 continue;
             }
             free_rows -= rows.len() + 1;

@@ -1,24 +1,32 @@
 //! Turns a metric's timestamped values into a limited number of rows for the page.
 //!
-//! If there are too many values, their times are rounded down to a coarser step, and the rows that
-//! become equal are summed. Totals therefore stay exact.
+//! If there are too many values, time is cut into buckets, and the values of one stack in one bucket are
+//! summed. Buckets begin at the multiples of a step, and at the ends of the longest marks. So the sums
+//! for those marks stay exact, as do the totals.
 
 use foldhash::HashMap;
 use syscap_capture::waits::Cause;
 use syscap_format::Nanos;
-use syscap_profile::{MetricSource, NodeId, Selection, ThreadId, TimedValue};
+use syscap_profile::{CaptureInfo, MetricSource, NodeId, Selection, ThreadId, TimedValue};
 
 use crate::shared::time::nanos_since_start;
 
-/// The step doubles while there are more rows than this.
-const MAX_ROWS: usize = 400_000;
+/// The most samples and waits that keep their own times.
+const MAX_EXACT_ROWS: usize = 1_200_000;
+/// The most allocations that keep their own times. The step doubles while there are more sums than this.
+const MAX_SUMS: usize = 400_000;
+/// The first step is the smallest power of ten that gives at most this many steps.
+const MAX_STEPS: i64 = 20_000;
 /// The step stops growing before the capture would have fewer steps than this.
 const MIN_STEPS: i64 = 200;
-const FINEST_STEP_NANOS: i64 = 1_000;
+
+/// The nanoseconds from the capture's start, limited so that sums of them cannot overflow.
+pub fn page_time(info: &CaptureInfo, time: Nanos) -> i64 {
+    nanos_since_start(info, time).clamp(-1 << 60, 1 << 60)
+}
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct RowKey {
-    pub thread: ThreadId,
     /// The start, in nanoseconds from the capture's start.
     pub start: i64,
     /// The duration in nanoseconds, which is 0 for anything but a wait.
@@ -27,52 +35,113 @@ pub struct RowKey {
     pub cause: Option<Cause>,
 }
 
-impl RowKey {
-    /// Rounds the start down to a multiple of `step`. A wait keeps its exact span if it lasts at
-    /// least one step, or if the step is the finest.
-    fn coarsened(self, step: i64) -> Self {
-        if self.duration >= step || (self.duration > 0 && step == FINEST_STEP_NANOS) {
-            return self;
-        }
-        Self { start: self.start - self.start.rem_euclid(step), duration: 0, ..self }
-    }
-}
-
 pub struct MetricRows {
-    /// Each row's key and value, sorted by thread and then by time.
-    pub rows: Vec<(RowKey, f64)>,
-    /// The resolution of the rows' times, in nanoseconds.
+    /// The keys and values of each thread's rows, in time order.
+    pub by_thread: Vec<Vec<(RowKey, f64)>>,
+    /// The length of a bucket in nanoseconds, or 0 if every value has its own time.
     pub step: i64,
 }
 
 impl MetricRows {
-    pub fn new(selection: &Selection<'_>) -> Self {
+    /// `mark_ends` are the sorted times at which a bucket must begin. Only the values whose stacks pass
+    /// `is_wanted` get rows.
+    pub fn new(
+        selection: &Selection<'_>,
+        mark_ends: &[i64],
+        is_wanted: impl Fn(NodeId) -> bool,
+    ) -> Self {
         let info = &selection.profile.info;
-        let capture_nanos = info.duration_nanos().0;
-        let offset = |time: Nanos| nanos_since_start(info, time).clamp(-1 << 60, 1 << 60);
-
-        // A large profile starts near the step that evenly spread values would end up with.
-        let is_large = selection.samples as usize > MAX_ROWS
-            || (selection.metric.source() == MetricSource::Heap && selection.samples > 20_000);
-        let mut step = FINEST_STEP_NANOS;
-        while is_large && step * 20_000 < capture_nanos {
-            step *= 10;
-        }
-
-        let mut sums = HashMap::<RowKey, f64>::default();
+        let is_heap = selection.metric.source() == MetricSource::Heap;
+        let max_exact = if is_heap { MAX_SUMS } else { MAX_EXACT_ROWS };
+        let mut by_thread = vec![Vec::new(); selection.profile.threads.len()];
+        let mut count = 0;
+        let mut buckets = None::<Buckets<'_>>;
         selection.for_each_timed(|TimedValue { span, thread, stack, value, cause }| {
-            let start = offset(span.start);
-            let key = RowKey { thread, start, duration: offset(span.end) - start, stack, cause };
-            *sums.entry(key.coarsened(step)).or_default() += value;
-            while sums.len() > MAX_ROWS && 2 * step * MIN_STEPS <= capture_nanos {
-                step *= 2;
-                for (key, value) in std::mem::take(&mut sums) {
-                    *sums.entry(key.coarsened(step)).or_default() += value;
+            if !is_wanted(stack) {
+                return;
+            }
+            let start = page_time(info, span.start);
+            let key = RowKey { start, duration: page_time(info, span.end) - start, stack, cause };
+            if let Some(buckets) = &mut buckets {
+                return buckets.add(thread, key, value);
+            }
+            by_thread[thread.0 as usize].push((key, value));
+            count += 1;
+            if count > max_exact && selection.is_timed() {
+                let buckets = buckets.insert(Buckets::new(info.duration_nanos().0, mark_ends));
+                for (rows, thread) in by_thread.iter_mut().zip((0..).map(ThreadId)) {
+                    for (key, value) in std::mem::take(rows) {
+                        buckets.add(thread, key, value);
+                    }
                 }
             }
         });
-        let mut rows: Vec<_> = sums.into_iter().collect();
-        rows.sort_unstable_by_key(|&(key, _)| key);
-        Self { rows, step }
+        let step = buckets.as_ref().map_or(0, |buckets| buckets.step);
+        for ((thread, key), value) in buckets.into_iter().flat_map(|buckets| buckets.sums) {
+            by_thread[thread.0 as usize].push((key, value));
+        }
+        for rows in &mut by_thread {
+            rows.sort_unstable_by_key(|&(key, _)| key);
+        }
+        Self { by_thread, step }
+    }
+}
+
+struct Buckets<'a> {
+    capture_nanos: i64,
+    mark_ends: &'a [i64],
+    step: i64,
+    sums: HashMap<(ThreadId, RowKey), f64>,
+}
+
+impl<'a> Buckets<'a> {
+    fn new(capture_nanos: i64, mark_ends: &'a [i64]) -> Self {
+        let mut step = 1_000;
+        while step < capture_nanos / MAX_STEPS {
+            step *= 10;
+        }
+        Self { capture_nanos, mark_ends, step, sums: HashMap::default() }
+    }
+
+    fn add(&mut self, thread: ThreadId, key: RowKey, value: f64) {
+        *self.sums.entry((thread, self.bucket_of(key))).or_default() += value;
+        while self.sums.len() > MAX_SUMS && self.step <= self.capture_nanos / MIN_STEPS / 2 {
+            self.step *= 2;
+            for ((thread, key), value) in std::mem::take(&mut self.sums) {
+                *self.sums.entry((thread, self.bucket_of(key))).or_default() += value;
+            }
+        }
+    }
+
+    /// Moves a row to the start of its bucket. A wait that reaches into the next bucket keeps its span.
+    fn bucket_of(&self, key: RowKey) -> RowKey {
+        let step_start = key.start - key.start.rem_euclid(self.step);
+        let next = self.mark_ends.partition_point(|&time| time <= key.start);
+        let start = self.mark_ends[..next].last().map_or(step_start, |&time| time.max(step_start));
+        let end =
+            self.mark_ends.get(next).map_or(i64::MAX, |&time| time).min(step_start + self.step);
+        if key.start + key.duration > end { key } else { RowKey { start, duration: 0, ..key } }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_value_moves_across_a_step_or_the_end_of_a_mark() {
+        let buckets = Buckets::new(1_000_000, &[1_200, 1_700]);
+        let moved = |start, duration| {
+            let key =
+                buckets.bucket_of(RowKey { start, duration, stack: NodeId::ROOT, cause: None });
+            (key.start, key.duration)
+        };
+        assert_eq!(moved(1_199, 0), (1_000, 0));
+        assert_eq!(moved(1_200, 0), (1_200, 0));
+        assert_eq!(moved(1_300, 400), (1_200, 0));
+        assert_eq!(moved(1_300, 401), (1_300, 401));
+        assert_eq!(moved(1_999, 0), (1_700, 0));
+        assert_eq!(moved(1_999, 2), (1_999, 2));
+        assert_eq!(moved(2_500, 0), (2_000, 0));
     }
 }

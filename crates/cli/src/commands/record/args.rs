@@ -1,15 +1,15 @@
 //! The options of `syscap record`, and their translation into the recorder's [`Options`].
 
 use std::ffi::OsString;
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
-use syscap_base::procfs;
-use syscap_format::Pid;
+use anyhow::{Result, ensure};
 use syscap_record::sources::perf::{PerfAccess, SampledEvent, Sampling, Unwind};
-use syscap_record::{Options, Sampler, Segmentation, Target};
+use syscap_record::{Options, Sampler, Segmentation};
 
+use crate::commands::target::TargetArgs;
 use crate::commands::{DEFAULT_CAPTURE, values};
 
 const MAX_LABELS: usize = 32;
@@ -31,17 +31,8 @@ pub struct RecordArgs {
     #[arg(short, long, value_name = "FILE", default_value = DEFAULT_CAPTURE)]
     output: PathBuf,
 
-    /// Record these running processes, and the threads and processes that they start
-    #[arg(short, long, value_parser = values::pid, value_delimiter = ',', num_args = 1..)]
-    pid: Vec<Pid>,
-
-    /// Record the whole system
-    #[arg(short, long, conflicts_with = "pid")]
-    all: bool,
-
-    /// Record a control group and its descendants, such as nginx.service or /user.slice
-    #[arg(long, value_name = "GROUP", conflicts_with_all = ["pid", "all", "waits", "heap", "memprof", "repeat"])]
-    cgroup: Option<PathBuf>,
+    #[command(flatten)]
+    target: TargetArgs,
 
     /// The number of samples per second of CPU time. The rate is shifted by up to 3%, so that
     /// sampling does not run in lockstep with periodic work [default: 1000, and 100 for the stops of an
@@ -60,18 +51,18 @@ pub struct RecordArgs {
     wait_for_children: bool,
 
     /// Also record where threads wait, and why
-    #[arg(long)]
+    #[arg(long, conflicts_with = "cgroup")]
     waits: bool,
 
     /// Also record where the command allocates memory
     #[arg(long, value_enum, value_name = "WHICH", num_args = 0..=1, require_equals = true)]
-    #[arg(default_missing_value = "sampled", conflicts_with_all = ["pid", "all"])]
+    #[arg(default_missing_value = "sampled")]
     heap: Option<HeapMode>,
 
     /// Run the command this many times, so that `syscap diff` can tell a change from noise
     #[arg(long, value_name = "N", default_value_t = 1, hide_default_value = true)]
     #[arg(value_parser = clap::value_parser!(u32).range(1..=10_000))]
-    #[arg(conflicts_with_all = ["pid", "all", "duration", "use_trace_fd", "gjs", "gtk"])]
+    #[arg(conflicts_with_all = ["pid", "all", "cgroup", "duration", "use_trace_fd", "gjs", "gtk"])]
     repeat: u32,
 
     /// Open the capture in a browser afterwards, as `syscap view` does
@@ -125,7 +116,7 @@ pub struct RecordArgs {
     /// Start a new capture file this often, such as 60s. The files go in the folder that -o names
     #[arg(long, value_name = "TIME", value_parser = values::series_duration)]
     #[arg(help_heading = CONTINUOUS_HEADING)]
-    #[arg(requires = "output", conflicts_with_all = ["heap", "memprof", "repeat"])]
+    #[arg(requires = "output", conflicts_with = "repeat")]
     rotate: Option<Duration>,
 
     /// With --rotate, delete the oldest captures to keep their total below this size, such as 2GB
@@ -133,11 +124,22 @@ pub struct RecordArgs {
     #[arg(help_heading = CONTINUOUS_HEADING)]
     keep: Option<u64>,
 
+    /// With --rotate, run this shell command with the path of each finished file as its last argument.
+    /// A file is kept, whatever --keep says, until the command has succeeded for it
+    #[arg(long, value_name = "COMMAND", requires = "rotate", help_heading = CONTINUOUS_HEADING)]
+    on_rotate: Option<OsString>,
+
+    /// Serve live CPU profiles at /debug/pprof/profile?seconds=N, without authentication. A bare port
+    /// listens on 127.0.0.1
+    #[arg(long, value_name = "HOST:PORT", value_parser = values::listen_address)]
+    #[arg(conflicts_with = "no_perf", help_heading = CONTINUOUS_HEADING)]
+    pub listen: Option<SocketAddr>,
+
     /// Act as a flight recorder: keep only the most recent TIME, such as 30s, and save it on
     /// SIGUSR1 and when recording ends
     #[arg(long, value_name = "TIME", value_parser = values::series_duration)]
     #[arg(help_heading = CONTINUOUS_HEADING)]
-    #[arg(conflicts_with_all = ["rotate", "heap", "memprof", "repeat"])]
+    #[arg(conflicts_with_all = ["rotate", "repeat"])]
     last: Option<Duration>,
 
     /// With --last, also save a capture when the program reports a mark that is longer than this,
@@ -156,7 +158,7 @@ pub struct RecordArgs {
     no_perf: bool,
 
     /// The same as --heap=all
-    #[arg(long, conflicts_with_all = ["heap", "pid", "all"], help_heading = SYSPROF_HEADING)]
+    #[arg(long, conflicts_with = "heap", help_heading = SYSPROF_HEADING)]
     memprof: bool,
 
     /// Pass the command a descriptor in SYSPROF_TRACE_FD, and merge in the capture that it writes
@@ -186,7 +188,7 @@ pub struct RecordArgs {
     command: Vec<OsString>,
 }
 
-#[derive(Clone, Copy, clap::ValueEnum)]
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum HeapMode {
     /// Record one allocation per 128 KiB allocated, on average. This is cheap enough to leave on
     Sampled,
@@ -207,7 +209,21 @@ impl HeapMode {
 impl RecordArgs {
     /// Checks the combinations that `clap` cannot, and builds the recorder's options.
     pub fn into_options(self) -> Result<Options> {
-        let target = self.target()?;
+        let heap = self.heap.or(self.memprof.then_some(HeapMode::All));
+        ensure!(
+            heap.is_none() || self.target.is_command(),
+            "--heap must launch the program, to preload a library into it. For a running program, \
+             --event page-faults shows which code touches new memory"
+        );
+        ensure!(
+            heap != Some(HeapMode::All) || self.series().is_none(),
+            "--heap=all would repeat every live block in each file of --rotate or --last; use --heap, which samples"
+        );
+        ensure!(
+            self.listen.is_none() || self.sampler != Sampler::None,
+            "--listen serves samples, so it cannot be combined with --sampler none"
+        );
+        let target = self.target.find()?;
         ensure!(
             self.save_slower_than.is_none() || !self.command.is_empty(),
             "--save-slower-than needs a command to run, since only a program that syscap launches \
@@ -223,13 +239,14 @@ impl RecordArgs {
             "-e, --use-trace-fd, --gjs and --gtk need a command to run"
         );
         let series = self.series();
-        let heap = self.heap.or(self.memprof.then_some(HeapMode::All));
         Ok(Options {
             target,
             command: self.command,
             environment,
             trace_variables,
+            redirections: Default::default(),
             output: self.output,
+            on_rotate: self.on_rotate,
             segmentation: series,
             labels: self.label.into_iter().collect(),
             keeps_old: !self.force,
@@ -242,24 +259,6 @@ impl RecordArgs {
             enables_perf_maps: !self.no_runtime_options,
             waits: self.waits,
             heap_interval: heap.map(HeapMode::interval),
-        })
-    }
-
-    fn target(&self) -> Result<Target> {
-        let mut pids = Vec::new();
-        for id in &self.pid {
-            // The id of a thread selects the thread's process.
-            pids.push(
-                procfs::process_of(id.0).with_context(|| format!("there is no process {id}"))?,
-            );
-        }
-        pids.sort_unstable();
-        pids.dedup();
-        Ok(match &self.cgroup {
-            Some(name) => Target::Cgroup(syscap_record::cgroup::find(name)?),
-            None if self.all => Target::System,
-            None if pids.is_empty() => Target::Command,
-            None => Target::Processes(pids),
         })
     }
 
@@ -277,20 +276,14 @@ impl RecordArgs {
             !(self.event.is_cpu_time() && self.period.is_some()),
             "--period does not apply to CPU time; set the sampling rate with -F"
         );
-        let requested = self.rate.unwrap_or(DEFAULT_RATE);
-        let rate = requested.min(PerfAccess::max_rate());
-        let stop_rate = self.rate.map_or(DEFAULT_STOP_RATE, |_| rate.min(MAX_STOP_RATE));
-        if rate < requested {
-            log::info!("sampling at {rate} Hz, the most that the kernel allows");
-        }
+        let default = sampling_at(self.event, self.rate);
         let is_enabled = self.sampler != Sampler::None && !self.no_perf;
         Ok(is_enabled.then_some(Sampling {
-            event: self.event,
-            period: self.period.unwrap_or(self.event.period_for_rate(rate)),
+            period: self.period.unwrap_or(default.period),
             unwind: self.unwind,
             infers_callers: !self.no_inferred_callers,
-            stop_period: (!self.no_script_sampling)
-                .then(|| SampledEvent::CpuClock.period_for_rate(stop_rate)),
+            stop_period: default.stop_period.filter(|_| !self.no_script_sampling),
+            ..default
         }))
     }
 
@@ -308,5 +301,22 @@ impl RecordArgs {
     fn environment(&self) -> Vec<(OsString, OsString)> {
         let gjs = self.gjs.then(|| ("GJS_ENABLE_PROFILER".into(), "1".into()));
         gjs.into_iter().chain(self.env.iter().cloned()).collect()
+    }
+}
+
+/// The default settings for sampling `event`, at the rate that the user gave or else at the default one.
+pub fn sampling_at(event: SampledEvent, requested_rate: Option<u64>) -> Sampling {
+    let requested = requested_rate.unwrap_or(DEFAULT_RATE);
+    let rate = requested.min(PerfAccess::max_rate());
+    let stop_rate = requested_rate.map_or(DEFAULT_STOP_RATE, |_| rate.min(MAX_STOP_RATE));
+    if rate < requested {
+        log::info!("sampling at {rate} Hz, the most that the kernel allows");
+    }
+    Sampling {
+        event,
+        period: event.period_for_rate(rate),
+        unwind: Unwind::Auto,
+        infers_callers: true,
+        stop_period: Some(SampledEvent::CpuClock.period_for_rate(stop_rate)),
     }
 }

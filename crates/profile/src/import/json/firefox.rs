@@ -1,6 +1,6 @@
 //! Imports the Firefox Profiler's processed format, which samply writes too.
 //!
-//! Its tables are columns. Early versions have them in each thread, and later ones share them. samply leaves
+//! The format stores each table as one array for each column. Early versions have them in each thread, and later ones share them. samply leaves
 //! native frames as addresses, which are resolved here with the local files that have the same build ids.
 
 use std::path::Path;

@@ -65,6 +65,18 @@ impl HeapBuilder {
         Ok(())
     }
 
+    /// Repeats what a new segment needs: the definitions, their symbols, and the live blocks.
+    pub fn begin_segment(&mut self, context: &mut SourceContext) -> Result<()> {
+        self.allocations.begin_segment(now());
+        for call in &self.requested {
+            context.resolve_call(self.pid, call.address, &self.maps[call.map as usize - 1]);
+        }
+        for tid in self.sites.keys().map(|&(_, tid)| tid).collect::<HashSet<_>>() {
+            context.announce_thread(Stamp::new(now(), self.pid), tid)?;
+        }
+        Ok(())
+    }
+
     pub fn outer_tid(&mut self, inner: Tid) -> Tid {
         let translate = || procfs::outer_tid(self.pid, inner).unwrap_or(inner);
         *self.outer_tids.entry(inner).or_insert_with(translate)

@@ -124,6 +124,16 @@ impl HeapSource {
         }
     }
 
+    fn warn_about_unseen_memory(&self, context: &mut SourceContext) -> Result<()> {
+        if let Some(name) = context.processes().first_go_module() {
+            context.warn(format!(
+                "{name} is written in Go, whose own heap is not recorded; write Go's heap profile \
+                 with runtime/pprof, and open that with `syscap report`"
+            ))?;
+        }
+        if self.has_refused_ring { Ok(()) } else { self.warn_about_missed_programs(context) }
+    }
+
     /// Warns about the programs that never loaded the library.
     fn warn_about_missed_programs(&self, context: &mut SourceContext) -> Result<()> {
         let mut missed = BTreeSet::new();
@@ -147,6 +157,11 @@ impl HeapSource {
 }
 
 impl Source for HeapSource {
+    fn start(&mut self, context: &mut SourceContext) -> Result<()> {
+        context.processes_mut().keep_history();
+        Ok(())
+    }
+
     fn prepare(&mut self, command: &mut Command) -> Result<()> {
         // The library must come before any allocator that the user preloads.
         preload::add_to_command(command, &self.library, true);
@@ -181,19 +196,29 @@ impl Source for HeapSource {
         Ok(())
     }
 
+    fn end_segment(&mut self, context: &mut SourceContext) -> Result<()> {
+        for heap in &mut self.heaps {
+            heap.end_segment(context)?;
+        }
+        self.warn_about_unseen_memory(context)
+    }
+
+    fn begin_segment(&mut self, context: &mut SourceContext) -> Result<()> {
+        self.load_times
+            .retain(|&pid, _| context.processes().get(pid).is_some() || procfs::is_running(pid));
+        for heap in &mut self.heaps {
+            heap.begin_segment(context)?;
+        }
+        Ok(())
+    }
+
     fn finish(&mut self, context: &mut SourceContext) -> Result<()> {
         for heap in &mut self.heaps {
             heap.has_ended = true;
         }
         self.read_until(now(), context)?;
         self.count_losses(context);
-        if let Some(name) = context.processes().first_go_module() {
-            context.warn(format!(
-                "{name} is written in Go, whose own heap is not recorded; write Go's heap profile \
-                 with runtime/pprof, and open that with `syscap report`"
-            ))?;
-        }
-        if self.has_refused_ring { Ok(()) } else { self.warn_about_missed_programs(context) }
+        self.warn_about_unseen_memory(context)
     }
 }
 

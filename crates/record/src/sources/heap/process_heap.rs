@@ -63,6 +63,15 @@ impl ProcessHeap {
         self.builder.emit_chunks(true, context)
     }
 
+    pub fn end_segment(&mut self, context: &mut SourceContext) -> Result<()> {
+        self.builder.allocations.end_segment(now());
+        self.flush(context)
+    }
+
+    pub fn begin_segment(&mut self, context: &mut SourceContext) -> Result<()> {
+        self.builder.begin_segment(context)
+    }
+
     /// `successor_time` is when the process's next program loaded the library, if there is one.
     pub fn end(mut self, successor_time: Option<Nanos>, context: &mut SourceContext) -> Result<()> {
         let exit_time =

@@ -7,7 +7,7 @@ use syscap_base::procfs;
 use super::config::PerfConfig;
 use super::event::SampledEvent;
 use super::features::Features;
-use super::sys::{PerfEvent, Scope, kernel_sysctl, max_sample_rate, online_cpus};
+use super::sys::{PerfEvent, Scope, first_online_cpu, kernel_sysctl, max_sample_rate};
 use crate::sysprofd;
 
 const PARANOID: &str = "perf_event_paranoid";
@@ -34,7 +34,7 @@ impl PerfAccess {
     /// Opens an event on the recorder that never fires, if this user may do so.
     pub fn open_placeholder_event() -> Option<PerfEvent> {
         let config = PerfConfig::unlimited(Self::probe().ok()?.features);
-        PerfEvent::open(config.ring_attr(1), Scope::Recorder, *online_cpus().first()?).ok()
+        PerfEvent::open(config.ring_attr(1), Scope::Recorder, first_online_cpu()).ok()
     }
 
     /// Finds a way to record the whole system: by this user's own rights, or else through sysprofd.
@@ -107,7 +107,7 @@ impl PerfAccess {
 }
 
 fn try_open(config: &PerfConfig, event: SampledEvent, scope: Scope) -> io::Result<()> {
-    let cpu = online_cpus().first().copied().unwrap_or(0);
+    let cpu = first_online_cpu();
     PerfEvent::open(config.sampling_attr(event, 1_000_000, cpu), scope, cpu).map(drop)
 }
 

@@ -59,7 +59,7 @@ impl PerfConfig {
     /// have a known maximum rate, so polling can replace wakeups for them.
     pub(super) fn poll_timeout(&self) -> Option<Duration> {
         let period = self.cpu_time_period()?;
-        let samples = (self.ring_size / (self.stack_copy_size + SAMPLE_OVERHEAD) / 4).clamp(1, 16);
+        let samples = (self.ring_size / (self.stack_copy_size + SAMPLE_OVERHEAD) / 4).clamp(1, 32);
         Some(Duration::from_nanos(period * samples as u64).max(Duration::from_micros(500)))
     }
 

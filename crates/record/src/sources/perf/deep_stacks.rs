@@ -24,6 +24,7 @@ use syscap_format::{Nanos, Pid, Stamp, Tid};
 use syscap_rt::unwind::{AddressSpace, End, Memory, Registers, Walk};
 use syscap_symbols::{RemoteMemory, StackCopy, StackWalker};
 
+use super::stack_holes::StackHoles;
 use crate::context::{InferredSample, SourceContext};
 
 /// A read of the live stack is prompt if it follows the sample within this time, and otherwise late.
@@ -34,13 +35,12 @@ const MAX_READ_DELAY_NANOS: i64 = 50_000_000;
 const MAX_LATE_READS: u32 = 48;
 const HOLD_NANOS: i64 = 500_000_000;
 /// After a stack that is too deep, or nearly so, the rings are polled at this interval for a while.
-const FAST_POLL_INTERVAL: Duration = Duration::from_millis(1);
+const FAST_POLL_INTERVAL: Duration = Duration::from_millis(2);
 const FAST_POLL_NANOS: i64 = 250_000_000;
 const NEARLY_TOO_DEEP_BYTES: u64 = 48 << 10;
 /// A thread's stacks are remembered from the first one that is this deep.
 const MIN_REMEMBERED_BYTES: u64 = 16 << 10;
-const MIN_PAGE_BYTES: u64 = 4096;
-const READ_AHEAD_BYTES: usize = 64 << 10;
+const READ_AHEAD_BYTES: usize = 32 << 10;
 /// With more ambiguous frames than this, those that have not been met for a long time are forgotten.
 const AMBIGUOUS_FRAMES_TO_PRUNE: usize = 1 << 14;
 const AMBIGUOUS_FRAME_LIFETIME_NANOS: i64 = 600_000_000_000;
@@ -80,6 +80,7 @@ pub struct DeepStacks {
     fast_poll_until: Nanos,
     /// The number by which the late reads are ahead of the prompt reads.
     late_reads: u32,
+    pub holes: StackHoles,
 }
 
 impl DeepStacks {
@@ -109,7 +110,7 @@ impl DeepStacks {
             return None;
         }
 
-        fill_holes(pid, sample.copy);
+        self.holes.fill(pid, sample.tid, sample.copy);
         let previous_fast_poll_end = std::mem::replace(&mut self.fast_poll_until, fast_poll_end);
         if !self.may_read(now().0 - time.0) {
             return None;
@@ -189,21 +190,14 @@ impl DeepStacks {
     /// Call this when a thread exits or executes another program.
     pub fn forget_thread(&mut self, tid: Tid) {
         self.known.remove(&tid);
+        self.holes.forget_thread(tid);
     }
 
     /// How soon the rings should be read again.
-    pub fn poll_timeout(&self) -> Option<Duration> {
-        (now() < self.fast_poll_until).then_some(FAST_POLL_INTERVAL)
-    }
-}
-
-/// The kernel's copy ends early at a page that the thread has never touched, such as part of a large local
-/// array. Reading that page maps the shared page of zeros there, which lets later copies pass.
-fn fill_holes(pid: Pid, copy: StackCopy<'_>) {
-    let len = copy.bytes.len() as u64;
-    let end = copy.start.saturating_add(len);
-    if len < NEARLY_TOO_DEEP_BYTES && end.is_multiple_of(MIN_PAGE_BYTES) {
-        RemoteMemory::new(pid, pid.into(), READ_AHEAD_BYTES).word(end);
+    pub fn poll_timeout(&self) -> Duration {
+        let now = now();
+        let for_holes = self.holes.poll_timeout(now);
+        if now < self.fast_poll_until { for_holes.min(FAST_POLL_INTERVAL) } else { for_holes }
     }
 }
 

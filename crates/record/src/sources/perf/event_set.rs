@@ -14,7 +14,7 @@ use super::access::PerfAccess;
 use super::config::PerfConfig;
 use super::ring::Ring;
 use super::ring_kind::RingKind;
-use super::sys::{EventCounts, PerfEvent, Scope, online_cpus};
+use super::sys::{EventCounts, PerfEvent, Scope, first_online_cpu, online_cpus};
 use super::waking::WakingTracepoint;
 use super::{Sampling, Unwind, ring_setup};
 use crate::Target;
@@ -56,6 +56,7 @@ impl EventSet {
         let access = check_access(target, records_waits)?;
         let mut config = configure(&access, target, sampling, records_waits)?;
         let cpus = online_cpus();
+        ensure!(!cpus.is_empty(), "neither /sys nor /proc lists the CPUs; mount one of them");
         if let Target::Processes(pids) = target {
             config.separate_tracking =
                 sampling.is_none() || has_descriptors_for_tracking(pids, cpus.len(), records_waits);
@@ -137,10 +138,17 @@ impl EventSet {
         let mut attached = HashSet::default();
         // A thread that is not attached yet may start another, so repeat until no new thread
         // appears.
-        for _ in 0..MAX_ATTACH_PASSES {
+        for pass in 0.. {
             let mut threads = procfs::threads(pid);
             threads.retain(|&tid| attached.insert(tid));
             if threads.is_empty() {
+                break;
+            }
+            if pass == MAX_ATTACH_PASSES {
+                self.config.notes.push(format!(
+                    "process {pid} kept starting threads while syscap attached, so a few of them may be \
+                     missing; launch it with syscap to record every thread"
+                ));
                 break;
             }
             for tid in threads {
@@ -225,7 +233,7 @@ fn configure(
         config.waking = WakingTracepoint::find();
     }
     if config.waking.is_some()
-        && PerfEvent::open(config.switches_attr(), Scope::Recorder, online_cpus()[0]).is_err()
+        && PerfEvent::open(config.switches_attr(), Scope::Recorder, first_online_cpu()).is_err()
     {
         config.waking = None;
     }

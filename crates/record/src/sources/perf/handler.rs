@@ -17,6 +17,7 @@ use super::ring_kind::RingKind;
 use super::short_lived::ShortLivedThreads;
 use super::stack::StackBuilder;
 use super::stops::StopSampler;
+use super::thread_bursts::ThreadBursts;
 use super::{PerfConfig, Sampling};
 use crate::context::SourceContext;
 use crate::sources::scheduler::{SchedulerEvent, SharedObserver};
@@ -27,6 +28,7 @@ pub struct RecordHandler {
     stacks: StackBuilder,
     deep_stacks: DeepStacks,
     pub stops: StopSampler,
+    pub thread_bursts: ThreadBursts,
     /// Whether the signal sampler reports the processes, so that only threads are tracked here.
     pub leaves_processes_to_agent: bool,
     short_lived: Option<ShortLivedThreads>,
@@ -52,6 +54,7 @@ impl RecordHandler {
                 stop_period(target, config.sampling),
                 config.cpu_time_period().unwrap_or(0),
             ),
+            thread_bursts: ThreadBursts::default(),
             leaves_processes_to_agent: false,
             config,
             stacks: StackBuilder::new(),
@@ -88,7 +91,14 @@ impl RecordHandler {
     }
 
     pub fn poll_timeout(&self) -> Option<Duration> {
-        self.deep_stacks.poll_timeout()
+        self.may_infer().then(|| self.deep_stacks.poll_timeout())
+    }
+
+    /// Inference depends on the age of a sample, so it needs the kernel's clock to be the recorder's.
+    fn may_infer(&self) -> bool {
+        self.config.sampling.is_some_and(|sampling| sampling.infers_callers)
+            && self.config.stack_copy_size > 0
+            && self.clock.offset == Some(0)
     }
 
     /// Emits the samples with inferred callers that have been held for long enough, or `all` of them.
@@ -165,6 +175,7 @@ impl RecordHandler {
             }
             Body::Comm { name, is_exec: true } => {
                 self.deep_stacks.forget_thread(tid);
+                self.deep_stacks.holes.note_new_stack(time);
                 self.stops.forget_thread(tid);
                 context.update_processes().exec(stamp, name)?;
             }
@@ -173,6 +184,10 @@ impl RecordHandler {
             }
             Body::Fork { pid: child_pid, tid: child_tid } => {
                 self.thread_count += 1;
+                self.deep_stacks.holes.note_new_stack(time);
+                if child_pid == record.pid {
+                    self.thread_bursts.note_new_thread(time);
+                }
                 context.update_processes().fork(stamp, tid, child_pid, child_tid)?;
             }
             Body::Exit => {
@@ -198,9 +213,7 @@ impl RecordHandler {
         context: &mut SourceContext,
     ) -> Result<()> {
         context.processes_mut().refresh_jit_code(stamp.pid);
-        // Inference depends on the age of a sample, so it needs the kernel's clock to be ours.
-        let may_infer = self.config.sampling.is_some_and(|sampling| sampling.infers_callers)
-            && self.clock.offset == Some(0);
+        let may_infer = self.may_infer();
         let process = context.update_processes().into_process(stamp)?;
         let has_interpreter = process.data.interpreter.language.is_some();
         let deep_stacks =

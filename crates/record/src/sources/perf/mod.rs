@@ -20,8 +20,10 @@ mod short_lived;
 mod source;
 mod spill;
 mod stack;
+mod stack_holes;
 mod stops;
 mod sys;
+mod thread_bursts;
 mod waking;
 
 pub use access::{PerfAccess, Refusal};

@@ -25,6 +25,8 @@ pub struct PerfSource {
     events: EventSet,
     handler: RecordHandler,
     drain_pool: DrainPool,
+    /// The interval at which the rings for processes are polled, while they must not wake the recorder.
+    burst_poll_timeout: Option<Duration>,
     /// The part of the kernel's count of the sampled event that belongs to earlier segments.
     earlier_count: u64,
 }
@@ -46,6 +48,7 @@ impl PerfSource {
             events,
             handler,
             drain_pool: DrainPool::new(),
+            burst_poll_timeout: None,
             earlier_count: 0,
         })
     }
@@ -117,11 +120,18 @@ impl Source for PerfSource {
     }
 
     fn wakeups(&self) -> Vec<BorrowedFd<'_>> {
-        self.events.rings.iter().map(|ring| ring.descriptor()).collect()
+        let polled_kind = self.burst_poll_timeout.map(|_| RingKind::Processes);
+        let rings = self.events.rings.iter().filter(|ring| Some(ring.kind) != polled_kind);
+        rings.map(|ring| ring.descriptor()).collect()
     }
 
     fn poll_timeout(&self) -> Option<Duration> {
-        self.events.config.poll_timeout().into_iter().chain(self.handler.poll_timeout()).min()
+        let timeouts = [
+            self.events.config.poll_timeout(),
+            self.handler.poll_timeout(),
+            self.burst_poll_timeout,
+        ];
+        timeouts.into_iter().flatten().min()
     }
 
     fn drain(&mut self, context: &mut SourceContext) -> Result<()> {
@@ -131,6 +141,7 @@ impl Source for PerfSource {
         order::drain(&mut self.events.rings, |position, bytes| {
             self.handler.handle(position, bytes, context)
         })?;
+        self.burst_poll_timeout = self.handler.thread_bursts.poll_timeout(horizon);
         self.handler.end_round(horizon, context)
     }
 

@@ -152,6 +152,11 @@ pub fn online_cpus() -> Vec<u32> {
     stat.lines().filter_map(number).collect()
 }
 
+/// A CPU on which to open a trial event.
+pub fn first_online_cpu() -> u32 {
+    online_cpus().first().copied().unwrap_or(0)
+}
+
 /// Parses a list of CPUs such as `0-3,8`.
 pub fn parse_cpu_list(list: &str) -> Vec<u32> {
     let range = |part: &str| {

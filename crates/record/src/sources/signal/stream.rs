@@ -205,6 +205,8 @@ impl SampleStream {
         context.processes_mut().refresh_jit_code(self.pid);
         let flaw = if native_depth >= MAX_NATIVE_FRAMES {
             StackFlaw::TooDeep
+        } else if is_truncated && self.ends_for_lack_of_frame_pointer(context) {
+            StackFlaw::NoFramePointer
         } else {
             StackFlaw::NoTables
         };
@@ -219,6 +221,18 @@ impl SampleStream {
             context.emit_sample(stamp, self.tid, stack)?;
         }
         Ok(())
+    }
+
+    /// Whether the outermost function has unwind tables, and its callee has none. Where a call does not
+    /// write to the stack, only a frame pointer leads on from there.
+    fn ends_for_lack_of_frame_pointer(&self, context: &SourceContext) -> bool {
+        let Some(code) = context.processes().get(self.pid).map(code_of) else { return false };
+        let native = self.addresses.iter().enumerate().filter(|(_, word)| event::is_code(**word));
+        let mut places =
+            native.rev().map(|(depth, &word)| code.place(instruction_address(word, depth == 0)));
+        !syscap_rt::unwind::CALL_WRITES_STACK
+            && matches!(places.next(), Some(CodeInfo::HasEntry(..)))
+            && matches!(places.next(), Some(CodeInfo::NoUnwindInfo))
     }
 
     /// Ends the stack at a root that only the binary's symbols reveal, as in Go's scheduler. Returns whether

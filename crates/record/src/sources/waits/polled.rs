@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use foldhash::HashMap;
-use syscap_base::clock::now;
+use syscap_base::clock::{now, thread_cpu_time};
 use syscap_base::procfs::{self, SchedStat};
 use syscap_capture::waits::Cause;
 use syscap_format::{Nanos, Pid, Stamp, Tid};
@@ -20,14 +20,14 @@ use crate::context::SourceContext;
 use crate::source::Source;
 
 const MIN_PAUSE: Duration = Duration::from_millis(3);
-/// With many threads, the pause after a round is this many times as long as a round. The shorter of the last
+/// With many threads, the pause after a round is this many times the CPU time of a round. The cheaper of the last
 /// two rounds counts, since a round that loads a binary's unwind tables is slow only once.
 const PAUSE_FACTOR: u32 = 4;
 
 pub struct PolledWaitSource {
     threads: HashMap<(Pid, Tid), ThreadPoll>,
     next_round: Instant,
-    last_round_duration: Duration,
+    last_round_cost: Duration,
     inspector: ThreadInspector,
     batcher: WaitBatcher,
 }
@@ -52,7 +52,7 @@ impl PolledWaitSource {
         Self {
             threads: HashMap::default(),
             next_round: Instant::now(),
-            last_round_duration: Duration::ZERO,
+            last_round_cost: Duration::ZERO,
             inspector: ThreadInspector::new(BlockedStackWalker::refreshing_maps()),
             batcher: WaitBatcher::default(),
         }
@@ -68,16 +68,22 @@ impl PolledWaitSource {
     ) -> Result<Option<ThreadPoll>> {
         let Some(totals) = procfs::schedstat(pid, tid) else { return Ok(None) };
         let time = now();
-        let process = context.processes().get(pid).filter(|_| tid == pid.into());
-        let fork_time = process.and_then(|process| process.data.recent_fork_time());
-        let creation_time = fork_time.unwrap_or(Nanos(time.0 - totals.running - totals.runnable));
-        let last = last.unwrap_or(ThreadPoll { time: creation_time, ..ThreadPoll::default() });
+        let last = last.unwrap_or_else(|| {
+            let process = context.processes().get(pid).filter(|_| tid == pid.into());
+            let fork_time = process.and_then(|process| process.data.recent_fork_time());
+            let time = fork_time.unwrap_or(Nanos(time.0 - totals.running - totals.runnable));
+            ThreadPoll { time, ..ThreadPoll::default() }
+        });
         let is_same_wait = last.snapshot.is_some() && totals == last.totals;
 
         let mut poll = ThreadPoll { time, totals, ..ThreadPoll::default() };
         if !is_same_wait {
             poll.snapshot = self.take_snapshot(pid, tid, totals, context)?;
             let stack = poll.snapshot.as_ref().and_then(|snapshot| snapshot.stack.as_ref());
+            // A wait is resolved at its end, which must follow the mappings that its snapshot has read.
+            if stack.is_some() {
+                poll.time = now();
+            }
             if stack.is_some_and(|stack| stack.user.is_truncated()) {
                 poll.retry_time = Some(Nanos(now().0 + MAPS_REFRESH_INTERVAL));
             }
@@ -178,10 +184,10 @@ impl Source for PolledWaitSource {
     }
 
     fn drain(&mut self, context: &mut SourceContext) -> Result<()> {
-        let start = Instant::now();
-        if start < self.next_round {
+        if Instant::now() < self.next_round {
             return Ok(());
         }
+        let start = thread_cpu_time();
         let mut last_polls = std::mem::take(&mut self.threads);
         for pid in context.processes().running() {
             for tid in procfs::threads(pid) {
@@ -191,8 +197,8 @@ impl Source for PolledWaitSource {
                 }
             }
         }
-        let previous_duration = std::mem::replace(&mut self.last_round_duration, start.elapsed());
-        let pause = PAUSE_FACTOR * previous_duration.min(self.last_round_duration);
+        let previous_cost = std::mem::replace(&mut self.last_round_cost, thread_cpu_time() - start);
+        let pause = PAUSE_FACTOR * previous_cost.min(self.last_round_cost);
         self.next_round = Instant::now() + MIN_PAUSE.max(pause);
         Ok(())
     }

@@ -180,30 +180,32 @@ fn with_script_frames(
 
 /// The possible frame pointers of the function at `address`, most likely first. One is where the
 /// prologue puts it. The other allows for `alloca`: it lies just below a return address that a call
-/// of this same function left on the stack.
+/// of this same function left on the stack. The search for that one is slow, so it runs only when
+/// the caller asks for it, and it stops at the end of the stack.
 fn guess_frame_pointers(
     code: &impl AddressSpace,
     memory: &LiveStack,
     address: u64,
     sp: u64,
-) -> Vec<u64> {
+) -> impl Iterator<Item = u64> {
     let start = match code.place(address) {
         CodeInfo::HasEntry(entry, linked) => address.checked_sub(linked - entry.addresses().start),
         _ => code.function_start(address),
     };
     let prologue =
         start.and_then(|start| code.code(start..address.min(start + MAX_PROLOGUE_BYTES)));
-    let Some(frame_size) = prologue.and_then(fixed_frame_size) else { return Vec::new() };
-    let fixed = sp + frame_size;
-    let return_address = |frame_pointer: u64| memory.word(frame_pointer + 8).unwrap_or(0);
-
-    let mut guesses = Vec::new();
-    if follows_call(code, return_address(fixed)) {
-        guesses.push(fixed);
-    }
-    let mut further = (fixed + 8..fixed + MAX_ALLOCA_BYTES).step_by(8);
-    guesses.extend(further.find(|&guess| direct_call_target(code, return_address(guess)) == start));
-    guesses
+    prologue.and_then(fixed_frame_size).into_iter().flat_map(move |frame_size| {
+        let fixed = sp + frame_size;
+        let with_return_address = move |guess: u64| Some((guess, memory.word(guess + 8)?));
+        let from_prologue =
+            with_return_address(fixed).filter(|&(_, address)| follows_call(code, address));
+        let after_alloca = (fixed + 8..fixed + MAX_ALLOCA_BYTES)
+            .step_by(8)
+            .map_while(with_return_address)
+            .filter(move |&(_, address)| direct_call_target(code, address) == start)
+            .take(1);
+        from_prologue.into_iter().chain(after_alloca).map(|(guess, _)| guess)
+    })
 }
 
 /// A thread's stack above `sp`.

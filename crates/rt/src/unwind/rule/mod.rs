@@ -158,7 +158,16 @@ impl Offsets {
         stack: &(impl Memory + ?Sized),
     ) -> Result<(), End> {
         let base = registers.get(gimli::Register(self.base.into())).ok_or(End::BadTables)?;
-        self.restore_caller(base.wrapping_add_signed(self.offset.into()), registers, stack)
+        let cfa = base.wrapping_add_signed(self.offset.into());
+        self.restore_caller(cfa, registers, stack).map_err(|end| {
+            // A call pushes its return address, so a valid rule puts the CFA above the stack pointer.
+            let is_from_sp = u16::from(self.base) == arch::SP.0;
+            if arch::CALL_WRITES_STACK && is_from_sp && self.offset <= 0 {
+                End::BadTables
+            } else {
+                end
+            }
+        })
     }
 
     /// Applies the rule when only the frame pointer is reliable. The frame pointer points at the
@@ -169,7 +178,8 @@ impl Offsets {
         registers: &mut Registers,
         stack: &(impl Memory + ?Sized),
     ) -> Result<(), End> {
-        let words = self.saved_frame_pointer().filter(|&words| words != 0).ok_or(End::NoTables)?;
+        let words =
+            self.saved_frame_pointer().filter(|&words| words != 0).ok_or(End::NoFramePointer)?;
         let cfa = registers.frame_pointer().wrapping_add_signed(-8 * i64::from(words));
         self.restore_caller(cfa, registers, stack)
     }

@@ -2,28 +2,52 @@
 //!
 //! The simulation knows only the stack pointer and the frame pointer, each as a distance from its value at
 //! the start. It runs *forward* from the address, along all branches, until one path returns. That gives the
-//! return address's slot, and the slots from which the path restored registers.
+//! return address's slot, and the slots from which the path restored registers. The targets of a jump
+//! table are not known, so a path guesses that the code after the jump is one of them. A path ends at a
+//! call whose stack arguments are not removed, because such a call never returns.
 //!
-//! A function that never returns has no such path. For it, the simulation runs from the function's start up to
-//! the address instead. The unwinder uses either result only if the slot holds an address that follows a call.
+//! The search may find no path that returns: the function may never return, each path may end at an indirect
+//! jump, or a limit may be reached. The simulation then runs from the function's start up to the address
+//! instead. If that fails too, the address may be a thunk: a function that is only an indirect jump, and so
+//! has no frame.
+//!
+//! No rule is better than a wrong one, and the unwinder uses a rule only if the return address's slot holds an
+//! address that follows a call. All of this may run in a signal handler, so its time and stack are bounded.
+
+mod heuristics;
+#[cfg(test)]
+mod tests;
 
 use yaxpeax_x86::long_mode::register_class::{D, Q};
 use yaxpeax_x86::long_mode::{InstDecoder, Instruction, Opcode, Operand, RegSpec};
 
+use self::heuristics::{is_table_jump, may_start_function, may_start_thunk};
 use super::{Offsets, Rule};
 use crate::unwind::{AddressSpace, arch};
 
+/// How many instructions one search follows, over all of its paths. This bounds its time.
 const MAX_INSTRUCTIONS: u32 = 4096;
+/// How many branches can wait to be followed. Further ones are dropped.
 const MAX_PENDING: usize = 256;
+/// How many states the waiting branches can have between them. A branch that needs one more is dropped.
 const MAX_PENDING_STATES: usize = 24;
+/// The size of the set of visited addresses. Addresses that are a multiple of this apart share a bit.
 const VISITED_BITS: u64 = 8192;
-/// How far the start of a function is searched for, if no symbol gives it.
+/// How many bytes back the start of a function is searched for, if no symbol gives it.
 const MAX_START_DISTANCE: u64 = 256;
+/// How many possible starts of a function are tried. Each costs a search.
 const MAX_STARTS: usize = 4;
+/// Within how many instructions after a call its stack arguments must be removed. GCC may remove those of
+/// several calls at once.
+const MAX_CLEANUP_INSTRUCTIONS: u32 = 32;
+/// The length of the longest x86-64 instruction, in bytes.
+const MAX_INSTRUCTION_LEN: u64 = 15;
 /// The numbers by which instructions encode the callee-saved registers, in the order of [`Offsets`].
 const CALLEE_SAVED: [u8; 6] = [3, 5, 12, 13, 14, 15];
 const RSP: u8 = 4;
 const RBP: u8 = 5;
+/// The position of [`RBP`] in [`CALLEE_SAVED`], and so in [`Path::slots`].
+const RBP_SLOT: usize = 1;
 const NOT_SAVED: i16 = i16::MIN;
 
 /// The value of the stack pointer or the frame pointer, as a distance in bytes from an initial value.
@@ -72,9 +96,13 @@ struct Path {
     bp: Value,
     /// The highest stack pointer so far. Whatever lies below it, the path has pushed itself.
     top: Value,
-    /// Whether the path has made a call with the stack pointer at `top`. A function that calls another has a
-    /// frame to remove, so a path that returns from there has run past a call that never returns.
-    has_called_at_top: bool,
+    /// Whether the path must raise the stack pointer above `top` before a return counts. This is set when the
+    /// path passes a call or a table jump with the stack pointer at `top`. Either may be the last instruction
+    /// of its function, and a return that removes no frame may then belong to the next function.
+    must_remove_frame: bool,
+    /// Whether the path has pushed what looks like an argument since it last set the stack pointer in another
+    /// way. A push of a callee-saved register does not count, since prologues consist of those.
+    has_pushed_argument: bool,
     /// The slot of each callee-saved register, in words from the same base as `top`.
     slots: [i16; 6],
 }
@@ -127,36 +155,51 @@ enum Flow {
     Jump(u64),
     Branch(u64),
     Return,
+    /// A jump through a table. The code after it is nearly always one of the table's cases.
+    JumpTable,
     /// The path cannot be followed further.
     Stop,
 }
 
 /// `is_call` says that `pc` is a return address.
 pub(super) fn rule(space: &impl AddressSpace, pc: u64, is_call: bool) -> Option<Rule> {
-    let mut switch = None;
+    let mut go_stack_switch = None;
     let forward = search(
         space,
-        Path { has_called_at_top: is_call, ..Path::starting_at(pc) },
+        Path { must_remove_frame: is_call, ..Path::starting_at(pc) },
         false,
         |path, flow| {
             if !matches!(flow, Flow::Return) {
                 return None;
             }
             if path.sp == Value::Unknown {
-                switch = Some(Rule::Switch { has_frame: path.bp == Value::Unknown });
+                go_stack_switch = Some(Rule::Switch { has_frame: path.bp == Value::Unknown });
             }
-            path.sp.above(path.top).filter(|&distance| distance == 0 && !path.has_called_at_top)?;
+            path.sp.above(path.top).filter(|&distance| distance == 0 && !path.must_remove_frame)?;
             offsets(path.sp.plus(8), &path.slots, path.sp.words().checked_add(1)?)
         },
     );
-    let switch = switch.filter(|_| space.is_go(pc));
-    forward
-        .map(Rule::Simulated)
-        .or(switch)
-        .or_else(|| from_start(space, pc, is_call).map(Rule::Simulated))
+    let go_stack_switch = go_stack_switch.filter(|_| space.is_go(pc));
+    forward.map(Rule::Simulated).or(go_stack_switch).or_else(|| {
+        rule_from_function_start(space, pc, is_call)
+            .or_else(|| thunk_rule(space, pc, is_call))
+            .map(Rule::Simulated)
+    })
 }
 
-fn from_start(space: &impl AddressSpace, pc: u64, is_call: bool) -> Option<Offsets> {
+/// The rule for a function that is only an indirect jump. No call returns into such a function.
+fn thunk_rule(space: &impl AddressSpace, pc: u64, is_call: bool) -> Option<Offsets> {
+    let (instruction, _) = decode(space, pc)?;
+    (!is_call
+        && may_start_thunk(space, pc)
+        && instruction.opcode() == Opcode::JMP
+        && immediate(&instruction.operand(0)).is_none())
+    .then(|| offsets(Value::FromSp(8), &[NOT_SAVED; 6], 1))?
+}
+
+/// The rule that results from simulating the function from its start up to `pc`. Without a symbol the start is
+/// guessed, but only for a return address, where the alignment of the stack helps to reject a wrong guess.
+fn rule_from_function_start(space: &impl AddressSpace, pc: u64, is_call: bool) -> Option<Offsets> {
     let simulate = |start| {
         search(space, Path::starting_at(start), true, |path, _| {
             let base = match (path.bp, path.sp) {
@@ -181,26 +224,6 @@ fn from_start(space: &impl AddressSpace, pc: u64, is_call: bool) -> Option<Offse
         .find_map(simulate)
 }
 
-/// Whether a prologue follows the end of other code.
-fn may_start_function(space: &impl AddressSpace, address: u64) -> bool {
-    let Some(&[a, _, b, c, last, first, second]) =
-        space.code(address.wrapping_sub(5)..address.wrapping_add(2))
-    else {
-        return false;
-    };
-    let is_move = c == 0x89;
-    let follows_end = (matches!(last, 0xC3 | 0xCC | 0xF4 | 0x90 | 0x00) && !is_move)
-        || matches!(a, 0xE8 | 0xE9)
-        || c == 0xEB
-        || (c == 0xFF && last & 0xF8 == 0xE0)
-        || [b, c] == [0x0F, 0x1F];
-    follows_end
-        && matches!(
-            [first, second],
-            [0x50..=0x53 | 0x55, _] | [0x41, 0x54..=0x57] | [0x48, 0x83 | 0x81]
-        )
-}
-
 /// `cfa_words` is the position of the frame's end among `slots`.
 fn offsets(cfa: Value, slots: &[i16; 6], cfa_words: i16) -> Option<Offsets> {
     let saved = slots.map(|slot| slot.checked_sub(cfa_words).filter(|&words| words < -1));
@@ -212,8 +235,10 @@ fn offsets(cfa: Value, slots: &[i16; 6], cfa_words: i16) -> Option<Offsets> {
     }
 }
 
-/// Follows each path from `start` until `visit` returns a result. That sees the state before each
-/// instruction. With `records_saves`, the slots are those that registers are saved to, and not restored from.
+/// Follows each path from `start` until `visit` returns a result. `visit` is called for each instruction,
+/// with the state before the instruction and the flow after it.
+///
+/// With `records_saves`, the slots are those that registers are saved to, and not restored from.
 #[inline(never)] // Its large frame must not add to that of every walk.
 fn search(
     space: &impl AddressSpace,
@@ -234,15 +259,31 @@ fn search(
         let before = path;
         let flow = decode(space, path.pc).map_or(Flow::Stop, |(instruction, len)| {
             path.pc = path.pc.wrapping_add(len);
-            path.execute(&instruction, records_saves)
+            match path.execute(&instruction, records_saves) {
+                Flow::Stop if is_table_jump(space, before.pc, &instruction) => Flow::JumpTable,
+                Flow::Next
+                    if instruction.opcode() == Opcode::CALL
+                        && path.has_pushed_argument
+                        && !removes_arguments(space, path) =>
+                {
+                    Flow::Stop
+                }
+                flow => flow,
+            }
         });
         if let Some(found) = visit(&before, &flow) {
             return Some(found);
         }
         match flow {
             Flow::Next => {}
+            // To go on after the jump is a guess, so it is made only when no branch is pending. Otherwise
+            // this path is dropped.
+            Flow::JumpTable if pending.len == 0 && !records_saves => {
+                path.must_remove_frame |= path.sp == path.top;
+            }
             Flow::Jump(target) if is_first_visit(target) => path.pc = target,
-            // The branch's last byte stands for it, since its first may be the target of a jump.
+            // A branch is marked as visited at its last byte. Its first byte is already marked if a jump
+            // has led to it.
             Flow::Branch(target) if is_first_visit(path.pc.wrapping_sub(1)) => {
                 if is_first_visit(target) {
                     pending.push(Path { pc: target, ..path });
@@ -254,10 +295,31 @@ fn search(
     None
 }
 
+/// Whether the straight-line code after a call raises the stack pointer. If it leaves pushed arguments on the
+/// stack, the call never returns, and that code belongs to another path with another stack pointer.
+///
+/// A search knows only the pushes that it has passed, so one that starts after them can still get a wrong rule.
+fn removes_arguments(space: &impl AddressSpace, mut path: Path) -> bool {
+    let sp_at_call = path.sp;
+    for _ in 0..MAX_CLEANUP_INSTRUCTIONS {
+        let Some((instruction, len)) = decode(space, path.pc) else { return false };
+        path.pc = path.pc.wrapping_add(len);
+        if !matches!(path.execute(&instruction, false), Flow::Next) {
+            return false;
+        }
+        // A stack pointer that is restored from another register has no known distance from the old one.
+        if path.sp.above(sp_at_call).is_none_or(|distance| distance > 0) {
+            return true;
+        }
+    }
+    false
+}
+
 fn decode(space: &impl AddressSpace, pc: u64) -> Option<(Instruction, u64)> {
     use yaxpeax_arch::LengthedInstruction;
     // The last instructions of a segment have fewer bytes after them.
-    let bytes = (1..=15).rev().find_map(|len| space.code(pc..pc.wrapping_add(len)))?;
+    let bytes =
+        (1..=MAX_INSTRUCTION_LEN).rev().find_map(|len| space.code(pc..pc.wrapping_add(len)))?;
     // Zeros decode as an instruction, but are padding.
     let instruction =
         InstDecoder::default().decode_slice(bytes).ok().filter(|_| !bytes.starts_with(&[0, 0]))?;
@@ -281,7 +343,8 @@ impl Path {
             sp,
             bp: Value::FromBp(0),
             top: sp,
-            has_called_at_top: false,
+            must_remove_frame: false,
+            has_pushed_argument: false,
             slots: [NOT_SAVED; 6],
         }
     }
@@ -321,9 +384,12 @@ impl Path {
             opcode if opcode.is_jcc() || matches!(opcode, Opcode::LOOP | Opcode::JRCXZ) => {
                 return target.map_or(Flow::Stop, Flow::Branch);
             }
-            Opcode::CALL => self.has_called_at_top |= self.sp == self.top,
+            Opcode::CALL => self.must_remove_frame |= self.sp == self.top,
             Opcode::PUSH | Opcode::PUSHF => {
                 self.sp = self.sp.plus(-8);
+                self.has_pushed_argument |= !records_saves
+                    && self.sp != Value::Unknown
+                    && !register.is_some_and(|number| CALLEE_SAVED.contains(&number));
                 if let Some(slot) = slot_of(&mut self.slots, register)
                     .filter(|slot| records_saves && **slot == NOT_SAVED)
                     && matches!(self.sp, Value::FromSp(_))
@@ -395,20 +461,21 @@ impl Path {
     fn set(&mut self, register: Option<u8>, value: Value, records_saves: bool) {
         if register == Some(RBP) {
             // A frame pointer points to its saved value. Any other copy of the stack pointer is just a variable.
-            let is_frame_pointer = value.words() == self.slots[1];
+            let is_frame_pointer = value.words() == self.slots[RBP_SLOT];
             self.bp = if records_saves && !is_frame_pointer { Value::Unknown } else { value };
         }
         if register != Some(RSP) {
             return;
         }
         self.sp = value;
+        self.has_pushed_argument = false;
         match value.above(self.top) {
             Some(..=0) => return,
             None if value != Value::Unknown && !records_saves => self.slots = [NOT_SAVED; 6],
             _ => {}
         }
         if value != Value::Unknown {
-            self.has_called_at_top = false;
+            self.must_remove_frame = false;
             self.top = value;
         }
     }

@@ -121,9 +121,10 @@ impl<'a> CaptureRows<'a> {
 /// Appends the rows of one metric. Adding `clock_offset` to a timestamp gives Unix time.
 fn append_rows(rows: &mut Vec<Row>, selection: &Selection<'_>, clock_offset: i64) {
     let mut sums = BTreeMap::<_, f64>::new();
+    let stacks = selection.stacks_by_function();
     selection.for_each_timed(|timed| {
         let second = timed.span.start.0.saturating_add(clock_offset).div_euclid(NANOS_PER_SECOND);
-        *sums.entry((second, timed.thread, timed.stack)).or_default() += timed.value;
+        *sums.entry((second, timed.thread, stacks[timed.stack.slot()])).or_default() += timed.value;
     });
     // Each rounding error is carried over to the stack's next row, so that totals match a report's.
     let mut remainders = HashMap::<_, f64>::default();

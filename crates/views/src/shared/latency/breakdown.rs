@@ -167,7 +167,8 @@ pub fn describe_rest(parts: &[Part<'_>]) -> Option<(u64, String)> {
         .iter()
         .map(|(state, time)| format!("{} {}", syscap_base::text::nanos(*time), state.label()))
         .collect();
-    Some((total, format!("in smaller parts: {}", states.join(", "))))
+    let places = syscap_base::text::pluralize(parts.len() as u64, "more place");
+    Some((total, format!("in {places}: {}", states.join(", "))))
 }
 
 /// The time in each state, longest first.

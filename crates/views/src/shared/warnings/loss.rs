@@ -4,13 +4,20 @@ use syscap_base::text::pluralize;
 use syscap_profile::CaptureInfo;
 
 pub fn unfinished_recording(info: &CaptureInfo) -> Option<String> {
-    let is_unfinished =
-        info.parts.iter().any(|part| part.recording.is_some() && part.end.is_none());
-    is_unfinished.then(|| {
-        "the recording did not end cleanly, so its last moments are missing: it is still running, \
-         was killed, or could not write its file; let it finish, or stop it with Ctrl-C"
-            .into()
-    })
+    let unfinished =
+        info.parts.iter().filter(|part| part.recording.is_some() && part.end.is_none());
+    let text = match unfinished.count() {
+        0 => return None,
+        count if count <= info.open_parts => {
+            "the capture is still being written, so its last second is missing; read it again later for the rest"
+        }
+        _ => {
+            "the recording did not end cleanly, so its last moments are missing: the recorder was \
+             killed or could not write its file, or the file was copied while it was being written; \
+             let the recorder finish, or stop it with Ctrl-C"
+        }
+    };
+    Some(text.into())
 }
 
 pub fn dropped_events(info: &CaptureInfo) -> Option<String> {
@@ -27,8 +34,8 @@ pub fn lost_heap_events(info: &CaptureInfo) -> Option<String> {
     (info.loss.heap_events > 0).then(|| {
         format!(
             "{}, so blocks may be missing or wrongly shown as leaked: the recorder was not \
-             reading, a process could not reach it, or a signal handler interrupted an allocation; \
-             record again, and keep the recorder running until every process has exited",
+             reading, a process could not reach it or had too low a `ulimit -v`, or a signal handler \
+             interrupted an allocation; record again, and keep the recorder running until every process has exited",
             pluralize(info.loss.heap_events, "lost heap event")
         )
     })

@@ -56,7 +56,7 @@ pub(crate) fn collect(
         if metric.source() == MetricSource::Heap {
             serious.extend(loss::uncounted_heap_losses(info));
         }
-        minor.extend(symbols::missing_symbols(quality, selection.hides_interpreter));
+        minor.extend(symbols::missing_symbols(selection, quality));
         let advice = symbols::runtime_advice(profile, quality);
         minor.extend(advice.filter(|advice| !info.warnings.contains(advice)));
         minor.extend(info.recordings().flat_map(|recording| recording.notes.iter().cloned()));
@@ -83,7 +83,7 @@ pub fn serious_warnings(selection: &Selection<'_>) -> Vec<String> {
 pub(crate) fn stack_warnings(selection: &Selection<'_>) -> Vec<String> {
     let quality = Quality::of_source(selection, MetricSource::Waits);
     let mut warnings = selection.profile.info.warnings.clone();
-    warnings.extend(symbols::missing_symbols(&quality, selection.hides_interpreter));
+    warnings.extend(symbols::missing_symbols(selection, &quality));
     warnings.extend(symbols::runtime_advice(selection.profile, &quality));
     warnings
 }

@@ -36,7 +36,7 @@ pub fn mostly_waited(info: &CaptureInfo, quality: &Quality) -> Option<String> {
         if let Some(runnable) = quality.runnable.filter(|&runnable| runnable > (duration - cpu) / 2)
         {
             format!(
-                "the program waited for a CPU: it ran for {share} of the time, and its threads spent {} ready to run \
+                "the program waited for a CPU: it ran for {share} of the time, and its threads spent about {} ready to run \
              while the CPUs were busy; its shares of CPU time still hold",
                 micros(runnable)
             )

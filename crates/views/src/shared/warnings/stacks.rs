@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use syscap_base::text::{count, percent, pluralize, share};
 use syscap_capture::metadata::StackFlaw;
-use syscap_profile::{CaptureInfo, Quality};
+use syscap_profile::{CaptureInfo, Quality, preloaded_library};
 use syscap_rt::agent::MAX_NATIVE_FRAMES;
 
 /// A flaw in a smaller share of the samples gets no warning. The header's figures still count it.
@@ -32,7 +32,7 @@ fn explain(info: &CaptureInfo, flaw: &StackFlaw, library: &str) -> String {
     let kernel_copied_stacks =
         info.recordings().any(|recording| recording.sampler == "perf" && recording.is_cpu_time);
     match flaw {
-        _ if library.starts_with("agent-") => {
+        _ if preloaded_library(library) == Some("agent") => {
             "stop in syscap's own signal handler, which has a stack of its own; their time is the cost of sampling".into()
         }
         StackFlaw::TooDeep if kernel_copied_stacks => format!(
@@ -50,11 +50,15 @@ fn explain(info: &CaptureInfo, flaw: &StackFlaw, library: &str) -> String {
         ),
         StackFlaw::OtherStack => format!(
             "stop in {library}, where Go left a goroutine's stack, and the frame pointers that lead back were \
-             lost; build C code with CGO_CFLAGS='-O2 -fno-omit-frame-pointer', or record with `--sampler signal`"
+             lost; build C code with CGO_CFLAGS='-O2 -fno-omit-frame-pointer'"
         ),
         StackFlaw::BadTables => format!(
             "stop in {library}, whose unwind tables are invalid there; if it has hand-written \
              assembly, check the CFI directives"
+        ),
+        StackFlaw::NoFramePointer if info.recordings().all(|it| it.unwind == "dwarf") => format!(
+            "stop in {library}, which keeps no frame pointer and called code without unwind tables, such as \
+             the vDSO on AArch64; rebuild it with -fno-omit-frame-pointer"
         ),
         StackFlaw::NoFramePointer => format!(
             "stop in {library}, where the chain of frame pointers ends; rebuild it with \
@@ -99,7 +103,7 @@ pub fn repeated_stacks(info: &CaptureInfo, quality: &Quality) -> Option<String> 
     (share(repeated, quality.samples) >= MIN_REPEATED_SHARE).then(|| {
         format!(
             "script frames were read at brief stops, each of which stands for several samples, so the \
-             shares rest on {}; `-F 1000` stops more often",
+             shares rest on {}; a rate that you give, such as `-F 1000`, applies to the stops too",
             pluralize(quality.samples.saturating_sub(repeated), "stack")
         )
     })

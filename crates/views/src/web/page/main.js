@@ -1,36 +1,31 @@
 // Assembles the page. Every change of state redraws it, from sums that are cached for the selection.
 
-import { callsPanel } from './calls.js';
-import { detailsPanel } from './details.js';
-import { find, make, tooltip } from './dom.js';
-import { logsPanel, processesPanel } from './events.js';
-import { explanationPanel } from './explanations.js';
-import { flamePanel } from './flame.js';
-import { count, timestamp, percent, formatMetric, time } from './format.js';
-import { functionsPanel } from './functions.js';
-import { linesPanel } from './lines.js';
-import { marksPanel } from './marks.js';
-import { loadProfile } from './profile.js';
-import { change, state, watchState } from './state.js';
-import { matcher, sumRows, totalsBy } from './sums.js';
-import { Timeline } from './timeline.js';
-
-/** @typedef {{sums: import('./sums.js').Sums, isMatch?: boolean[]}} PanelData During a search, `isMatch` says which functions match. */
-/** @typedef {{element: HTMLElement, update: (data: PanelData) => void, needsStacks?: boolean, canInvert?: boolean}} Panel */
-
-/** @type {Record<string, string>} */
-const METRIC_TITLES = {
-  cpu: 'CPU time',
-  samples: 'Samples',
-  'own-samples': 'Own samples',
-  wait: 'Waiting',
-  wall: 'Wall time',
-  allocated: 'Bytes allocated',
-  allocations: 'Allocations',
-  'short-lived': 'Short-lived blocks',
-  peak: 'Live at the peak',
-  leaked: 'Not freed at exit',
-};
+import { measuresTime, profile } from './model/profile.js';
+import { currentSearch } from './model/search.js';
+import { FRAME_CHOICES, currentFrames } from './model/shown.js';
+import { change, state, watchState } from './model/state.js';
+import { callCosts, currentSums } from './model/sums.js';
+import { annotationPanel } from './panels/annotation.js';
+import { callsPanel } from './panels/calls.js';
+import { chartPanel } from './panels/chart.js';
+import { detailsPanel } from './panels/details.js';
+import { explanationPanel } from './panels/explanations.js';
+import { flamePanel } from './panels/flame.js';
+import { functionsPanel } from './panels/functions.js';
+import { linesPanel } from './panels/lines.js';
+import { logsPanel } from './panels/logs.js';
+import { markChangesPanel } from './panels/mark_changes.js';
+import { marksPanel } from './panels/marks.js';
+import { processesPanel } from './panels/processes.js';
+import { Timeline } from './timeline/timeline.js';
+import { find } from './ui/dom.js';
+import { formatMetric, formatSigned, percent } from './ui/format.js';
+import { showFunctionBar } from './ui/function_bar.js';
+import { SHORTCUTS, clearSelection, listenToKeys } from './ui/keys.js';
+import { openMenu } from './ui/menu.js';
+import { metricTitle, showSelection, showWarnings } from './ui/selection_bar.js';
+import { Tabs } from './ui/tabs.js';
+import { showTrail } from './ui/trail.js';
 
 const EXPLANATION_TITLES = {
   syscalls: 'System calls',
@@ -39,175 +34,125 @@ const EXPLANATION_TITLES = {
   'critical-path': 'Critical path',
 };
 
-const profile = await loadProfile().catch((error) => {
-  find('#total').textContent = 'This page is truncated, or the browser is too old to read it.';
-  throw error;
-});
+/** @type {Record<string, string>} */
+const FRAMES_TITLES = {
+  default: 'Default frames',
+  all: 'All frames',
+  script: 'Script frames',
+  native: 'Native frames',
+  own: 'Own code',
+};
 
-const TABS = [
-  { id: 'flame', title: 'Flame graph', panel: flamePanel() },
-  { id: 'tree', title: 'Call tree', panel: callsPanel() },
-  { id: 'functions', title: 'Functions', panel: functionsPanel() },
-  { id: 'lines', title: 'Lines', panel: linesPanel() },
-  { id: 'marks', title: 'Marks', panel: marksPanel() },
-  { id: 'logs', title: 'Logs', panel: logsPanel() },
-  { id: 'processes', title: 'Processes', panel: processesPanel() },
-  { id: 'details', title: 'Details', panel: detailsPanel() },
-  ...Object.entries(EXPLANATION_TITLES)
-    .filter(([id]) => id in profile.explanations)
-    .map(([id, title]) => ({ id, title, panel: explanationPanel(id) })),
-].map((tab) => ({ ...tab, button: make('button', '', tab.title) }));
+/**
+ * Returns the tab if the page has data for it.
+ * @param {string} id
+ * @param {string} title
+ * @param {(id: string) => import('./ui/tabs.js').Panel} makePanel
+ * @param {unknown} hasData
+ */
+function tabIf(id, title, makePanel, hasData = true) {
+  return hasData ? [{ id, title, panel: makePanel(id) }] : [];
+}
 
+const tabs = new Tabs([
+  ...tabIf('flame', 'Flame graph', flamePanel),
+  ...tabIf('tree', 'Call tree', callsPanel),
+  ...tabIf('functions', 'Functions', functionsPanel),
+  ...tabIf('lines', 'Lines', linesPanel, !profile.comparison),
+  ...tabIf('source', 'Source', annotationPanel, !profile.comparison),
+  ...tabIf(
+    'chart',
+    'Flame chart',
+    chartPanel,
+    profile.metrics.some((it) => it.isTimed && measuresTime(it)),
+  ),
+  ...tabIf('marks', 'Marks', marksPanel, profile.marks.kind.length),
+  ...tabIf('marks', 'Marks', markChangesPanel, profile.comparison?.report.marks ?? false),
+  ...tabIf('logs', 'Logs', logsPanel, profile.logs.rows.length),
+  ...tabIf('processes', 'Processes', processesPanel, !profile.comparison),
+  ...Object.entries(EXPLANATION_TITLES).flatMap(([id, title]) =>
+    tabIf(id, title, explanationPanel, id in profile.explanations),
+  ),
+  ...tabIf('details', 'Details', detailsPanel),
+]);
+const timeline = new Timeline();
 const controls = {
   metric: find('#metric', HTMLSelectElement),
+  frames: find('#frames', HTMLSelectElement),
   search: find('#search', HTMLInputElement),
   inverted: find('#inverted input', HTMLInputElement),
   idle: find('#idle input', HTMLInputElement),
 };
 const systemIsDark = window.matchMedia('(prefers-color-scheme: dark)');
-const timeline = new Timeline(profile, currentMetric);
-/** @type {{key: string, sums: import('./sums.js').Sums} | undefined} */
-let cachedSums;
 
-function currentMetric() {
-  const named = (/** @type {string} */ name) => profile.metrics.find((metric) => metric.name === name);
-  return named(state.metric) ?? named(profile.defaultMetric) ?? profile.metrics[0];
-}
-
-function currentSums() {
-  const key = JSON.stringify([state.metric, state.range, state.threads, state.hideIdle]);
-  if (cachedSums?.key !== key) {
-    const selectedThreads = new Set(state.threads);
-    const isKept = profile.threads.map(
-      ({ isIdle }, index) =>
-        (selectedThreads.size === 0 || selectedThreads.has(index)) && !(isIdle && state.hideIdle),
-    );
-    cachedSums = { key, sums: sumRows(profile, currentMetric(), state.range, isKept) };
-  }
-  return cachedSums.sums;
-}
-
-/** @param {import('./sums.js').Sums} sums */
-function showSelection({ total, metric, from, to }) {
-  const hasRange = state.range.length > 0;
-  const threads = new Set(state.threads.map((thread) => profile.threads[thread]?.tid)).size;
-  const precision = (to - from) / 200;
-  const range = `from ${timestamp(from, precision || 1)} to ${timestamp(to, precision || 1)} (${time(to - from)})`;
-  let period = '';
-  if (metric.isTimed)
-    period = hasRange ? range : `${profile.isFiltered ? 'out of' : 'in'} ${time(profile.duration)}`;
-  else if (hasRange) period = 'over the whole capture, since this metric has no timestamps';
-  const scope = [
-    period,
-    profile.isFiltered ? 'in what passed the filters of this page' : '',
-    threads > 0 ? `in ${count(threads)} selected thread${threads === 1 ? '' : 's'}` : '',
-  ];
-  find('#total').textContent =
-    `${METRIC_TITLES[metric.name] ?? metric.name}: ${formatMetric(total, metric.unit)}`;
-  find('#total').dataset.value = String(total);
-  find('#scope').textContent = scope.filter(Boolean).join(', ');
-  find('#zoom-in').hidden = !hasRange || state.range.join() === state.view.join();
-  find('#zoom-out').hidden = state.view.length === 0;
-  find('#clear').hidden = !hasRange && threads === 0;
-  find('#idle').hidden = !profile.threads.some((thread) => thread.isIdle);
-  const warnings = metric.header.filter((line) => line.startsWith('! '));
-  find('#warnings').replaceChildren(...warnings.map((line) => make('p', '', line.slice(2))));
-}
-
-/** @param {import('./sums.js').Sums} sums */
-function searchFunctions(sums) {
+/**
+ * @param {import('./ui/tabs.js').PanelData} data
+ * @param {boolean} showsStacks
+ */
+function showMatched({ sums, search: { isMatch, error } }, showsStacks) {
   const output = find('#matched');
-  const matches = matcher(state.search);
-  output.hidden = state.search === '';
-  if (output.hidden) return undefined;
-  const isMatch = profile.functions.map(({ name, isProgram }) => !isProgram && matches(name));
-  const matched = totalsBy(sums, (call) => (isMatch[profile.calls.function[call]] ? 0 : -1))[0] ?? 0;
-  output.textContent = `Matched: ${percent(matched, sums.total)}, ${formatMetric(matched, sums.metric.unit)}`;
-  output.dataset.value = String(matched);
-  return isMatch;
+  output.hidden = !error && !(isMatch && showsStacks);
+  output.className = error ? 'warning' : 'muted';
+  output.textContent = error ?? '';
+  delete output.dataset.value;
+  if (!isMatch || output.hidden) return;
+  const { total, sides } = callCosts(sums, (call) => (isMatch[sums.tree.key[call]] ? 0 : -1))(0);
+  const value = sides ? sides[1].total - sides[0].total : total;
+  const { unit } = sums.metric;
+  output.textContent = `Matched: ${sides ? formatSigned(value, unit) : `${percent(value, sums.total)}, ${formatMetric(value, unit)}`}`;
+  output.dataset.value = String(value);
 }
 
-function render() {
+/** @param {boolean} isRestored */
+function render(isRestored) {
   document.documentElement.dataset.theme = state.theme || (systemIsDark.matches ? 'dark' : 'light');
-  const sums = currentSums();
-  const { panel, button } = TABS.find((tab) => tab.id === state.tab) ?? TABS[0];
-  controls.metric.value = sums.metric.name;
+  const data = { sums: currentSums(), search: currentSearch() };
+  const { panel } = tabs.current;
+  controls.metric.value = data.sums.metric.name;
+  controls.frames.value = currentFrames();
   controls.search.value = state.search;
   controls.inverted.checked = state.inverted;
   controls.idle.checked = state.hideIdle;
-  for (const tab of TABS) tab.button.ariaSelected = String(tab.button === button);
+  find('#regex').ariaPressed = String(state.isRegex);
   find('#inverted').hidden = !panel.canInvert;
-  showSelection(sums);
+  showWarnings(data.sums.metric);
+  showSelection(data.sums);
+  showTrail();
+  showMatched(data, panel.functionHelp !== undefined);
+  showFunctionBar(data.sums, panel.functionHelp);
   timeline.update();
-
-  const data = { sums, isMatch: searchFunctions(sums) };
-  find('#matched').hidden ||= !panel.needsStacks;
-  if (panel.needsStacks && sums.total === 0) {
-    const where =
-      sums.metric.value.length > 0
-        ? 'in the selection. Esc selects everything again.'
-        : 'in the capture under this metric.';
-    find('#panel').replaceChildren(make('p', 'empty', `There is nothing ${where}`));
-    return;
-  }
-  if (!panel.element.isConnected) {
-    tooltip(null);
-    find('#panel').replaceChildren(panel.element);
-  }
-  panel.update(data);
+  tabs.update(data, isRestored);
 }
 
-const toggleTheme = () =>
-  change({ theme: document.documentElement.dataset.theme === 'dark' ? 'light' : 'dark' });
-const invert = () => change({ inverted: !state.inverted, zoom: [] });
-const clearSelection = () => change({ range: [], threads: [] });
-
-/** @type {Record<string, () => void>} */
-const SHORTCUTS = {
-  '/': () => controls.search.focus(),
-  '?': () => change({ tab: 'details' }),
-  '+': () => timeline.zoomAndPan(0.5, 0),
-  '=': () => timeline.zoomAndPan(0.5, 0),
-  '-': () => timeline.zoomAndPan(2, 0),
-  0: () => change({ view: [] }),
-  z: () => change({ view: state.range }),
-  m: () =>
-    change({
-      metric: profile.metrics[(profile.metrics.indexOf(currentMetric()) + 1) % profile.metrics.length].name,
-    }),
-  i: invert,
-  t: toggleTheme,
-  Escape: () => {
-    if (state.search !== '') change({ search: '' });
-    else if (state.zoom.length > 0) change({ zoom: [] });
-    else clearSelection();
+listenToKeys(
+  {
+    '+': () => timeline.zoomAndPan(0.5, 0),
+    '=': () => timeline.zoomAndPan(0.5, 0),
+    '-': () => timeline.zoomAndPan(2, 0),
+    ...Object.fromEntries(tabs.tabs.map(({ id }, index) => [index + 1, () => tabs.open(id)])),
   },
-  ...Object.fromEntries(TABS.map(({ id }, index) => [index + 1, () => change({ tab: id })])),
-};
-
-window.addEventListener('keydown', (event) => {
-  if (event.target === controls.search) {
-    if (event.key === 'Escape' || event.key === 'Enter') controls.search.blur();
-    if (event.key !== 'Escape') return;
-  }
-  if (event.ctrlKey || event.metaKey || event.altKey || !Object.hasOwn(SHORTCUTS, event.key)) return;
-  event.preventDefault();
-  SHORTCUTS[event.key]();
-});
-for (const { id, button } of TABS) {
-  button.role = 'tab';
-  button.addEventListener('click', () => change({ tab: id }));
-  find('#tabs').append(button);
-}
-controls.metric.append(...profile.metrics.map(({ name }) => new Option(METRIC_TITLES[name] ?? name, name)));
+  () => tabs.focusPanel(),
+);
+controls.metric.append(...profile.metrics.map((metric) => new Option(metricTitle(metric), metric.name)));
+controls.frames.append(...FRAME_CHOICES.map((choice) => new Option(FRAMES_TITLES[choice], choice)));
+controls.frames.hidden = FRAME_CHOICES.length === 1;
 controls.metric.addEventListener('change', () => change({ metric: controls.metric.value }));
-controls.search.addEventListener('input', () => change({ search: controls.search.value }, false));
-controls.inverted.addEventListener('change', invert);
+controls.frames.addEventListener('change', () => change({ frames: controls.frames.value, zoom: [] }));
+controls.search.addEventListener('input', () =>
+  change({ search: controls.search.value, function: state.tab === 'source' ? state.function : [] }, 'search'),
+);
+controls.inverted.addEventListener('change', SHORTCUTS.i);
 controls.idle.addEventListener('change', () => change({ hideIdle: controls.idle.checked }));
-find('#theme').addEventListener('click', toggleTheme);
+find('#regex').addEventListener('click', () => change({ isRegex: !state.isRegex }));
+find('#theme').addEventListener('click', SHORTCUTS.t);
 find('#zoom-in').addEventListener('click', SHORTCUTS.z);
 find('#zoom-out').addEventListener('click', SHORTCUTS[0]);
 find('#clear').addEventListener('click', clearSelection);
-systemIsDark.addEventListener('change', render);
+find('#panel').addEventListener('contextmenu', (event) => {
+  if (tabs.current.panel.functionHelp !== undefined) openMenu(event);
+});
+systemIsDark.addEventListener('change', () => render(false));
 watchState(render);
-render();
+render(true);
+// A link has no scroll positions.
+if (window.history.state === null && currentSums().total > 0) tabs.current.panel.reveal?.();

@@ -36,6 +36,8 @@ pub const LAUNCH: &str = "launch it with `syscap record --sampler signal`";
 const FIRST_PERIOD: u64 = 100_000;
 const MAX_STACK_COPY: usize = 128 << 10;
 const RETRY_PAUSE: Duration = Duration::from_micros(200);
+/// With growing pauses, this many checks of a thread's signal mask take about a tenth of a second.
+const MAX_MASK_CHECKS: u32 = 32;
 
 pub struct Request {
     pub pid: Pid,
@@ -160,7 +162,12 @@ impl TracedThread {
             ptrace::stop(tid);
             return Ok(thread);
         }
-        if uses_stop_signal(tid) {
+        // Signal handlers and parts of the C library block all signals for a moment.
+        let mut checks = (0..MAX_MASK_CHECKS).map(|check| {
+            thread::sleep(check * RETRY_PAUSE);
+            uses_stop_signal(tid)
+        });
+        if checks.all(|is_used| is_used) {
             return Err(format!(
                 "a thread handles or blocks SIGURG, by which syscap would stop it; {LAUNCH}"
             ));
