@@ -158,7 +158,9 @@ class Advice(Machine, unittest.TestCase):
         limit = "/proc/sys/kernel/perf_event_max_sample_rate"
         self.set_for_this_test("kernel.perf_event_max_sample_rate=100000")
         # A kernel that finds sampling too slow lowers its limit during the recording. The script does the same.
-        pathlib.Path(self.options["cwd"], "lower.sh").write_text(f"echo 500 >{limit}; /tests/split 1000")
+        # At 250 ticks a second, this limit throttles the third sample in a tick. A late timer can put two samples
+        # in one tick at any rate, so a lower limit could throttle the second recording too.
+        pathlib.Path(self.options["cwd"], "lower.sh").write_text(f"echo 750 >{limit}; /tests/split 1000")
         self.syscap("record -q busybox sh lower.sh")
         self.assertIn("throttled", self.syscap("report"))
         self.syscap("record -q -F 100 busybox sh lower.sh")
