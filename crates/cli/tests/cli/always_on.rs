@@ -1,5 +1,8 @@
 //! Profiling services that run all the time: their workers, ranges of time, uploads and live profiles.
 
+use std::io::{ErrorKind, Write};
+use std::net::TcpStream;
+
 use rustix::process::Signal;
 
 use crate::assertions::{assert_contains, assert_near, number, row};
@@ -99,7 +102,7 @@ fn bad_and_slow_clients_are_refused_and_do_not_stall_the_recording() {
     // A silent client holds its slot for only five seconds, so each try brings a new one.
     let mut silent = Vec::new();
     eventually(|| {
-        silent.push(std::net::TcpStream::connect(address).unwrap());
+        silent.push(TcpStream::connect(address).unwrap());
         fetch(&format!("{url}?seconds=0")).ends_with("503").then_some(())
     });
     sandbox.wait_for_samples(sandbox.wait_for_samples(0));
@@ -109,6 +112,26 @@ fn bad_and_slow_clients_are_refused_and_do_not_stall_the_recording() {
     sandbox.run("touch switch stop");
     assert_eq!(job.wait(), 7);
     assert_eq!(sandbox.json("info")["lost"]["samples"], 0);
+}
+
+#[test]
+fn four_clients_are_served_at_once_and_a_fifth_is_refused() {
+    let sandbox = Sandbox::new();
+    let (_job, url) = listen(sandbox.build("phases"), "./phases");
+    let served = [(); 4].map(|()| {
+        let mut client = TcpStream::connect(url.split('/').nth(2).unwrap()).unwrap();
+        client.write_all(b"GET /debug/pprof/profile?seconds=300 HTTP/1.1\r\n\r\n").unwrap();
+        client
+    });
+    eventually(|| {
+        let answer = sandbox.try_run(&format!("curl -s --noproxy '*' '{url}?seconds=0'")).stdout;
+        answer.starts_with("4 clients are being served already").then_some(())
+    });
+    // Clients are accepted in order, so a refusal of any of the first four would have arrived by now.
+    for client in served {
+        client.set_nonblocking(true).unwrap();
+        assert_eq!(client.peek(&mut [0]).unwrap_err().kind(), ErrorKind::WouldBlock);
+    }
 }
 
 #[test]
@@ -135,6 +158,7 @@ fn diff_compares_two_ranges_of_a_folder_and_reads_only_their_files() {
     assert_eq!(diff["functions"][0]["name"], "parse_request", "{diff:#}");
     let text = sandbox.run(&format!("syscap {ranges}"));
     assert!(!text.contains("the two ranges last") && !text.contains("--repeat"), "{text}");
+    assert_contains(&text, "compare two ranges from before the change");
     assert_contains(
         &sandbox.run("syscap diff all --before -3s..-1s --after -1s.."),
         "the two ranges last",

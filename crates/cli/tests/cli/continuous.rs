@@ -8,7 +8,7 @@ use crate::sandbox::Sandbox;
 
 #[test]
 fn each_segment_is_readable_alone_and_the_segments_add_up() {
-    // On a busy machine the signal sampler leaves up to 2% unsampled, with or without rotation.
+    // On a busy machine the signal sampler leaves about 2% unsampled, with or without rotation.
     for (sampler, tolerance) in [("perf", 0.02), ("signal", 0.04)] {
         let sandbox = Sandbox::new();
         sandbox.build("chain").run(&format!(

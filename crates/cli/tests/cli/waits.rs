@@ -122,6 +122,16 @@ fn a_supervisor_is_idle_although_its_shutdown_waits_in_another_place() {
 }
 
 #[test]
+fn a_parent_that_wakes_often_and_also_waits_in_another_place_is_not_idle() {
+    let sandbox = Sandbox::new();
+    sandbox.run("mkfifo silent");
+    let script = "sleep 60 & for _ in {1..120}; do read -t 0.02 <>silent; done; sleep 0.6; kill $!";
+    sandbox.record(&format!("--waits bash -c '{script}'"));
+    let threads = sandbox.json("report --metric wait")["waits"].clone();
+    assert_eq!(row(&threads, "bash")["idle"], false, "{threads:#}");
+}
+
+#[test]
 fn a_cpu_report_says_that_the_program_mostly_waited() {
     let sandbox = Sandbox::new();
     sandbox.record("sleep 0.4");
