@@ -17,9 +17,9 @@ pub fn for_rate(hertz: u64, min_period: u64) -> u64 {
     choose(hertz, min_period, &[])
 }
 
-/// Like [`for_rate`], for a sampler that a recorder may be sampling in turn, at the same rate. With equal
-/// periods, the recorder's samples would fall in this sampler's signal handler either always or never.
-pub fn for_second_sampler(hertz: u64, min_period: u64) -> u64 {
+/// Like [`for_rate`], for the self-profiler, whose program a recorder may be sampling at the same rate. With equal
+/// periods, the recorder's samples would fall in the self-profiler's signal handler either always or never.
+pub fn for_self_profiler(hertz: u64, min_period: u64) -> u64 {
     // At a very low rate, the handler is too small a part of the period for that to be likely.
     let recorders_period = (hertz >= 10).then(|| for_rate(hertz, 0) / 1_000);
     choose(hertz, min_period, recorders_period.as_slice())
@@ -52,7 +52,7 @@ fn evenness(period: u64, other_periods: &[u64]) -> u64 {
 
 #[cfg(test)]
 mod tests {
-    use super::{for_rate, for_second_sampler};
+    use super::{for_rate, for_self_profiler};
     use crate::agent::MIN_SELF_PROFILER_PERIOD;
 
     const RATES: [u64; 16] =
@@ -70,7 +70,7 @@ mod tests {
     #[test]
     fn periodic_work_gets_its_share_of_samples_at_every_rate() {
         for hertz in RATES {
-            for period in [for_rate, for_second_sampler].map(|choose| choose(hertz, 0) / 1_000) {
+            for period in [for_rate, for_self_profiler].map(|choose| choose(hertz, 0) / 1_000) {
                 assert!(
                     (0.995..=1.035).contains(&(1e6 / (period * hertz) as f64)),
                     "{hertz}: {period}"
@@ -83,11 +83,11 @@ mod tests {
     }
 
     #[test]
-    fn a_second_samplers_handler_gets_its_share_of_the_recorders_samples() {
+    fn the_self_profilers_handler_gets_its_share_of_the_recorders_samples() {
         for hertz in RATES.into_iter().filter(|&hertz| hertz >= 10) {
-            let second = for_second_sampler(hertz, MIN_SELF_PROFILER_PERIOD) / 1_000;
-            assert_fair(for_rate(hertz, 0) / 1_000, second);
-            assert_ne!(1_000 % second, 0, "{hertz}");
+            let period = for_self_profiler(hertz, MIN_SELF_PROFILER_PERIOD) / 1_000;
+            assert_fair(for_rate(hertz, 0) / 1_000, period);
+            assert_ne!(1_000 % period, 0, "{hertz}");
         }
     }
 

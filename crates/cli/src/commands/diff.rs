@@ -346,7 +346,7 @@ fn write_flame_graph(path: &Path, comparison: &Comparison<'_>) -> Result<()> {
             title: &title,
             sides: &comparison.titles,
             summary: &summary,
-            method: &comparison.method(),
+            noise_note: &comparison.noise_note(),
             report,
         };
         Ok(web::write_comparison(out, comparison.diff, &text)?)

@@ -152,7 +152,7 @@ fn record(
     started: Sender<()>,
 ) -> io::Result<()> {
     let period =
-        syscap_rt::period::for_second_sampler(settings.rate.into(), MIN_SELF_PROFILER_PERIOD);
+        syscap_rt::period::for_self_profiler(settings.rate.into(), MIN_SELF_PROFILER_PERIOD);
     let mut output = None;
     if let Some(CaptureFile { writer, descriptor }) = file {
         descriptor.check()?;

@@ -15,7 +15,8 @@ pub struct ThreadTime {
     runnable: u64,
     /// Whether the thread ran for under 1% of its time, and did 90% of its waiting in one place or
     /// parked. Waiting for a lock does not count, and a busy machine's delays are ignored. The main
-    /// thread of a process is idle only if it supervises child processes.
+    /// thread of a process is idle only if it supervises child processes. If such a thread wakes rarely,
+    /// three quarters of its waiting in one place are enough.
     pub is_idle: bool,
 }
 

@@ -86,7 +86,7 @@ impl Comparison<'_> {
     }
 
     /// Says what is known about the noise.
-    pub fn method(&self) -> String {
+    pub fn noise_note(&self) -> String {
         match self.diff.runs {
             [(2..), (2..)] => format!(
                 "Figures are means for one run, with {:.0}% confidence intervals.",
@@ -144,7 +144,7 @@ impl Comparison<'_> {
         for summary in summaries {
             writeln!(out, "{}", bold(&summary))?;
         }
-        writeln!(out, "{}", dim(&self.method()))?;
+        writeln!(out, "{}", dim(&self.noise_note()))?;
         if let Some(hint) = self.hidden_frames {
             writeln!(out, "{}", dim(hint))?;
         }

@@ -14,7 +14,7 @@ pub struct ComparisonText<'a> {
     /// The sentence about the change in the total.
     pub summary: &'a str,
     /// The sentence about the noise.
-    pub method: &'a str,
+    pub noise_note: &'a str,
     /// What `diff --json` prints, with every function.
     pub report: Value,
 }
@@ -55,7 +55,7 @@ pub fn encode(diff: &Diff, text: &ComparisonText<'_>) -> Vec<u8> {
         "comparison": {
             "sides": text.sides,
             "summary": text.summary,
-            "method": text.method,
+            "noiseNote": text.noise_note,
             "report": text.report,
         },
         "defaultMetric": diff.metric.name(),

@@ -95,7 +95,7 @@ import { unpack } from './columns.js';
 
 /**
  * @typedef {object} Profile
- * @property {{sides: string[], summary: string, method: string, report: ChangeReport}} [comparison] In a comparison, the rows of threads 0 and 1 are those before and after.
+ * @property {{sides: string[], summary: string, noiseNote: string, report: ChangeReport}} [comparison] In a comparison, the rows of threads 0 and 1 are those before and after.
  * @property {number} duration
  * @property {[string, string][]} details
  * @property {boolean} isFiltered

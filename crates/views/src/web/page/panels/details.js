@@ -13,13 +13,13 @@ function definitionList(rows) {
 }
 
 /** @param {NonNullable<typeof profile.comparison>} comparison */
-function comparisonDetails({ sides, summary, method, report: { runs } }) {
+function comparisonDetails({ sides, summary, noiseNote, report: { runs } }) {
   const side = (/** @type {number} */ runCount, /** @type {string} */ title) =>
     `${count(runCount)} run${runCount === 1 ? '' : 's'} of ${title}`;
   const verdicts =
     'Verdicts are left out once you focus, ignore, hide or collapse. More runs narrow the intervals.';
   return {
-    notes: [summary, runs.before > 1 && runs.after > 1 ? `${method} ${verdicts}` : method],
+    notes: [summary, runs.before > 1 && runs.after > 1 ? `${noiseNote} ${verdicts}` : noiseNote],
     facts: [
       ['Before', side(runs.before, sides[0])],
       ['After', side(runs.after, sides[1])],
