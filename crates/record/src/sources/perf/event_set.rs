@@ -55,6 +55,9 @@ impl EventSet {
     pub fn open(target: &Target, sampling: Option<Sampling>, records_waits: bool) -> Result<Self> {
         let access = check_access(target, records_waits)?;
         let mut config = configure(&access, target, sampling, records_waits)?;
+        // The kernel takes up to a tenth of a second to close the last event of a tracepoint. So this
+        // event stays open until the others are.
+        let _trial_event = try_waking_tracepoint(&mut config, &access);
         let cpus = online_cpus();
         ensure!(!cpus.is_empty(), "neither /sys nor /proc lists the CPUs; mount one of them");
         if let Target::Processes(pids) = target {
@@ -229,14 +232,6 @@ fn configure(
     if access.uses_sysprofd {
         config.notes.push("the events come from sysprofd, Sysprof's system service".into());
     }
-    if records_waits && access.features.kernel_samples {
-        config.waking = WakingTracepoint::find();
-    }
-    if config.waking.is_some()
-        && PerfEvent::open(config.switches_attr(), Scope::Recorder, first_online_cpu()).is_err()
-    {
-        config.waking = None;
-    }
     if let Some(Sampling { event, unwind, .. }) = sampling {
         access.check_event(event).with_context(|| format!("cannot sample {}", event.name()))?;
         if unwind == Unwind::Fp {
@@ -249,6 +244,20 @@ fn configure(
         }
     }
     Ok(config)
+}
+
+/// Adds the tracepoint for wakeups to `config` if this user may open it, and returns the event that
+/// showed this.
+fn try_waking_tracepoint(config: &mut PerfConfig, access: &PerfAccess) -> Option<PerfEvent> {
+    if !(config.records_switches && access.features.kernel_samples) {
+        return None;
+    }
+    config.waking = Some(WakingTracepoint::find()?);
+    let event = PerfEvent::open(config.switches_attr(), Scope::Recorder, first_online_cpu()).ok();
+    if event.is_none() {
+        config.waking = None;
+    }
+    event
 }
 
 /// Whether the limit on file descriptors leaves room for a separate tracking event on each thread
