@@ -69,7 +69,8 @@ fn explain(info: &CaptureInfo, flaw: &StackFlaw, library: &str) -> String {
         ),
         StackFlaw::Guessed => format!(
             "pass through {library} without unwind tables, so their callers there are inferred from its machine \
-             code or frame pointers; rebuild it with -fasynchronous-unwind-tables to be certain"
+             code or frame pointers; to be certain, rebuild it with -fasynchronous-unwind-tables, or add CFI \
+             directives to its assembly"
         ),
         StackFlaw::MoreLabels => "have more labels than a thread keeps, so the innermost labels \
             are missing; nest fewer labels"
