@@ -93,6 +93,7 @@ fn top_follows_the_hot_function_and_obeys_its_keys() {
     let calls = terminal.keys("Home Enter").wait_for("Callers and callees of second_phase");
     assert!(first_row(&calls).contains("caller") && first_row(&calls).contains("main"), "{calls}");
     terminal.keys("t").wait_for_first_row("phases (");
+    terminal.wait_for("Enter select");
     terminal.keys("Enter").wait_for("Only the thread phases");
 
     sandbox.run("touch stop");

@@ -6,13 +6,13 @@ use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::style::{Style, Stylize};
 use ratatui::text::Line;
 use ratatui::widgets::{Row, Table, TableState};
-use syscap_base::text::{escape_control, percent};
+use syscap_base::text::{escape_control, percent, truncate};
 
 use super::window::{FunctionName, ThreadName, Window};
 use crate::shared::header::WARNING_PREFIX;
 use crate::shared::shorten::shorten;
 
-const KEYS: &str = "Enter callers  t threads  / filter  o order  p pause  s save  Esc back  q quit";
+const KEYS_ON_EVERY_PAGE: &str = "/ filter  o order  p pause  s save  Esc back  q quit";
 const PAGE_ROWS: isize = 10;
 const LIBRARY_COLUMNS: u16 = 22;
 /// In a narrow terminal, the library gives way to the name.
@@ -210,11 +210,15 @@ impl Screen {
         if let Page::Calls(function) = &self.page {
             header.push(line(&format!("Callers and callees of {}", function.name)).bold());
         }
+        let keys = match self.page {
+            Page::Threads => format!("Enter select  t back  {KEYS_ON_EVERY_PAGE}"),
+            _ => format!("Enter callers  t threads  {KEYS_ON_EVERY_PAGE}"),
+        };
         let footer = match () {
             () if self.is_editing_filter => line(&format!("Filter: {}_", self.filter)),
             () if !self.message.is_empty() => line(&self.message).yellow(),
-            () if !self.filter.is_empty() => line(&format!("Filter: {}    {KEYS}", self.filter)),
-            () => line(KEYS).dim(),
+            () if !self.filter.is_empty() => line(&format!("Filter: {}    {keys}", self.filter)),
+            () => line(&keys).dim(),
         };
         let heights = [
             Constraint::Length(header.len() as u16 + 1),
@@ -257,7 +261,7 @@ impl Screen {
                     format!("{first:>width$}"),
                     format!("{second:>width$}"),
                     name,
-                    escape_control(&place).into(),
+                    truncate(&escape_control(&place), library_columns.into()),
                 ])
             });
         let titles = match self.page {
