@@ -11,7 +11,7 @@ use syscap_views::Format;
 use syscap_views::export::diff_flame;
 use syscap_views::shared::{hidden_frames_hint, title, warnings};
 use syscap_views::text::diff::Comparison;
-use syscap_views::text::{Sort, TerminalSize};
+use syscap_views::text::{Sort, TerminalSize, own_code_hint};
 use syscap_views::web::{self, ComparisonText};
 
 use super::input::ImportArgs;
@@ -190,11 +190,15 @@ impl DiffArgs {
             _ => usize::MAX,
         };
         let titles = profiles.each_ref().map(title_without_run_count);
+        let mut frame_hints = Vec::from_iter(sides.iter().find_map(hidden_frames_hint));
+        if marks.is_none() {
+            frame_hints.extend(sides.iter().find_map(own_code_hint));
+        }
         let comparison = Comparison {
             diff: &diff,
             titles,
             warnings: warnings(&sides),
-            hidden_frames: sides.iter().find_map(hidden_frames_hint),
+            frame_hints: &frame_hints,
             sort: self.sort,
             limit,
             judges_elapsed,

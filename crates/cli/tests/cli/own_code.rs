@@ -30,6 +30,21 @@ fn own_frames_follow_the_default_rules_and_the_users_patterns() {
     let section = report.split_once("Your own code").unwrap().1;
     assert_contains(section.lines().nth(2).unwrap(), "app.py:9");
     assert!(!example().run("syscap report").contains("Your own code"));
+
+    let diff = "syscap diff capture.syscap capture.syscap";
+    assert_contains(&sandbox.run(diff), "--frames own gives it to your functions");
+    assert!(!sandbox.run(&format!("{diff} --frames own")).contains("libraries"));
+}
+
+#[test]
+fn a_report_marks_a_line_that_was_edited_right_after_the_recording() {
+    let sandbox = Sandbox::new();
+    let report = "syscap report --view lines --frames own";
+    let record =
+        "cp $FIXTURES/{chain.c,spin.h} .; cc -O2 -g chain.c -o chain; syscap record -q ./chain 100";
+    assert!(!sandbox.run(&format!("{record}; {report}")).contains("(edited since)"));
+    let edited = sandbox.run(&format!("{record}; touch chain.c spin.h; {report}"));
+    assert_contains(&edited, "(edited since)");
 }
 
 #[test]

@@ -1,7 +1,6 @@
 //! Looks up the text of source lines, in files that exist on this machine.
 
 use std::io::Read;
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use foldhash::HashMap;
@@ -19,26 +18,23 @@ pub struct SourceFile {
     pub lines: Vec<String>,
     /// When the file was last written, in nanoseconds since 1970.
     pub modified_at: i64,
-    /// Whether that was after the recording.
+    /// Whether that was after the recording began.
     pub is_modified: bool,
 }
 
 #[derive(Clone, Copy)]
 pub struct SourceLine<'a> {
     pub text: &'a str,
-    /// Whether the file was modified after the recording, so that this may be the wrong line.
+    /// Whether the file was modified after the recording began, so that this may be the wrong line.
     pub is_modified: bool,
 }
 
 impl<'a> SourceFiles<'a> {
     pub fn read(info: &CaptureInfo, paths: impl Iterator<Item = &'a str>) -> Self {
-        // The capture's header gives the start time in whole seconds, so the duration is rounded up.
-        let recording_end = info
-            .start_unix_seconds()
-            .map(|start| start + info.duration_micros().div_ceil(1_000_000) as i64);
+        let recording_start = info.start_unix_nanos();
         let mut files = HashMap::default();
         for path in paths {
-            files.entry(path).or_insert_with(|| SourceFile::read(Path::new(path), recording_end));
+            files.entry(path).or_insert_with(|| SourceFile::read(Path::new(path), recording_start));
         }
         Self(files)
     }
@@ -56,8 +52,8 @@ impl<'a> SourceFiles<'a> {
 }
 
 impl SourceFile {
-    /// `recording_end` is in seconds since the Unix epoch.
-    fn read(path: &Path, recording_end: Option<i64>) -> Option<Self> {
+    /// `recording_start` is in nanoseconds since 1970.
+    fn read(path: &Path, recording_start: Option<i64>) -> Option<Self> {
         let file = open_regular(path)?;
         let stat = file.metadata().ok()?;
         // Reading no more than the stated size skips files in /proc and /sys that claim to be empty.
@@ -65,11 +61,9 @@ impl SourceFile {
         file.take(stat.len().min(MAX_SOURCE_BYTES)).read_to_end(&mut bytes).ok()?;
         let lines =
             decode(&bytes).lines().map(|line| line.trim_end().replace('\t', "    ")).collect();
-        Some(Self {
-            lines,
-            modified_at: syscap_base::clock::modified_nanos(&stat),
-            is_modified: recording_end.is_some_and(|end| stat.mtime() > end),
-        })
+        let modified_at = syscap_base::clock::modified_nanos(&stat);
+        let is_modified = recording_start.is_some_and(|start| modified_at > start);
+        Some(Self { lines, modified_at, is_modified })
     }
 }
 

@@ -20,8 +20,8 @@ pub struct Comparison<'a> {
     /// The titles of the profiles before and after.
     pub titles: [String; 2],
     pub warnings: Vec<String>,
-    /// The sentence that says which frames are hidden, if any are.
-    pub hidden_frames: Option<&'a str>,
+    /// The sentences that point to other choices of `--frames`.
+    pub frame_hints: &'a [&'a str],
     pub sort: Sort,
     /// The maximum number of functions to list.
     pub limit: usize,
@@ -145,7 +145,7 @@ impl Comparison<'_> {
             writeln!(out, "{}", bold(&summary))?;
         }
         writeln!(out, "{}", dim(&self.noise_note()))?;
-        if let Some(hint) = self.hidden_frames {
+        for hint in self.frame_hints {
             writeln!(out, "{}", dim(hint))?;
         }
         for warning in &self.warnings {

@@ -28,5 +28,6 @@ mod waits;
 
 pub use counters::counter_json;
 pub use options::{Options, Sort, View};
+pub use own_code::own_code_hint;
 pub use report::{print, print_summary, to_json};
 pub use terminal::TerminalSize;

@@ -16,7 +16,7 @@ const MAX_ROWS: usize = 5;
 /// code called.
 pub fn section(selection: &Selection<'_>, width: usize) -> io::Result<Vec<u8>> {
     let mut out = Vec::new();
-    if selection.filter.frames != Frames::Default || !is_filled_by_libraries(selection) {
+    if !is_filled_by_libraries(selection) {
         return Ok(out);
     }
     let filter = Filter { frames: Frames::Own, ..selection.filter.clone() };
@@ -42,7 +42,17 @@ pub fn section(selection: &Selection<'_>, width: usize) -> io::Result<Vec<u8>> {
     Ok(out)
 }
 
+/// Points to `--frames own`, for a table that has no such section.
+pub fn own_code_hint(selection: &Selection<'_>) -> Option<&'static str> {
+    is_filled_by_libraries(selection).then_some(
+        "Most of the cost is in libraries; --frames own gives it to your functions that call them.",
+    )
+}
+
 fn is_filled_by_libraries(selection: &Selection<'_>) -> bool {
+    if selection.filter.frames != Frames::Default {
+        return false;
+    }
     let is_own = selection.filter.own_locations(&selection.profile.code);
     let mut has_own_frame = vec![false; selection.stacks.slots()];
     let values = selection.self_values();
