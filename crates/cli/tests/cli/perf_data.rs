@@ -111,6 +111,32 @@ fn samples_of_other_events_than_clocks_are_weighed_by_their_periods() {
 }
 
 #[test]
+fn stacks_from_frame_pointers_get_a_warning_whose_remedy_works() {
+    let sandbox = Sandbox::new();
+    let record = format!("{PERF} -e cpu-clock");
+    sandbox
+        .build("chain")
+        .run(&format!("{record} -g -o fp ./chain; {record} --call-graph dwarf -o dwarf ./chain"));
+    assert_contains(&sandbox.run("syscap report fp"), "perf followed frame pointers");
+    assert!(!sandbox.run("syscap report dwarf").contains("frame pointers"));
+    sandbox.folded("dwarf").assert_mostly("main;a;b;spin");
+}
+
+#[test]
+fn imported_text_claims_no_start_time_and_blames_no_compiler_flag() {
+    let sandbox = Sandbox::new();
+    sandbox.build("chain").run(&format!(
+        "{PERF} -e cpu-clock -g -o data ./chain; perf script -i data --no-inline >text"
+    ));
+    let info = sandbox.run("syscap info text");
+    assert!(info.starts_with("Imported ") && !info.contains("Length"), "{info}");
+    assert_contains(
+        &sandbox.run("syscap report text --view lines"),
+        "the imported file gives no line",
+    );
+}
+
+#[test]
 fn a_copy_of_the_binary_serves_for_unwinding_and_needs_consent_without_a_build_id() {
     let sandbox = Sandbox::new();
     let record = format!("{PERF} -e cpu-clock --call-graph dwarf");

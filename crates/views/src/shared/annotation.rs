@@ -140,7 +140,7 @@ impl<'a> Annotator<'a> {
             FunctionKind::Native
                 if locations.iter().all(|&id| code.location(id).address.is_none()) =>
             {
-                notes.push("The file gives neither lines nor addresses for this function.".into())
+                notes.push("syscap imported only the name of this function.".into())
             }
             FunctionKind::Native => notes.push(format!(
                 "{} has no line table for this function; build it with -g to see its source.",
@@ -155,7 +155,7 @@ impl<'a> Annotator<'a> {
         if function.is_script && !lines.is_empty() && self.profile.processes.iter().any(was_running)
         {
             notes.push(
-                "The script was loaded before the recording began. If its file was edited in between, \
+                "The script was loaded before this capture begins. If its file was edited in between, \
                  the text differs from what ran.".into(),
             );
         }

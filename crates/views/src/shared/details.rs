@@ -8,8 +8,12 @@ use syscap_profile::CaptureInfo;
 pub fn details(info: &CaptureInfo) -> Vec<(&'static str, String)> {
     let mut rows = Vec::new();
     let mut add_row = |label, value: &str| rows.push((label, value.to_owned()));
-    add_row("Started", &info.wall_time);
-    add_row("Length", &micros(info.duration_micros()));
+    // The header of an imported file has the time of the import, and not that of the recording.
+    let is_imported = info.recordings().next().is_some_and(|first| first.is_imported);
+    add_row(if is_imported { "Imported" } else { "Started" }, &info.wall_time);
+    if !is_imported || info.duration_micros() > 0 {
+        add_row("Length", &micros(info.duration_micros()));
+    }
     for part in &info.parts {
         let Some(info) = &part.recording else {
             add_row("Recorded", "by another program, which does not say how");

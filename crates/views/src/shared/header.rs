@@ -109,7 +109,7 @@ fn untimed_summary(selection: &Selection<'_>) -> String {
     let rows = profile.totals.iter().filter(|row| row.metric == metric);
     let remark = match metric {
         Metric::Events => "Each sample is weighed by its period; --metric samples counts them.",
-        _ => "It has no timeline, and any lost data is not counted.",
+        _ => "The data has no timeline, and any loss is not counted.",
     };
     let mut line = format!(
         "Total of {}: {}. {remark}",

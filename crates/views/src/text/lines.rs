@@ -110,7 +110,13 @@ impl Table for Lines<'_> {
         if hottest.is_some_and(|hottest| {
             could_have_lines(self.selection.profile.code.function(hottest.key.function))
         }) {
-            writeln!(out, "{}", dim("? is code without line tables; build it with -g"))?;
+            let Selection { profile, metric, .. } = self.selection;
+            let hint = if profile.info.untimed_metrics.contains(metric) {
+                "? is code for which the imported file gives no line"
+            } else {
+                "? is code without line tables; build it with -g"
+            };
+            writeln!(out, "{}", dim(hint))?;
         }
         print_omitted(out, self.omitted, "line")
     }

@@ -35,6 +35,8 @@ use super::{Options, common};
 
 const MAX_FEATURE_BYTES: usize = 200;
 const MAX_COMMAND_BYTES: usize = 2000;
+const FRAME_POINTER_NOTE: &str = "perf followed frame pointers, so code that keeps none has missing \
+    callers; `perf record --call-graph dwarf` needs no frame pointers";
 
 pub fn detect(start: &[u8]) -> bool {
     start.starts_with(b"PERFILE2") || start.starts_with(b"2ELIFREP")
@@ -111,6 +113,7 @@ fn describe_recording(
         architecture: text(file.arch()),
         boot_id: if survey.is_from_this_boot(file) { boot_id().into() } else { String::new() },
         is_imported: true,
+        notes: Vec::from_iter(survey.has_frame_pointer_stacks.then(|| FRAME_POINTER_NOTE.into())),
         ..RecordingInfo::default()
     }
 }

@@ -4,6 +4,7 @@ use std::ffi::CStr;
 
 use linux_perf_data::PerfFile;
 use linux_perf_data::linux_perf_event_reader::{CpuMode, EventRecord, RecordType};
+use syscap_format::Context;
 use syscap_symbols::KernelSymbols;
 
 use super::layout::Bytes;
@@ -27,6 +28,8 @@ pub struct Survey {
     lost: [u64; 2],
     pub first_time: Option<u64>,
     pub has_kernel_samples: bool,
+    /// Whether a sample has user frames that the kernel found by frame pointers, and no copy of its stack.
+    pub has_frame_pointer_stacks: bool,
     kernel_start: Option<KernelStart>,
 }
 
@@ -54,6 +57,10 @@ impl Survey {
                 counts.samples += 1;
                 counts.period_sum = counts.period_sum.saturating_add(period);
                 self.has_kernel_samples |= sample.cpu_mode == CpuMode::Kernel;
+                if let (Some(chain), None) = (sample.callchain, sample.user_stack) {
+                    self.has_frame_pointer_stacks |=
+                        (0..chain.len()).any(|at| chain.get(at) == Some(Context::User.marker()));
+                }
             }
             EventRecord::Lost(lost) => self.lost[0] = self.lost[0].saturating_add(lost.count),
             EventRecord::Raw(record) if record.record_type == RecordType::LOST_SAMPLES => {
