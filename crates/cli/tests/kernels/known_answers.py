@@ -72,12 +72,14 @@ class KnownAnswers(Machine):
         self.assert_under(outside_vdso, "[truncated]", 0, 40e3)
 
     def test_waits(self):
-        self.syscap("record -q --waits /tests/waits causes")
-        stacks = self.stacks("wait")
+        # An emulated recorder can take as long for its first stack as the program's first wait lasts.
+        pathlib.Path(self.options["cwd"], "delay.sh").write_text("busybox sleep 1; /tests/waits causes; true")
+        self.syscap("record -q --waits busybox sh delay.sh")
+        stacks = [(stack, value) for stack, value in self.stacks("wait") if not stack.startswith(";busybox;")]
         self.assert_under(stacks, "sleeps", 360e3, 500e3)
         self.assert_under(stacks, "joins", 360e3, 600e3)
         self.assert_under(stacks, "[truncated]", 0, 20e3)
-        threads = json.loads(self.syscap("report --metric wait --json"))["waits"]
+        threads = json.loads(self.syscap("report --metric wait --process waits --json"))["waits"]
         causes = {(place["function"], place["cause"]) for thread in threads for place in thread["places"]}
         for expected in [("sleeps", "sleep"), ("reads", "network_or_pipe"), ("reaps", "child"), ("joins", "child")]:
             self.assertIn(expected, causes)
