@@ -177,11 +177,25 @@ impl ProcessState {
     pub(super) fn exit_thread(&mut self, tid: Tid) -> Option<String> {
         let thread = self.threads.remove(&tid)?;
         let name = thread.name.clone();
+        self.keep_exited(tid, thread);
+        Some(name)
+    }
+
+    /// Sets the threads that are alive. The others may still have samples in a ring, so their names are kept
+    /// unless the capture has them already.
+    pub(super) fn replace_threads(&mut self, alive: HashMap<Tid, TrackedThread>) {
+        for (tid, thread) in std::mem::replace(&mut self.threads, alive) {
+            if !thread.is_announced && !self.threads.contains_key(&tid) {
+                self.keep_exited(tid, thread);
+            }
+        }
+    }
+
+    fn keep_exited(&mut self, tid: Tid, thread: TrackedThread) {
         self.exited_threads.push_back((tid, thread));
         if self.exited_threads.len() > MAX_EXITED_THREADS {
             self.exited_threads.pop_front();
         }
-        Some(name)
     }
 }
 

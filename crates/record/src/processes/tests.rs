@@ -88,6 +88,17 @@ fn a_process_exits_with_its_last_thread_whose_name_is_kept() {
 }
 
 #[test]
+fn a_thread_that_is_gone_when_proc_is_read_again_keeps_its_name() {
+    let mut fake = running_app();
+    let context = fake.as_dyn();
+    context.update_processes().fork(at(5, PID), PID.into(), PID, WORKER).unwrap();
+    context.update_processes().rename_thread(at(6, PID), WORKER, "busy".into()).unwrap();
+    context.processes_mut().get_mut(PID).unwrap().data.replace_threads(Default::default());
+    context.announce_thread(at(7, PID), WORKER).unwrap();
+    assert_eq!(fake.sink_mut().take_lines(), ["0 @7: thread 2 busy"]);
+}
+
+#[test]
 fn a_new_segment_is_told_of_running_processes_only() {
     let mut fake = running_app();
     let context = fake.as_dyn();

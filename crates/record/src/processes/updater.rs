@@ -53,7 +53,7 @@ impl<'a, 's> ProcessUpdater<'a, 's> {
         let Some(name) = procfs::thread_name(pid, pid.into()) else { return self.exit(stamp) };
         let state = &mut self.tracker.table.get_or_insert_with(pid, ProcessState::default).data;
         let read_thread = |tid| Some((tid, TrackedThread::new(procfs::thread_name(pid, tid)?)));
-        state.threads = procfs::threads(pid).into_iter().filter_map(read_thread).collect();
+        state.replace_threads(procfs::threads(pid).into_iter().filter_map(read_thread).collect());
         let parent = procfs::parent(pid).map(|parent| parent.0);
         let program = Program { name, exec: false, parent };
         set_program(state, self.sink, stamp, program, &procfs::arguments(pid))?;
@@ -283,7 +283,7 @@ impl<'a, 's> ProcessUpdater<'a, 's> {
     /// Notes the exit of a process, for a caller that does not know when each thread exited.
     pub fn exit(&mut self, stamp: Stamp) -> Result<()> {
         let process = self.tracker.table.get_or_insert_with(stamp.pid, ProcessState::default);
-        process.data.threads.clear();
+        process.data.replace_threads(Default::default());
         self.exit_if_no_threads(stamp)
     }
 
