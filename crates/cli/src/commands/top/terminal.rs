@@ -117,7 +117,7 @@ impl State {
             let _ = execute!(io::stdout(), LeaveAlternateScreen, Show);
             let _ = tcsetattr(device, OptionalActions::Now, &modes);
             if terminal.show_cursor().is_err() {
-                // Its destructor would try again, and panic while it reports the error.
+                // The terminal's destructor would try again, and panic while printing the error.
                 std::mem::forget(terminal);
             }
         }
